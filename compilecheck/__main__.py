@@ -1,0 +1,3 @@
+from compilecheck.cli.main import main
+
+main()

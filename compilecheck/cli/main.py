@@ -1,0 +1,94 @@
+"""The entry point: reads the command line, and turns every outcome into an exit code."""
+
+import enum
+import os
+import re
+import signal
+import sys
+import traceback
+from typing import Annotated, NoReturn
+
+import typer
+
+import compilecheck
+from compilecheck.cli import diagnosing, housekeeping, options, reporting
+from compilecheck.errors import NoVerdict, UsageError
+
+
+class Exit(enum.IntEnum):
+    """0, 1 and 3 also come from a finished run's report."""
+
+    USAGE = 2
+    NO_VERDICT = 3
+    FAULT = 4
+    INTERRUPTED = 130
+    BROKEN_PIPE = 141
+
+
+app = typer.Typer(
+    help="Find the size, compiler stage and torch version at which torch.compile breaks.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command("list")(housekeeping.list_scenarios)
+for command in (diagnosing.check, diagnosing.sweep, diagnosing.bisect, reporting.classify, diagnosing.reduce):
+    app.command()(command)
+for command in (diagnosing.triage, reporting.nightly, reporting.compare, reporting.report, housekeeping.doctor):
+    app.command()(command)
+app.add_typer(housekeeping.env, name="env")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"compilecheck {compilecheck.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _global_options(
+    version: Annotated[bool, typer.Option("--version", help="Show the version.", callback=_show_version)] = False,
+) -> None: ...
+
+
+def with_bare_dim(words: list[str]) -> list[str]:
+    """The option parser has no optional values, so give a bare `--dim` an empty one."""
+    result = list(words)
+    for position, word in enumerate(words):
+        following = words[position + 1] if position + 1 < len(words) else "--"
+        is_option = re.match(r"-\D", following) is not None
+        # `bisect --dim cumprod` and `bisect --dim repro.py` name the target, unless that came first.
+        is_target = ".py" in following or (following in options.scenario_names("") and words[1:2] == ["--dim"])
+        if word == "--dim" and (is_option or is_target):
+            result[position] = "--dim="
+    return result
+
+
+def _fail(message: str, code: Exit) -> NoReturn:
+    from compilecheck.render.document import printable
+
+    print(f"compilecheck: {printable(message)}", file=sys.stderr)
+    sys.exit(code)
+
+
+def main() -> None:
+    words = sys.argv[1:]
+    split = words.index("--") if "--" in words else len(words)
+    invocation = options.Invocation(words, words[split + 1 :])
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled CI job keeps its trials too
+    try:
+        app(with_bare_dim(words[:split]), prog_name="compilecheck", obj=invocation)
+    except UsageError as error:
+        _fail(str(error), Exit.USAGE)
+    except NoVerdict as error:
+        _fail(str(error), Exit.NO_VERDICT)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(Exit.BROKEN_PIPE)
+    except OSError as error:  # the machine's doing: a full disk, a folder that cannot be written
+        _fail(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}.", Exit.NO_VERDICT)
+    except KeyboardInterrupt:
+        sys.exit(Exit.INTERRUPTED)
+    except Exception:
+        traceback.print_exc()
+        _fail("this is a fault in compilecheck, not in your code. Please report it with the text above.", Exit.FAULT)

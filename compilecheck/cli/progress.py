@@ -1,0 +1,59 @@
+"""Progress on standard error: a live line on a terminal, plain lines in a log."""
+
+import time
+from collections import Counter
+
+from rich import progress
+from rich.console import Console
+
+from compilecheck.diagnose.session import Progress
+from compilecheck.model import Trial
+from compilecheck.render.document import printable
+
+_QUIET_SECONDS = 30  # between counts in a log
+
+
+class Display(Progress):
+    def __init__(self) -> None:
+        self._console = Console(stderr=True, markup=False, highlight=False)
+        self._live = progress.Progress(
+            progress.SpinnerColumn(),
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(bar_width=16),
+            progress.TextColumn("{task.fields[counts]}", markup=False),
+            progress.TimeElapsedColumn(),
+            console=self._console,
+            transient=True,
+            refresh_per_second=4,
+            redirect_stdout=False,
+        )
+        self._task = self._live.add_task("", total=None, counts="")
+        self._counts: Counter[str] = Counter()
+        self._said, self._said_at = "", time.monotonic()
+
+    def __enter__(self) -> "Display":
+        if self._console.is_terminal:
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._console.is_terminal:
+            self._live.stop()
+
+    def step(self, text: str, trials: int | None = None) -> None:
+        self._counts.clear()
+        self._live.remove_task(self._task)
+        self._task = self._live.add_task(printable(text), total=trials, counts="")
+        self._log(text)
+
+    def trial(self, trial: Trial) -> None:
+        self._counts[trial.status] += 1
+        counts = ", ".join(f"{number} {status}" for status, number in self._counts.items())
+        self._live.update(self._task, advance=1, counts=counts)
+        if time.monotonic() - self._said_at > _QUIET_SECONDS:
+            self._log(counts)
+
+    def _log(self, text: str) -> None:
+        if not self._console.is_terminal and text != self._said:
+            self._console.print(printable(text), soft_wrap=True)
+        self._said, self._said_at = text, time.monotonic()

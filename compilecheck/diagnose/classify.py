@@ -1,0 +1,86 @@
+"""`classify`: the distinct failures in logs."""
+
+import io
+import json
+import sys
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import IO
+
+from compilecheck.diagnose.session import FOUND, NOTHING_TO_EXPLAIN
+from compilecheck.errors import UsageError
+from compilecheck.execution.judge import machine_fault
+from compilecheck.execution.oracle import failure_of
+from compilecheck.model import Failure, Report
+from compilecheck.signatures import lines, parse, signature
+from compilecheck.signatures.catalogue import Catalogue
+
+MOST_FAILURES = 10_000
+_NOTEBOOK_BYTES = 256 << 20
+_LOGS_NAMED = 5
+
+
+def classify(report: Report, names: Sequence[str]) -> None:
+    catalogue = Catalogue()
+    failures: dict[str, Failure] = {}
+    for name, source in _sources(names):
+        logged: dict[str, str] = {}  # on each stream, the last error that a logger printed
+        try:
+            for stream, error in _errors(source):
+                found = signature.of_error(error)
+                if not error.logged and logged.pop(stream, None) == found.id:
+                    failures[found.id].count -= 1  # logged, then raised: one failure
+                if found.id not in failures and len(failures) >= MOST_FAILURES:
+                    raise UsageError(f"More than {MOST_FAILURES:,} distinct errors. Classify fewer logs at a time.")
+                failure = failures.get(found.id)
+                if failure is None or (failure.user_line is None and found.user_frame):
+                    fuller = failure_of(found, error.as_text(), catalogue)
+                    if not found.in_compiler or machine_fault(error):
+                        fuller.stage, fuller.direction = "outside_compiler", None
+                    fuller.count, fuller.logs = (failure.count, failure.logs) if failure else (0, [])
+                    failure = failures[found.id] = fuller
+                failure.count += 1
+                failure.logs = list(dict.fromkeys([*failure.logs, name]))[:_LOGS_NAMED]
+                if error.logged:
+                    logged[stream] = found.id
+        except (EOFError, zlib.error):
+            report.notes.append(f"{name} is cut short or damaged; it was read as far as possible.")
+        except OSError as error:
+            raise UsageError(f"Cannot read {name}: {error.strerror or error}.") from None
+    report.failures = sorted(failures.values(), key=lambda each: (each.stage == "outside_compiler", -each.count))
+    report.exit_code = FOUND if any(each.stage != "outside_compiler" for each in report.failures) else NOTHING_TO_EXPLAIN
+
+
+def _errors(source: IO[bytes]) -> Iterator[tuple[str, parse.Error]]:
+    parser = parse.Parser()
+    return parser.errors(lines.read(source, parser.busy))
+
+
+def _sources(names: Sequence[str]) -> Iterator[tuple[str, IO[bytes]]]:
+    for name in names:
+        if name == "-":
+            yield "standard input", sys.stdin.buffer
+            continue
+        root = Path(name)
+        if not root.exists():
+            raise UsageError(f"No such file or folder: {name}. To read standard input, give -.")
+        inside = (path for path in root.rglob("*") if path.is_file() and ".git" not in path.relative_to(root).parts)
+        for path in sorted(inside) if root.is_dir() else [root]:
+            try:
+                file = open(path, "rb")  # noqa: SIM115
+            except OSError as error:
+                raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+            with file:
+                yield str(path), _notebook_errors(path) or file
+
+
+def _notebook_errors(path: Path) -> IO[bytes] | None:
+    if path.suffix != ".ipynb" or path.stat().st_size > _NOTEBOOK_BYTES:
+        return None
+    try:
+        outputs = [output for cell in json.loads(path.read_bytes())["cells"] for output in cell.get("outputs", [])]
+        parts = ["\n".join(output.get("traceback", [])) + "".join(output.get("text", [])) for output in outputs]
+    except (ValueError, KeyError, TypeError, AttributeError):
+        return None
+    return io.BytesIO("\n".join(parts).encode(errors="replace"))

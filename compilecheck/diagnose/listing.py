@@ -1,0 +1,33 @@
+"""`list`: targets with their parameters."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from compilecheck.execution import place
+from compilecheck.execution.runner import LocalRunner
+from compilecheck.settings import Settings
+from compilecheck.targets import target as reading
+from compilecheck.targets.built_in import built_in_names
+from compilecheck.targets.target import Target
+
+
+def targets(settings: Settings, name: str | None) -> list[Target]:
+    """The built-in scenarios, or what one file holds."""
+    runner, python = LocalRunner(), place.interpreter(settings.python)
+
+    def described(name: str) -> list[Target]:
+        target = reading.read(name)
+        if not target.is_scenario:
+            return [target]
+        try:
+            found = place.describe(runner, python, target)
+        except place.DoesNotImport as error:
+            if name not in built_in_names():
+                raise
+            return [replace(target, summary=str(error))]  # such as a CPU build without Triton
+        names = [target.scenario] if target.scenario else list(found)
+        suffix = len(names) > 1
+        return [reading.with_scenario(replace(target, scenario=each, name=f"{name}:{each}" if suffix else name), found) for each in names]
+
+    with ThreadPoolExecutor(runner.jobs) as pool:
+        return [target for group in pool.map(described, [name] if name else built_in_names()) for target in group]

@@ -1,0 +1,183 @@
+"""`bisect --dim`: at which sizes does it fail?"""
+
+from dataclasses import dataclass, replace
+
+from compilecheck.diagnose import cause, growth
+from compilecheck.diagnose.session import FOUND, NO_VERDICT, NOTHING_TO_EXPLAIN, Session
+from compilecheck.errors import UsageError
+from compilecheck.execution.oracle import OutOfBudget, Request, Verdict
+from compilecheck.model import Boundary, EdgeRange, Rule, Scope, Search
+from compilecheck.search import sizes
+from compilecheck.search.sizes import Edge, Region
+from compilecheck.targets.values import Dim
+
+_MOST_CANDIDATES = 12
+_MOST_EDGES = 4  # of one signature; each costs two fresh processes
+
+
+@dataclass
+class Finding:
+    """A failure, and a point that shows it."""
+
+    request: Request
+    signature: str
+
+
+def bisect(session: Session, base: Request, dim: Dim, explain: bool = True) -> Finding | None:
+    """Returns the first failure found, at its edge if it has one."""
+    target, report = base.target, session.report
+    names = [dim.name] if dim.name else target.sizes[: 1 if target.is_scenario else _MOST_CANDIDATES]
+    if not names:
+        hint = "Give a parameter a range." if target.is_scenario else "Put a size in a variable, such as n = 64."
+        raise UsageError(f"{target.name} has no size to vary. {hint}")
+    ranges = {name: _range(base, name, dim.bounds) for name in names}
+    if session.runner.jobs > 2:  # with cores to spare, their imports cost no time now
+        session.runner.expect_fresh(base.place.recipe, 2)
+    findings: list[Finding] = []
+    at_edges: list[Finding] = []
+    try:
+        if len(names) > 1 and (own := session.oracle.ask(base)).trial.status != "pass":
+            if not own.trial.signature:
+                report.exit_code = NO_VERDICT
+                return None
+            findings.append(Finding(base, own.trial.signature))
+            if own.trial.kind != "timeout":
+                names = [name for name in names if depends_on(session, findings[0], name, ranges[name])]
+            if not names:
+                session.note("The failure does not depend on any size that was tried.")
+        for name in names:
+            at_edges += search(session, base, name, ranges[name], explain)
+    except OutOfBudget:
+        session.note("The budget ran out; this is the best answer so far.")
+    findings = at_edges + findings
+    own_trials = [trial for trial in report.trials if trial.target == target.name]
+    if findings or report.growth:
+        report.exit_code = FOUND
+    elif any(trial.failed or trial.status == "inconclusive" for trial in own_trials) or _ran_dry(session):
+        report.exit_code = NO_VERDICT
+    else:
+        report.exit_code = NOTHING_TO_EXPLAIN
+        session.note_if_fixed(base)
+    return findings[0] if findings else None
+
+
+def _ran_dry(session: Session) -> bool:
+    stopped_early = any(each.stopped == "budget" for each in session.report.searches)
+    return stopped_early or not any(trial.status == "pass" for trial in session.report.trials)
+
+
+def _range(base: Request, name: str, given: tuple[int, int] | None) -> tuple[int, int]:
+    parameter = base.target.parameter(name)
+    if type(parameter.default) is not int:
+        raise UsageError(f"'{name}' is no size: its value is {parameter.default!r}. To try other values, use sweep.")
+    if not (given or parameter.range):
+        raise UsageError(f"'{name}' has no default range. Give one, such as --dim {name}=1:1024.")
+    return given or parameter.range  # type: ignore[return-value]
+
+
+def own_value(base: Request, name: str) -> int:
+    return int(base.params.get(name, base.target.params[name].default))  # type: ignore[arg-type]
+
+
+def depends_on(session: Session, found: Finding, name: str, bounds: tuple[int, int]) -> bool:
+    """A quick look, before a whole search is spent. A size that does not matter goes into the scope."""
+    session.progress.step(f"does {name} matter?")
+    own, (low, high) = own_value(found.request, name), bounds
+    tried: dict[int, Verdict] = {}
+    for batch in ([low, own - 1], [own + 1, 1 << own.bit_length(), own // 2, high]):
+        values = [n for n in dict.fromkeys(batch) if low <= n <= high and n != own]
+        tried |= zip(values, session.oracle.ask_all(replace(found.request.at(**{name: n}), size=name) for n in values))
+        if any(verdict.label not in (found.signature, "invalid", "inconclusive") for verdict in tried.values()):
+            return True
+    failing = sorted([own, *(n for n, verdict in tried.items() if verdict.label == found.signature)])
+    text = f"fails at every value tried ({', '.join(map(str, failing))})" if failing[1:] else "no other value gave a verdict"
+    session.report.scope.append(Scope(param=name, matters=False if failing[1:] else None, text=text, failing=[*failing]))
+    return False
+
+
+class _Prober:
+    def __init__(self, session: Session, base: Request, name: str) -> None:
+        self.session, self.base, self.name = session, base, name
+        self.verdicts: dict[int, Verdict] = {}
+
+    def request(self, value: int) -> Request:
+        return replace(self.base.at(**{self.name: value}), size=self.name)
+
+    def __call__(self, values: list[int]) -> dict[int, str]:
+        futures = {value: self.session.oracle.submit(self.request(value)) for value in values}
+        labels = {}
+        for value, future in futures.items():
+            if not isinstance(future.exception(), OutOfBudget):
+                self.verdicts[value] = verdict = future.result()
+                labels[value] = "timeout" if verdict.trial.kind == "timeout" else verdict.label
+        return labels
+
+
+def search(session: Session, base: Request, name: str, bounds: tuple[int, int], explain: bool) -> list[Finding]:
+    report, target = session.report, base.target.name
+    session.progress.step(f"searching {name} in {bounds[0]}:{bounds[1]}")
+    prober = _Prober(session, base, name)
+    width = min(session.runner.jobs, 16)
+    most = session.settings.max_trials or sizes.MOST_TRIALS
+    result = sizes.search(prober, *bounds, own=own_value(base, name), width=width, most=most)
+    stopped = "budget" if result.exhausted else "answered" if result.regions else "no failure"
+    seen = dict(sorted(result.seen.items()))
+    report.searches.append(Search(target=target, param=name, low=bounds[0], high=bounds[1], stopped=stopped, seen=seen))
+    if result.exhausted:
+        session.note(f"The search over {name} ran out of trials or time; this is the best answer so far.")
+    if wavering := [str(n) for n, label in seen.items() if label == "flaky"]:
+        session.note(f"The verdict wavers from run to run at {name} = {', '.join(wavering)}; no rule counts those.")
+    if "timeout" in seen.values():
+        growth.measure(session, name, prober.verdicts)
+    findings = []
+    for region in result.regions:
+        failing = [edge.failing for edge in region.edges] or [n for n, label in result.seen.items() if label == region.signature]
+        findings.append(Finding(base.at(**{name: failing[0]}), region.signature))
+        _confirm(session, prober, region, result.seen, explain)
+    return findings
+
+
+def _confirm(session: Session, prober: _Prober, region: Region, seen: dict[int, str], explain: bool) -> None:
+    """Record the region, as far as fresh processes agree with it."""
+    report, name, oracle = session.report, prober.name, session.oracle
+    common = {"target": prober.base.target.name, "param": name, "signature": region.signature}
+    exact = [edge for edge in region.edges if edge.exact][:_MOST_EDGES]
+    points = [n for edge in exact for n in (edge.failing, edge.passing)]
+    if not points and region.shape:  # a rule without an edge is confirmed at one point of each kind
+        points = [next(n for n in seen if seen[n] == label) for label in (region.signature, sizes.PASS) if label in seen.values()]
+    session.progress.step("confirming in fresh processes")
+    fresh = {n: oracle.submit(replace(prober.request(n), fresh=True, rerun=False)) for n in points}
+    traced = cause.start(session, prober.request(exact[0].passing), prober.request(exact[0].failing)) if explain and exact else None
+    unconfirmed = {n for n, future in fresh.items() if isinstance(future.exception(), OutOfBudget)}
+    wrong = {n for n, future in fresh.items() if n not in unconfirmed and future.result().label != seen[n]}
+    for edge in region.edges[: 2 * _MOST_EDGES]:
+        ends = {edge.passing, edge.failing}
+        if edge in exact and not ends & (wrong | unconfirmed):
+            report.boundaries.append(Boundary(**common, passing=edge.passing, failing=edge.failing))
+            if traced and edge is exact[0]:
+                cause.finish(session, traced, report.boundaries[-1])
+        else:
+            reason = "a fresh process disagreed" if ends & wrong else _why_open(edge, seen)
+            report.ranges.append(EdgeRange(**common, passing=edge.passing, failing=edge.failing, reason=reason))
+    if wrong:
+        session.note(f"At {name} = {', '.join(map(str, sorted(wrong)))} a fresh process gave another verdict, so no rule is stated.")
+    elif region.shape and all(edge.exact or region.shape.pattern.modulus != 1 or _all_invalid(edge, seen) for edge in region.edges):
+        report.rules.append(Rule(**common, text=region.shape.text(name), support=region.support))
+
+
+def _between(edge: Edge, seen: dict[int, str]) -> list[str]:
+    low, high = sorted((edge.passing, edge.failing))
+    return [label for n, label in seen.items() if low < n < high]
+
+
+def _all_invalid(edge: Edge, seen: dict[int, str]) -> bool:
+    return set(_between(edge, seen)) == {"invalid"}
+
+
+def _why_open(edge: Edge, seen: dict[int, str]) -> str:
+    if edge.exact:
+        return "not confirmed in fresh processes"
+    labels = _between(edge, seen)
+    if _all_invalid(edge, seen):
+        return f"eager rejects {'every size' if len(labels) + 1 == abs(edge.failing - edge.passing) else 'the sizes tried'} between"
+    return f"the sizes tried between were {' or '.join(sorted(set(labels)))}" if labels else "the search stopped first"

@@ -1,0 +1,162 @@
+"""`bisect --stage`: which backend, and which step of it, breaks the target."""
+
+import re
+from typing import Any
+
+from compilecheck.diagnose.session import FOUND, NO_VERDICT, NOTHING_TO_EXPLAIN, Session
+from compilecheck.diagnose.size import Finding
+from compilecheck.execution.oracle import Answer, OutOfBudget, Request, Verdict
+from compilecheck.model import Ablation, Line, Mutation
+from compilecheck.search import ordered
+from compilecheck.signatures.frames import Frame
+
+BACKENDS = ("eager", "aot_eager", "aot_eager_decomp_partition", "inductor")
+# In the order of the pipeline: an earlier step changes what the later ones see.
+_SUBSYSTEMS = {
+    "aot_eager_decomp_partition": ("decomposition",),
+    "inductor": ("pre_grad_passes", "joint_graph_passes", "post_grad_passes", "lowerings", "decomposition"),
+}
+Step = dict[str, Any]
+
+
+def establish(session: Session, base: Request) -> Finding | None:
+    """The failure to chase. Without one, sets the exit code that says why."""
+    session.progress.step("running the target")
+    trial = session.oracle.ask(base).trial
+    if trial.status == "fail" and trial.signature:
+        session.report.exit_code = FOUND
+        return Finding(base, trial.signature)
+    session.report.exit_code = NOTHING_TO_EXPLAIN if trial.status == "pass" else NO_VERDICT
+    if trial.status == "flaky":
+        session.note("The failure is flaky, so a single run of a variation would prove nothing.")
+    elif trial.status == "pass":
+        session.note_if_fixed(base)
+    return None
+
+
+def describe(verdict: Verdict, signature: str) -> str:
+    answer = verdict.answer(signature)
+    if answer is not Answer.UNKNOWN:
+        return answer.value
+    failure = verdict.failure
+    return f"another failure: {failure.exception}: {failure.message}" if failure else f"{verdict.trial.status}: {verdict.trial.reason}"
+
+
+def with_option(request: Request, name: str, value: Any) -> Request:
+    return request.varied(f"{name}={value}", compile={name: value})
+
+
+def ablate(session: Session, found: Finding) -> list[Step]:
+    """Fills in the report's ablation. Returns the steps that might be to blame, likeliest first."""
+    oracle, base = session.oracle, found.request
+    session.report.ablation = ablation = Ablation()
+    failure = session.report.failure(found.signature)
+    assert failure
+    ablation.direction, ablation.user_line = failure.direction, failure.user_line
+    session.progress.step("trying backends and options")
+    listing = base.probing("listing steps", steps={}, mutations=True, compile={"backend": "inductor"})
+    ladder = [with_option(base, "backend", backend) for backend in BACKENDS[:-1]]
+    listed, *verdicts = oracle.ask_all([listing, *ladder])
+    answers = {}
+    for backend, verdict in zip(BACKENDS, [*verdicts, listed]):
+        ablation.outcomes[f"backend={backend}"] = describe(verdict, found.signature)
+        answers[backend] = verdict.answer(found.signature)
+    first = next((backend for backend in BACKENDS if answers[backend] is Answer.SAME), None)
+    ablation.first_failing_backend = first
+    if first and any(answers[backend] is Answer.UNKNOWN for backend in BACKENDS[: BACKENDS.index(first)]):
+        session.note(f"A backend before {first} gave no clear answer, so the fault may lie earlier.")
+    if failure.stage == "partitioner":
+        ablation.culprit, ablation.mutations = "the partitioner", _mutations(listed.facts.get("mutations", []))
+    steps: list[Step] = []
+    try:
+        if first in _SUBSYSTEMS and failure.kind != "timeout":
+            if first != "inductor":
+                base = with_option(base, "backend", first)
+                listed = oracle.ask(base.probing("listing steps", steps={}))
+            steps = _narrow(session, Finding(base, found.signature), listed.facts.get("steps", []), _SUBSYSTEMS[first])
+        session.progress.step("trying options")
+        for verdict in oracle.ask_all(_option_variations(found.request, listed.facts.get("compile_options", {}))):
+            ablation.outcomes[str(verdict.request.variation)] = describe(verdict, found.signature)
+    except OutOfBudget:
+        session.note("The budget ran out before the ablation was complete.")
+    return steps
+
+
+def _option_variations(base: Request, own: dict[str, Any]) -> list[Request]:
+    # The other modes time kernels or replay CUDA graphs, which takes a real device.
+    modes = {"profile": [], "cpu": ["max-autotune"], "cuda": ["reduce-overhead", "max-autotune"]}
+    options: list[tuple[str, Any]] = [("mode", mode) for mode in ["default", *modes[base.place.environment.device]]]
+    options += [("dynamic", True), ("dynamic", False), ("fullgraph", not own.get("fullgraph"))]
+    own = {"mode": "default"} | own
+    return [with_option(base, name, value) for name, value in options if own.get(name) != value]
+
+
+def _narrow(session: Session, found: Finding, steps: list[Step], subsystems: tuple[str, ...]) -> list[Step]:
+    """Find the first step whose running brings the failure back, with all later ones switched off."""
+    ablation = session.report.ablation
+    by_subsystem = {name: own for name in subsystems if (own := [step for step in steps if step["subsystem"] == name])}
+
+    def keeping(subsystem: str, count: int) -> Request:
+        label = f"{subsystem}: first {count} only" if count else f"without {subsystem}"
+        return found.request.varied(label, steps={"subsystem": subsystem, "keep": count})
+
+    session.progress.step("switching off parts of the compiler")
+    # Decompositions come last, and only if needed: without them Inductor mostly fails in other ways.
+    for names in (subsystems[:-1], subsystems[-1:]):
+        names = tuple(name for name in names if name in by_subsystem)
+        for name, verdict in zip(names, session.oracle.ask_all(keeping(name, 0) for name in names)):
+            own, answer = by_subsystem[name], verdict.answer(found.signature)
+            if answer is Answer.SAME:
+                continue
+
+            def probe(counts: list[int], name: str = name) -> list[str | None]:
+                verdicts = session.oracle.ask_all(keeping(name, count) for count in counts)
+                return [_label(each.answer(found.signature)) for each in verdicts]
+
+            seen = {0: _label(answer), len(own): _label(Answer.SAME)}
+            if answer is Answer.UNKNOWN:  # then only the step that raised is worth a try
+                seen |= {count: None for count in range(len(own) - 1)}
+            ordered.explore(probe, len(own) + 1, seen, min(session.runner.jobs, 4))
+            change = next(iter(ordered.changes(seen)), None)
+            if change is None:
+                continue
+            suspects = own[change.before : change.after]
+            ablation.subsystem = name
+            ablation.culprit = _title(name, suspects)
+            ablation.direction = suspects[-1].get("direction", ablation.direction)
+            ablation.user_line = _user_line(suspects[-1].get("stack", ""), found.request) or ablation.user_line
+            return [*reversed(own[: change.after]), *own[change.after :]]
+    failure = session.report.failure(found.signature)
+    if failure and failure.stage == "decomposition" and "decomposition" in by_subsystem:
+        last = by_subsystem["decomposition"][-1]
+        ablation.subsystem, ablation.culprit = "decomposition", _title("decomposition", [last])
+        return [last]
+    return by_subsystem.get("lowerings", [])[::-1]
+
+
+def _label(answer: Answer) -> str | None:
+    return None if answer is Answer.UNKNOWN else answer.value
+
+
+def _title(subsystem: str, suspects: list[Step]) -> str:
+    names = " or ".join(dict.fromkeys(step["name"] for step in suspects))
+    kind = {"lowerings": "lowering of", "decomposition": "decomposition of"}.get(subsystem, subsystem.removesuffix("es"))
+    return f"the {kind.replace('_', ' ')} {names}"
+
+
+def _user_line(stack: str, request: Request) -> Line | None:
+    quoted = re.findall(r'File "([^"]+)", line (\d+), in (\S+)\n\s*(.*)', stack)
+    frames = [Frame(path, int(line), function, source) for path, line, function, source in quoted]
+    frame = next((each for each in reversed(frames) if each.is_users or each.path == str(request.target.path)), None)
+    return Line(file=frame.path, line=frame.line, source=frame.source) if frame else None
+
+
+def _mutations(analyses: list[dict[str, Any]]) -> list[Mutation]:
+    return [
+        Mutation(
+            kernel=name,
+            believed=each["believed"],
+            never_stored=[argument for argument in each["believed"] if argument not in each["stored"]],
+        )
+        for name, each in {each["kernel"]: each for each in analyses}.items()
+    ]

@@ -1,0 +1,96 @@
+"""`bisect --versions`: which torch build broke the target, or fixed it."""
+
+import contextlib
+import json
+import os
+import re
+import urllib.request
+from dataclasses import replace
+from typing import Any
+
+from compilecheck.diagnose.session import FOUND, NO_VERDICT, NOTHING_TO_EXPLAIN, Session
+from compilecheck.errors import UsageError
+from compilecheck.execution import place
+from compilecheck.execution.environments import BrokenBuild
+from compilecheck.execution.index import Build, Index
+from compilecheck.execution.oracle import OutOfBudget, Request, Verdict
+from compilecheck.model import Transition
+from compilecheck.search import ordered
+from compilecheck.settings import Settings
+from compilecheck.targets.target import Target
+
+_LOOKS = 7  # builds tried between ends that agree
+
+
+def split_range(text: str) -> tuple[str, str]:
+    first, colon, last = text.partition(":")
+    if not (first and colon and last):
+        raise UsageError(f"Cannot read --versions {text}. Write A:B, such as 2.10.0:2.14.0 or 2026-05-01:nightly.")
+    return first.strip(), last.strip()
+
+
+def bisect(session: Session, target: Target, params: dict[str, list[Any]], span: str, settings: Settings | None = None, looks: int = _LOOKS) -> int:
+    """Adds the transitions to the report, and returns the exit code."""
+    settings = replace(settings or session.settings, python=None)
+    session.progress.step("listing torch builds")
+    builds = Index(settings.index, place.wants_gpu(settings, target.names_cuda)).between(*split_range(span))
+    verdicts: dict[int, Verdict] = {}
+
+    def label(position: int) -> str | None:
+        build = builds[position]
+        try:
+            with session.on(target, replace(settings, torch=str(build)), build) as (known, where):
+                session.progress.step(f"trying torch {build}")
+                verdict = verdicts[position] = session.oracle.ask(Request(known, where, known.point(params)))
+        except (BrokenBuild, place.DoesNotImport) as error:
+            session.note(f"Skipped torch {build}: {error}")
+            return None
+        return verdict.label if verdict.trial.status in ("pass", "fail") else None
+
+    seen: dict[int, str | None] = {}
+    try:
+        ordered.explore(lambda positions: [label(each) for each in positions], len(builds), seen, looks=looks)
+    except OutOfBudget:
+        session.note("The budget ran out before the versions were narrowed down.")
+    changes = ordered.changes(seen)
+    for change in changes:
+        before, after = verdicts[change.before], verdicts[change.after]
+        session.report.transitions.append(
+            Transition(
+                target=target.name,
+                before=str(builds[change.before]),
+                after=str(builds[change.after]),
+                change="broke" if not before.failure else "fixed" if not after.failure else "changed",
+                signature_before=before.trial.signature,
+                signature_after=after.trial.signature,
+                untested=[str(build) for build in builds[change.before + 1 : change.after]],
+                compare_url=_compare_url(builds[change.after], before, after),
+            )
+        )
+    labels = set(seen.values()) - {None}
+    judged = sum(each is not None for each in seen.values())
+    if judged < len(builds) and labels:
+        session.note(f"{judged} of {len(builds)} builds gave a verdict. A change that came and went among the rest would be missed.")
+    if labels and labels != {"pass"} and not changes:
+        session.note("It fails in the same way on every build that gave a verdict.")
+    return NO_VERDICT if judged < 2 else NOTHING_TO_EXPLAIN if labels == {"pass"} else FOUND
+
+
+def _compare_url(build: Build, *sides: Verdict) -> str | None:
+    commits = [side.request.place.environment.git_version or "" for side in sides]
+    if not all(re.fullmatch(r"[0-9a-f]{40}", commit) for commit in commits):
+        return None
+    if build.date:
+        on_main = [_commit_on_main(commit) for commit in commits]
+        commits = [commit for commit in on_main if commit] if all(on_main) else commits
+    return f"https://github.com/pytorch/pytorch/compare/{commits[0]}...{commits[1]}"
+
+
+def _commit_on_main(nightly_commit: str) -> str | None:
+    """A nightly is built from a commit on its own branch, whose subject names the commit on main."""
+    api = os.environ.get("GITHUB_API_URL", "https://api.github.com")
+    url = f"{api}/repos/pytorch/pytorch/git/commits/{nightly_commit}"
+    with contextlib.suppress(OSError, ValueError, KeyError), urllib.request.urlopen(url, timeout=10) as page:
+        if found := re.search(r"\b[0-9a-f]{40}\b", json.load(page)["message"].partition("\n")[0]):
+            return found[0]
+    return None

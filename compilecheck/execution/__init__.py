@@ -1,0 +1,1 @@
+"""Runs trials: worker processes, torch environments, verdicts and the trial log."""

@@ -1,0 +1,48 @@
+"""Where compilecheck keeps things between runs, and how it writes a file safely."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import platformdirs
+
+from compilecheck.errors import UsageError
+
+
+def cache() -> Path:
+    return Path(os.environ.get("COMPILECHECK_CACHE") or platformdirs.user_cache_dir("compilecheck")).absolute()
+
+
+def check_writable(path: Path) -> None:
+    """Fail before the trials, not after them."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.is_dir():
+            raise UsageError(f"{path} is a folder. Name a file in it.")
+        if not _is_device(path):
+            tempfile.TemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}. Choose another path.") from None
+
+
+def _is_device(path: Path) -> bool:
+    return path.exists() and not path.is_file()
+
+
+def write_atomically(path: Path, text: str) -> None:
+    """A reader sees the old file or the new one, never a part."""
+    data = text.encode(errors="replace")
+    if _is_device(path):  # /dev/null or a pipe must not be replaced
+        path.write_bytes(data)
+        return
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    try:
+        with open(draft, "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

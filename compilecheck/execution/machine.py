@@ -1,0 +1,73 @@
+"""What this machine has: cores, memory and GPUs. Nothing here imports torch."""
+
+import contextlib
+import functools
+import os
+import re
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+TRIAL_BYTES = 1500 << 20  # a trial with its C++ compiler
+GPU_TRIAL_MIB = 3072  # a CUDA context, Triton's scratch space and a small model
+
+
+@dataclass(frozen=True)
+class Gpu:
+    id: str  # as CUDA_VISIBLE_DEVICES names it
+    free_mib: int
+
+    @property
+    def slots(self) -> int:
+        return max(1, self.free_mib // GPU_TRIAL_MIB)
+
+
+def _cgroup(name: str) -> list[int]:
+    with contextlib.suppress(OSError, ValueError):
+        return [int(word) for word in Path("/sys/fs/cgroup", name).read_text().split()]
+    return []
+
+
+def cores() -> int:
+    quota = _cgroup("cpu.max")
+    return min(len(os.sched_getaffinity(0)), max(1, -(-quota[0] // quota[1])) if quota else 1 << 20)
+
+
+def memory() -> int:
+    return min([psutil.virtual_memory().available, *_cgroup("memory.max")])
+
+
+def default_jobs() -> int:
+    return max(1, min(cores(), memory() // TRIAL_BYTES))
+
+
+def _nvidia_smi(*args: str) -> str:
+    try:
+        done = subprocess.run(["nvidia-smi", *args], capture_output=True, text=True, timeout=60)
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    return done.stdout if done.returncode == 0 else ""
+
+
+@functools.cache
+def gpus() -> list[Gpu]:
+    """The visible ones, in CUDA_VISIBLE_DEVICES's order if it is set."""
+    listing = _nvidia_smi("--query-gpu=index,uuid,memory.free", "--format=csv,noheader,nounits")
+    rows = [[part.strip() for part in line.split(",")] for line in listing.splitlines() if line.count(",") == 2]
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    found = []
+    for name in [row[0] for row in rows] if visible is None else visible.split(","):
+        name = name.strip()
+        row = next((row for row in rows if name and (row[0] == name or row[1].startswith(name))), None)
+        if row is None and not (rows and name.startswith("MIG-")):
+            break  # CUDA stops at the first name that it does not know
+        # By UUID unless the user chose: CUDA and nvidia-smi may number the cards differently.
+        found.append(Gpu(row[1] if row and visible is None else name, int(row[2]) if row and row[2].isdigit() else 0))
+    return found
+
+
+def cuda_driver_version() -> tuple[int, int] | None:
+    found = re.search(r"CUDA Version: (\d+)\.(\d+)", _nvidia_smi())
+    return (int(found[1]), int(found[2])) if found else None

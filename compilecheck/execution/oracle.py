@@ -1,0 +1,303 @@
+"""The one way to ask what happens at a point. It runs trials in parallel, and records every verdict."""
+
+import enum
+import hashlib
+import json
+import os
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from compilecheck.execution import attempts, trial_log
+from compilecheck.execution.judge import Judgement
+from compilecheck.execution.place import Place
+from compilecheck.execution.runner import Runner
+from compilecheck.execution.trial_log import Entry, TrialLog
+from compilecheck.execution.worker import Cancelled, Facts, Job
+from compilecheck.model import Failure, Line, Params, Report, Trial
+from compilecheck.settings import DEFAULT_TIMEOUT, command_line, parse_bytes
+from compilecheck.signatures.catalogue import Catalogue
+from compilecheck.signatures.signature import Signature
+from compilecheck.targets.target import Target
+
+_TRACEBACK_CHARS = 20_000
+# Variables that change what a compile does, and so whether a logged verdict still holds.
+_RELEVANT = ("TORCH", "TRITON", "CXX", "OMP_NUM_THREADS", "ATEN_CPU_CAPABILITY", "PYTHONPATH")
+
+
+class OutOfBudget(Exception):
+    """The time or the trials that the user allowed are used up."""
+
+
+class Answer(enum.Enum):
+    SAME = "same failure"
+    PASS = "pass"
+    UNKNOWN = "can't tell"  # which includes any other failure
+
+
+@dataclass(frozen=True)
+class Request:
+    target: Target
+    place: Place
+    params: Params = field(default_factory=dict)
+    variation: str | None = None
+    extra: Job = field(default_factory=dict)  # instructions for the worker
+    fresh: bool = False
+    rerun: bool = True
+    keep_facts: bool = False
+    size: str | None = None  # once this parameter times out, larger values are not waited for
+    scratch: bool = False  # a step of a search that the report need not list
+
+    def at(self, **params: Any) -> "Request":
+        return replace(self, params=self.params | params)
+
+    def varied(self, variation: str, **extra: Any) -> "Request":
+        return replace(self, variation=variation, extra=self.extra | extra, rerun=False, size=None)
+
+    def probing(self, variation: str, **extra: Any) -> "Request":
+        """A run whose facts matter, more than its verdict."""
+        return replace(self.varied(variation, **extra), keep_facts=True, scratch=True)
+
+    def command(self, action: str = "check", *options: str) -> str:
+        changed = [
+            f"{name}={value}" for name, value in self.params.items() if value != self.target.params[name].default
+        ]
+        words = [action, self.target.name, *options, *(word for each in changed for word in ("-p", each))]
+        settings = replace(self.place.settings, **self.extra.get("compile", {}))
+        return command_line([*words, *settings.flags(), *(["--", *self.target.args] if self.target.args else [])])
+
+
+@dataclass(frozen=True)
+class Verdict:
+    request: Request
+    trial: Trial
+    failure: Failure | None = None
+    facts: Facts = field(default_factory=dict)
+
+    def answer(self, signature: str) -> Answer:
+        if self.trial.status == "pass":
+            return Answer.PASS
+        return Answer.SAME if self.trial.status == "fail" and self.trial.signature == signature else Answer.UNKNOWN
+
+    @property
+    def label(self) -> str:
+        """The signature of a steady failure, or else the status."""
+        return self.trial.signature if self.trial.status == "fail" and self.trial.signature else self.trial.status
+
+
+def job_for(request: Request) -> Job:
+    target, settings, device = request.target, request.place.settings, request.place.recipe.device
+    job = {
+        "task": "trial",
+        "path": str(target.path),
+        "source": target.source_at(request.params),
+        "neighbours": target.neighbours,
+        "args": target.args,
+        "scenario": target.scenario,
+        "params": request.params if target.is_scenario else {},
+        "cwd": os.getcwd(),
+        "device": device,
+        "gpu_index": int(settings.device[5:]) if ":" in settings.device else None,
+        "redirect": target.names_cuda and device != "cuda",
+        "default_cuda": device == "cuda" and not target.names_cuda,
+        "guard_zones": device == "cpu",
+        "timeout": settings.timeout or target.timeout or DEFAULT_TIMEOUT,
+        "memory_limit": settings.memory_limit and parse_bytes(settings.memory_limit),
+        "seed": settings.seed,
+        "rtol": settings.rtol,
+        "atol": settings.atol,
+    }
+    return job | request.extra | {"compile": settings.compile_options | request.extra.get("compile", {})}
+
+
+def failure_of(found: Signature, traceback: str, catalogue: Catalogue) -> Failure:
+    frame = found.user_frame
+    if len(traceback) > _TRACEBACK_CHARS:
+        traceback = f"{traceback[:_TRACEBACK_CHARS]}\n[cut]"
+    return Failure(
+        id=found.id,
+        kind=found.kind,  # type: ignore[arg-type]
+        exception=found.exception,
+        message=found.message,
+        stage=found.stage,
+        direction=found.direction,
+        raised_in=found.place or None,
+        operator=found.operator or None,
+        user_line=Line(file=frame.path, line=frame.line, source=frame.source) if frame else None,
+        traceback=traceback,
+        known=catalogue.lookup(found),
+    )
+
+
+class Oracle:
+    def __init__(
+        self,
+        runner: Runner,
+        report: Report,
+        log: TrialLog | None = None,
+        logged: dict[str, Entry] | None = None,
+        on_trial: Callable[[Trial], None] = lambda trial: None,
+    ) -> None:
+        self.runner, self.report, self.catalogue = runner, report, Catalogue()
+        self.deadline: float | None = None
+        self.trials_left: int | None = None
+        self._log, self._logged, self._on_trial = log, logged or {}, on_trial
+        self._variables = sorted(item for item in os.environ.items() if item[0].startswith(_RELEVANT))
+        self._pool = ThreadPoolExecutor(runner.jobs)
+        self._lock = threading.RLock()
+        self._asked: dict[str, Future[Verdict]] = {}
+        self._running: dict[threading.Event, tuple[str, int] | None] = {}
+        self._timed_out: dict[str, int] = {}  # the smallest size that did, for each series of trials
+        self._steady: set[str] = set()
+        self._unfinished: set[Future[Verdict]] = set()
+        self._cancelling = False
+
+    def ask(self, request: Request) -> Verdict:
+        return self.ask_all([request])[0]
+
+    def ask_all(self, requests: Iterable[Request]) -> list[Verdict]:
+        """Raises `OutOfBudget` after the verdicts that the budget allowed have been recorded."""
+        futures = [self.submit(request) for request in requests]
+        errors = [future.exception() for future in futures]
+        for error in errors:
+            if error:
+                raise error
+        return [future.result() for future in futures]
+
+    def submit(self, request: Request) -> Future[Verdict]:
+        """Asking the same thing twice in one run costs one trial."""
+        key = self._key(request)
+        with self._lock:
+            known = self._asked.get(key)
+            if known is None or (known.done() and (known.cancelled() or known.exception())):
+                known = self._asked[key] = self._pool.submit(self._answer, request, key)
+                self._unfinished.add(known)
+                known.add_done_callback(self._unfinished.discard)
+            return known
+
+    def run_plain(self, request: Request) -> Facts:
+        """The script under plain `python`. Its exit code is the `result`."""
+        job = job_for(request) | {"task": "plain"}
+        return self.runner.run(replace(request.place.recipe, device=None), job, True, threading.Event())
+
+    def cancel_all(self) -> None:
+        """Drop the trials that are waiting or running."""
+        with self._lock:
+            self._cancelling = True
+            running = [future for future in self._unfinished.copy() if not future.cancel()]
+            for cancel in self._running:
+                cancel.set()
+        wait(running)
+        self._cancelling = False
+
+    def close(self) -> None:
+        self.cancel_all()
+        self._pool.shutdown()
+
+    def _key(self, request: Request, without: str | None = None) -> str:
+        job = job_for(replace(request, params={k: v for k, v in request.params.items() if k != without}))
+        facts = [job | {"cwd": None, "neighbours": None, "memory_limit": None}, request.target.digest, self._variables]
+        facts += [request.place.environment.id, request.fresh, request.rerun, request.keep_facts]
+        return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:24]
+
+    def _answer(self, request: Request, key: str) -> Verdict:
+        size = request.params.get(request.size or "")
+        series = (self._key(request, without=request.size), size) if isinstance(size, int) else None
+        facts: Facts = {}
+        if (entry := self._logged.get(key)) and not request.keep_facts:
+            entry.trial.resumed = True
+        else:
+            outcome = self._run(request, series)
+            entry, facts = self._entry(request, key, outcome), outcome.facts
+        with self._lock:
+            if self._log and not request.scratch:
+                self._log.add(entry)
+            if not request.scratch:
+                trial_log.add_to(self.report, entry)
+            if series and entry.trial.kind == "timeout":
+                self._timed_out[series[0]] = min(series[1], self._timed_out.get(series[0], series[1]))
+                for cancel, other in self._running.items():
+                    if self._is_hopeless(other):
+                        cancel.set()
+            self._on_trial(entry.trial)
+        failure = entry.failure and (self.report.failure(entry.failure.id) or entry.failure)
+        return Verdict(request, entry.trial, failure, facts if request.keep_facts else {})
+
+    def _is_hopeless(self, series: tuple[str, int] | None) -> bool:
+        return series is not None and series[1] > self._timed_out.get(series[0], series[1])
+
+    def _run(self, request: Request, series: tuple[str, int] | None) -> attempts.Outcome:
+        cancel = threading.Event()
+        with self._lock:
+            remaining = None if self.deadline is None else self.deadline - time.monotonic()
+            if self._cancelling or self.trials_left == 0 or (remaining is not None and remaining <= 0):
+                raise OutOfBudget
+            if self.trials_left is not None:
+                self.trials_left -= 1
+            self._running[cancel] = series
+        alarm = threading.Timer(remaining or 0, cancel.set)
+        if remaining is not None:
+            alarm.start()
+
+        def run(job: Job) -> Facts:
+            if self._is_hopeless(series):
+                raise Cancelled
+            return self.runner.run(request.place.recipe, job, request.fresh, cancel)
+
+        try:
+            return attempts.decide(job_for(request), run, self._steady, request.rerun)
+        except Cancelled:
+            if not series or not self._is_hopeless(series):
+                raise OutOfBudget from None
+            reason = f"not waited for: {request.size}={self._timed_out[series[0]]} timed out already"
+            return attempts.Outcome(Judgement("inconclusive", reason, transient=True), {}, attempts=0)
+        finally:
+            alarm.cancel()
+            with self._lock:
+                del self._running[cancel]
+
+    def _entry(self, request: Request, key: str, outcome: attempts.Outcome) -> Entry:
+        judgement, facts, environment = outcome.judgement, outcome.facts, request.place.environment
+        seen = facts.get("environment", {})
+        if seen.get("torch", environment.torch) != environment.torch:
+            reason = f"the trial imported torch {seen['torch']}, not {environment.torch}"
+            judgement = Judgement("inconclusive", reason, transient=True)
+        elif seen:
+            environment.threads, environment.vector_isa = seen["threads"], seen["vector_isa"]
+            environment.gpu = seen["gpu"] or environment.gpu
+        found, failure = judgement.signature, None
+        if found:
+            failure = failure_of(found, judgement.traceback, self.catalogue)
+            failure.replay = request.command()
+            if (line := failure.user_line) and line.file == facts.get("path"):
+                lines = request.target.source_at(request.params).splitlines()
+                line.file = str(request.target.path)
+                line.source = "".join(lines[line.line - 1 : line.line]).strip()
+        trial = Trial(
+            target=request.target.name,
+            params=request.params,
+            status=judgement.status,
+            kind=failure.kind if failure else None,
+            compile_only=environment.device == "profile",
+            signature=found.id if found else None,
+            reason=judgement.reason,
+            warnings=outcome.warnings,
+            variation=request.variation,
+            environment=environment.id,
+            seconds=round(facts.get("seconds", 0), 3),
+            attempts=outcome.attempts,
+            failed_attempts=outcome.failed_attempts,
+            fresh=request.fresh,
+            graph_nodes=facts.get("nodes"),
+            time_spent=_shares(facts.get("samples", [])) if found and found.kind == "timeout" else {},
+        )
+        return Entry(key=None if judgement.transient else key, trial=trial, failure=failure, environment=environment)
+
+
+def _shares(samples: list[list[str]]) -> dict[str, float]:
+    counts = Counter(stage for stage, _ in samples)
+    return {stage: round(count / len(samples), 2) for stage, count in counts.most_common()}

@@ -1,0 +1,353 @@
+"""The report: the one shape that every command fills in, and every format is rendered from."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from compilecheck.errors import UsageError
+
+if TYPE_CHECKING:
+    import pandas
+
+SCHEMA_VERSION = 1
+REPORT_BYTES = 1 << 30
+
+Value = bool | int | float | str | None
+Params = dict[str, Value]
+Status = Literal["pass", "fail", "flaky", "invalid", "inconclusive"]
+Kind = Literal["exception", "signal", "timeout", "mismatch", "missing_error"]
+
+
+class Record(BaseModel):
+    # Fields that a later release adds survive a round trip through this one.
+    model_config = ConfigDict(extra="allow", use_attribute_docstrings=True, defer_build=True)
+
+
+class Environment(Record):
+    """Where trials ran."""
+
+    id: str
+    torch: str
+    python: str
+    device: Literal["cpu", "cuda", "profile"]
+    triton: str | None = None
+    git_version: str | None = None
+    gpu: str | None = None
+    """The card, or the name of the GPU profile."""
+    threads: int | None = None
+    vector_isa: str | None = None
+
+    @property
+    def place(self) -> str:
+        return {"cpu": "CPU", "cuda": self.gpu or "GPU", "profile": f"{self.gpu} profile"}[self.device]
+
+
+class Trial(Record):
+    """The verdict on one point, over all its attempts."""
+
+    target: str = ""
+    params: Params = {}
+    status: Status
+    kind: Kind | None = None
+    compile_only: bool = False
+    """No kernel ran, so values were not compared."""
+    signature: str | None = None
+    reason: str | None = None
+    """Why it is invalid or inconclusive, or where and by how much values differ."""
+    warnings: list[str] = []
+    variation: str | None = None
+    """What a diagnosis changed for this trial, such as the backend. None for the target as given."""
+    environment: str = ""
+    seconds: float = 0
+    attempts: int = 1
+    failed_attempts: int = 0
+    fresh: bool = False
+    """It ran in a new interpreter, not in a fork of the warm one."""
+    resumed: bool = False
+    graph_nodes: int | None = None
+    time_spent: dict[str, float] = {}
+    """For a timeout: each stage's share of the time."""
+
+    @property
+    def failed(self) -> bool:
+        return self.status in ("fail", "flaky")
+
+
+class Line(Record):
+    file: str
+    line: int
+    source: str = ""
+
+
+class KnownIssue(Record):
+    """A catalogue entry that a failure resembles. It never decides a verdict."""
+
+    name: str
+    title: str
+    url: str | None = None
+    affects: str | None = None
+    workaround: str | None = None
+
+
+class Failure(Record):
+    """One distinct signature."""
+
+    id: str
+    count: int = 0
+    kind: Kind = "exception"
+    exception: str = ""
+    message: str = ""
+    stage: str = ""
+    direction: str | None = None
+    raised_in: str | None = None
+    operator: str | None = None
+    user_line: Line | None = None
+    traceback: str = ""
+    known: KnownIssue | None = None
+    replay: str | None = None
+    """A command that runs the first such trial again."""
+    logs: list[str] = []
+    """For `classify`: the first few logs that hold it."""
+
+
+class Cause(Line):
+    """A branch in torch. Forcing it the passing way made the failing size pass."""
+
+    passing_values: dict[str, int | bool] = {}
+    failing_values: dict[str, int | bool] = {}
+
+
+class Boundary(Record):
+    """Adjacent values, in either order, each confirmed in a fresh process."""
+
+    target: str = ""
+    param: str
+    passing: int
+    failing: int
+    signature: str
+    cause: Cause | None = None
+    passing_kernels: list[str] = []
+    failing_kernels: list[str] = []
+
+
+class EdgeRange(Record):
+    """An edge that lies somewhere between two values."""
+
+    target: str = ""
+    param: str
+    passing: int
+    failing: int
+    signature: str
+    reason: str
+
+
+class Rule(Record):
+    """The values that fail. No trial contradicts it, and new points were tried to break it."""
+
+    target: str = ""
+    param: str
+    text: str
+    signature: str = ""
+    support: int = 0
+
+
+class Search(Record):
+    """One search over a size, and why it stopped."""
+
+    target: str = ""
+    param: str
+    low: int
+    high: int
+    stopped: str
+    seen: dict[int, str] = {}
+    """Each value tried: a signature, `pass`, or the status that left it unknown."""
+
+
+class Scope(Record):
+    """Whether another parameter matters to the failure."""
+
+    param: str
+    matters: bool | None
+    text: str
+    passing: list[Value] = []
+    failing: list[Value] = []
+
+
+class Growth(Record):
+    """How a compile that times out grows with a size."""
+
+    param: str
+    points: list[tuple[int, float, int | None]]
+    """The size, the seconds and the graph nodes of each trial that finished."""
+    timed_out: int
+    nodes_per_element: float | None = None
+    time_exponent: float | None = None
+    time_spent: dict[str, float] = {}
+    """Each stage's share of the trial that timed out."""
+
+
+class Mutation(Record):
+    kernel: str
+    believed: list[str]
+    """The arguments that torch believes the kernel writes to."""
+    never_stored: list[str]
+    """Those of them that its source never stores through."""
+
+
+class Ablation(Record):
+    first_failing_backend: str | None = None
+    culprit: str | None = None
+    subsystem: str | None = None
+    direction: str | None = None
+    user_line: Line | None = None
+    outcomes: dict[str, str] = {}
+    """For each variation: `pass`, `same failure`, or what else happened."""
+    mutations: list[Mutation] = []
+
+
+class Workaround(Record):
+    title: str
+    code: str
+    values_compared: bool
+
+
+class Transition(Record):
+    target: str = ""
+    before: str
+    after: str
+    change: Literal["broke", "fixed", "changed"]
+    signature_before: str | None = None
+    signature_after: str | None = None
+    untested: list[str] = []
+    """Builds between the two that gave no verdict. The change is in one of them, or in `after`."""
+    compare_url: str | None = None
+
+
+class Reduction(Record):
+    source: str
+    path: str | None = None
+    lines: int
+    operators: int | None = None
+    verified: str | None = None
+    """How the result was checked, or None if it was not."""
+    stopped: str
+
+
+ChangeKind = Literal["new", "known", "fixed", "changed signature", "moved boundary", "flaky", "no longer run"]
+
+
+class Change(Record):
+    """One difference from a baseline."""
+
+    subject: str
+    change: ChangeKind
+    worse: bool
+    before: str | None = None
+    after: str | None = None
+
+
+class Night(Record):
+    started: str
+    torch: str
+    passed: int
+    failed: int
+    worse: int
+
+
+class Check(Record):
+    """One line of `doctor`."""
+
+    name: str
+    status: Literal["ok", "note", "problem"]
+    text: str
+    fix: str | None = None
+
+
+class Report(Record):
+    """What a command found. Fields that do not apply are empty."""
+
+    schema_version: int = SCHEMA_VERSION
+    version: str = ""
+    """The release of compilecheck that wrote it."""
+    action: str = ""
+    command: str = ""
+    target: str | None = None
+    started: str = ""
+    seconds: float = 0
+    exit_code: int | None = None
+    interrupted: bool = False
+    shard: tuple[int, int] | None = None
+    grid_id: str | None = None
+    """Equal for the shards of one sweep."""
+    environments: list[Environment] = []
+    trials: list[Trial] = []
+    failures: list[Failure] = []
+    boundaries: list[Boundary] = []
+    ranges: list[EdgeRange] = []
+    rules: list[Rule] = []
+    searches: list[Search] = []
+    scope: list[Scope] = []
+    growth: list[Growth] = []
+    ablation: Ablation = Field(default_factory=Ablation)
+    workarounds: list[Workaround] = []
+    transitions: list[Transition] = []
+    reduction: Reduction | None = None
+    changes: list[Change] = []
+    baseline: dict[str, Any] | None = None
+    """For `nightly`: this run in the format of a baseline file."""
+    history: list[Night] = []
+    checks: list[Check] = []
+    notes: list[str] = []
+    next_command: str | None = None
+
+    def failure(self, signature: str | None) -> Failure | None:
+        return next((failure for failure in self.failures if failure.id == signature), None)
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """One row for each trial, with a column for each parameter."""
+        import pandas
+
+        places = {environment.id: environment for environment in self.environments}
+        rows = []
+        for trial in self.trials:
+            row: dict[str, Any] = trial.model_dump(exclude={"params", "warnings", "environment"})
+            if place := places.get(trial.environment):
+                row |= {"torch": place.torch, "device": place.place}
+            params = {f"param_{name}" if name in row else name: value for name, value in trial.params.items()}
+            rows.append({"target": row.pop("target")} | params | row)
+        return pandas.DataFrame(rows)
+
+    @classmethod
+    def load(cls, path: str | Path) -> "Report":
+        """Read a saved report."""
+        return parse_saved(cls, read_saved(Path(path)), str(path))
+
+
+def read_saved(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > REPORT_BYTES:
+            raise UsageError(f"{path} is larger than {REPORT_BYTES >> 30} GiB, which no saved run is.")
+        return path.read_bytes()
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def parse_saved(model: Any, data: bytes, name: str) -> Any:
+    """Validate something that a release of compilecheck saved."""
+    what = model.__name__.lower()
+    try:
+        fields = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{name} is damaged, or is no {what}: it is not valid JSON ({error}).") from None
+    version = fields.get("schema_version") if isinstance(fields, dict) else None
+    if not isinstance(version, int):
+        raise UsageError(f"{name} is no compilecheck {what}: it has no schema_version.")
+    if version > SCHEMA_VERSION:
+        raise UsageError(f"{name} has format {version}; this release reads up to {SCHEMA_VERSION}. Upgrade compilecheck.")
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise UsageError(f"{name} is damaged at {'.'.join(map(str, first['loc']))}: {first['msg']}.") from None

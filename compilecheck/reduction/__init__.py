@@ -1,0 +1,1 @@
+"""Makes scripts smaller. Sees only source text and an injected predicate."""

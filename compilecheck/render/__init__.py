@@ -1,0 +1,1 @@
+"""Turns a report into text. Nothing here runs a trial."""

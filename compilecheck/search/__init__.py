@@ -1,0 +1,1 @@
+"""Searches over injected probes: no I/O, standard library only."""

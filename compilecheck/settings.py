@@ -1,0 +1,88 @@
+"""The options that mean the same to every command."""
+
+import math
+import re
+import shlex
+from dataclasses import dataclass, fields
+
+from compilecheck.errors import UsageError, suggest
+
+MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs", "lite")
+DEFAULT_TIMEOUT = 300.0
+# What a trial's verdict depends on, and so what a command that replays it repeats.
+_REPLAYED = ("device", "gpu_profile", "torch", "python", "index", "backend", "mode", "timeout", "seed", "rtol", "atol")
+
+
+@dataclass(frozen=True)
+class Settings:
+    device: str = "auto"
+    gpu_profile: str | None = None
+    torch: str | None = None
+    python: str | None = None
+    index: str | None = None
+    packages: tuple[str, ...] = ()
+    backend: str | None = None
+    mode: str | None = None
+    dynamic: bool | None = None
+    fullgraph: bool | None = None
+    jobs: int | None = None
+    timeout: float | None = None
+    seed: int = 0
+    rtol: float | None = None
+    atol: float | None = None
+    memory_limit: str | None = None
+    ray: str | None = None
+    resume: bool = False
+    budget: float | None = None
+    max_trials: int | None = None
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"auto|cpu|cuda(:\d{1,4})?", self.device):
+            raise UsageError(f"Unknown device '{self.device}'. Use auto, cpu, cuda or cuda:N.")
+        if self.device == "cpu" and self.gpu_profile:
+            raise UsageError("--gpu-profile compiles for a GPU, so it cannot go with --device cpu. Drop one.")
+        if self.torch and self.python:
+            raise UsageError("--torch and --python each choose the torch to test. Give one of them.")
+        if self.mode and self.mode not in MODES:
+            raise UsageError(f"Unknown mode '{self.mode}'. {suggest(self.mode, MODES)}")
+        for name in ("jobs", "timeout", "budget", "max_trials"):
+            if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
+                raise UsageError(f"--{name.replace('_', '-')} must be above zero, not {value}.")
+        for name in ("seed", "rtol", "atol"):
+            if (value := getattr(self, name)) is not None and not 0 <= value < 2**63:
+                raise UsageError(f"--{name} must be zero or more, not {value}.")
+        if self.memory_limit:
+            parse_bytes(self.memory_limit)
+
+    @property
+    def compile_options(self) -> dict[str, str | bool]:
+        names = ("backend", "mode", "dynamic", "fullgraph")
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+
+    def flags(self) -> list[str]:
+        """The command-line words that ask for the same kind of trial."""
+        defaults = {field.name: field.default for field in fields(self)}
+        words = []
+        for name in _REPLAYED:
+            if (value := getattr(self, name)) != defaults[name]:
+                words += [f"--{name.replace('_', '-')}", f"{value:g}" if isinstance(value, float) else str(value)]
+        for name in ("dynamic", "fullgraph"):
+            if (value := getattr(self, name)) is not None:
+                words.append(f"--{name}" if value else f"--no-{name}")
+        words += [word for package in self.packages for word in ("--with", package)]
+        return [without_credentials(word) for word in words]
+
+
+def without_credentials(text: str) -> str:
+    return re.sub(r"(?<=://)[^/@\s]+@", "", text)
+
+
+def command_line(words: list[str]) -> str:
+    return shlex.join(["compilecheck", *map(without_credentials, words)])
+
+
+def parse_bytes(text: str) -> int:
+    found = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?([KMGT]?)(?:I?B)?", text.strip().upper())
+    if not found or not float(found[1]):
+        raise UsageError(f"'{text}' is not an amount of memory or disk. Write it like 512M or 8G.")
+    return int(float(found[1]) * 1024 ** " KMGT".index(found[2] or " "))

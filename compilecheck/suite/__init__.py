@@ -1,0 +1,1 @@
+"""A project's nightly suite: its config, its baseline, and what changed."""

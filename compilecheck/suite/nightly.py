@@ -1,0 +1,180 @@
+"""`nightly`: runs a project's suite, holds it against the baseline, and explains what is new."""
+
+import contextlib
+import os
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from compilecheck.diagnose import size, sweep, versions
+from compilecheck.diagnose.session import NO_VERDICT, PASSED, Session
+from compilecheck.errors import NoVerdict, UsageError
+from compilecheck.execution import folders, index, place, profiles
+from compilecheck.execution.oracle import OutOfBudget, Request
+from compilecheck.model import Night, Report
+from compilecheck.render import words
+from compilecheck.settings import Settings
+from compilecheck.suite import baseline, config
+from compilecheck.suite.baseline import Baseline
+from compilecheck.targets import target as targets
+from compilecheck.targets.built_in import built_in_names
+from compilecheck.targets.values import Dim, parse_dim
+
+_NIGHTS_KEPT = 90
+
+
+@dataclass
+class _Origin:
+    """How to run a subject again."""
+
+    target: targets.Target  # as read, before any worker described it
+    request: Request
+    build: str
+
+
+def run(session: Session, path: Path, baseline_path: Path | None, update: bool, earlier: list[Report], budget: float | None) -> None:
+    report, suite = session.report, config.load(path)
+    baseline_path = baseline_path or path.parent / suite.baseline
+    if update:
+        folders.check_writable(baseline_path)
+    old = baseline.load(baseline_path) if baseline_path.exists() else Baseline()
+    if not baseline_path.exists() and not update:
+        session.note(f"There is no baseline at {baseline_path}, so every failure is new. Make one with --update-baseline.")
+    entries = [(entry, _read(path, number, entry)) for number, entry in enumerate(suite.targets, 1)]
+    given = session.settings
+    builds = given.torch.split(",") if given.torch else [] if given.python else suite.torch
+    new, origins, complete = Baseline(), {}, True
+    for build in builds or [None]:
+        extras = {"index": given.index or suite.index, "packages": given.packages or tuple(suite.packages)} if build else {}
+        settings = replace(given, torch=build, **extras)  # type: ignore[arg-type]
+        with contextlib.ExitStack() as warm:  # the targets of one build share their warm parents
+            for entry, target in entries:
+                chosen = given.device != "auto" or given.gpu_profile
+                for device in [None] if chosen else entry.devices or suite.devices:
+                    here = replace(_on(settings, device), timeout=given.timeout or entry.timeout or suite.timeout)
+                    try:
+                        origins |= _run_entry(session, warm, entry, target, here, new, several=len(builds) > 1)
+                    except (NoVerdict, place.DoesNotImport) as error:  # tonight's torch may be the reason
+                        session.note(f"Not run: {error}")
+                        complete = False
+    report.baseline, report.changes = new.model_dump(), baseline.changes(old, new)
+    report.exit_code = baseline.exit_code(report.changes, new) or (PASSED if complete else NO_VERDICT)
+    _record_night(report, new, earlier)
+    if update:
+        _update(session, baseline_path, old, new, complete)
+    elif report.exit_code == 1:
+        code = report.exit_code
+        session.oracle.deadline = time.monotonic() + (budget or suite.budget)
+        _explain(session, old, origins, earlier)
+        report.exit_code = code
+
+
+def _read(path: Path, number: int, entry: config.Entry) -> targets.Target:
+    """Paths count from the config file. The name stays as written, so the baseline does too."""
+    try:
+        for text in entry.boundaries:
+            parse_dim(text)
+        name = entry.target if entry.target in built_in_names() else os.path.join(path.parent, entry.target)
+        return replace(targets.read(name, tuple(entry.args)), name=entry.target)
+    except UsageError as error:
+        raise UsageError(f"{path}: targets[{number}]: {error}") from None
+
+
+def _on(settings: Settings, device: str | None) -> Settings:
+    if device is None:
+        return settings
+    return replace(settings, gpu_profile=device) if device in profiles.BUILT_IN else replace(settings, device=device)
+
+
+def _run_entry(
+    session: Session,
+    warm: contextlib.ExitStack,
+    entry: config.Entry,
+    read: targets.Target,
+    settings: Settings,
+    new: Baseline,
+    several: bool,
+) -> dict[str, _Origin]:
+    target, where = warm.enter_context(session.on(read, settings))
+    build = settings.torch or "installed"
+    new.torch[build] = where.environment.torch
+    device = where.environment.place if where.environment.device != "cuda" else "GPU"
+    label = f"{device}, torch {build}" if several else device
+    name, origins = " ".join([target.name, *target.args]), {}
+    grid = target.grid(entry.grid)
+    for verdict in sweep.run_grid(session, target, where, grid):
+        subject = baseline.subject_of(name, verdict.trial.params, label)
+        new.results[subject] = baseline.result_of(verdict.trial)
+        origins[subject] = _Origin(read, verdict.request, build)
+        if verdict.failure:
+            new.failures[verdict.failure.id] = f"{verdict.failure.exception} in {words.where(verdict.failure)}"
+    base = Request(target, where, target.point({key: values for key, values in entry.grid.items() if len(values) == 1}))
+    for dim in map(parse_dim, entry.boundaries):
+        param = dim.name or next(iter(target.sizes), "")
+        rules = len(session.report.rules)
+        size.bisect(session, base, Dim(param, dim.bounds), explain=False)
+        # Only this search's rules: the same size may have been searched on another device.
+        own = session.report.model_copy(update={"rules": session.report.rules[rules:]})
+        subject = baseline.subject_of(name, f"boundary of {param}", label)
+        new.boundaries[subject] = baseline.failing_sizes(own, target.name, param) or "inconclusive"
+    return origins
+
+
+def _record_night(report: Report, new: Baseline, earlier: list[Report]) -> None:
+    results = list(new.results.values())
+    failed = sum(result not in ("pass", "invalid", "inconclusive") for result in results)
+    tonight = Night(
+        started=report.started,
+        torch=", ".join(new.torch.values()),
+        passed=results.count("pass"),
+        failed=failed,
+        worse=sum(change.worse for change in report.changes),
+    )
+    report.history = [*(earlier[-1].history if earlier else []), tonight][-_NIGHTS_KEPT:]
+
+
+def _update(session: Session, path: Path, old: Baseline, new: Baseline, complete: bool) -> None:
+    if not complete or baseline.exit_code([], new) == NO_VERDICT:
+        session.report.exit_code = NO_VERDICT
+        session.note("The baseline was left as it is, because some results have no verdict.")
+        return
+    folders.write_atomically(path, new.text())
+    session.report.changes = baseline.changes(new, new)
+    session.report.history[-1].worse = 0
+    session.report.exit_code = PASSED
+    altered = sum(change.change != "known" for change in baseline.changes(old, new))
+    session.note(f"Wrote the baseline {path}, with {words.count(altered, 'change')}.")
+
+
+def _last_good(subject: str, before: str | None, build: str, old: Baseline, earlier: list[Report]) -> str | None:
+    """The newest build known to give the baseline's result."""
+    for night in [*(baseline.of_report(report) for report in reversed(earlier)), old]:
+        if night.results.get(subject) == before and build in night.torch:
+            return night.torch[build].partition("+")[0]
+    return None
+
+
+def _explain(session: Session, old: Baseline, origins: dict[str, _Origin], earlier: list[Report]) -> None:
+    """One point of each new failure of each target: when it came, then at which sizes."""
+    chosen = {}
+    for change in session.report.changes:
+        if change.worse and change.subject in origins and change.change != "flaky":
+            chosen.setdefault((origins[change.subject].target.name, change.after), change)
+    for change in chosen.values():
+        origin = origins[change.subject]
+        request, settings = origin.request, origin.request.place.settings
+        good = _last_good(change.subject, change.before, origin.build, old, earlier)
+        now = request.place.environment.torch.partition("+")[0]
+        try:
+            if good and good != now and settings.torch and index.is_nightly(good) == index.is_nightly(now):
+                params = {name: [value] for name, value in request.params.items()}
+                with contextlib.suppress(NoVerdict, UsageError):  # such as a good build that is no longer listed
+                    versions.bisect(session, origin.target, params, f"{good}:{now}", settings, looks=0)
+                if not any(each.target == request.target.name for each in session.report.transitions):
+                    session.note(f"{change.subject}: no build between {good} and {now} could be blamed.")
+            if request.target.sizes and not any(each.target == request.target.name for each in session.report.searches):
+                with session.on(origin.target, replace(settings, torch=settings.torch and now)) as (target, where):
+                    size.bisect(session, Request(target, where, request.params), Dim())
+        except OutOfBudget:
+            session.note("The budget ran out before every new failure was explained.")
+            return

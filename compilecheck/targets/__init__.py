@@ -1,0 +1,1 @@
+"""Reads what the user asked to run, without running it."""

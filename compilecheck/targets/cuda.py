@@ -1,0 +1,84 @@
+"""Finds where source code names CUDA, and rewrites it to run on CPU tensors."""
+
+import ast
+import re
+
+# Equal to "cpu" wherever it is used, yet another object than the literal, so that a tensor sent to
+# "cuda" can be told from one sent to "cpu".
+STAND_IN = "".join(["c", "pu"])
+STAND_IN_NAME = "_compilecheck_cuda"
+
+_DEVICE = re.compile(r"cuda(:\d*)?")
+_ANSWERS: dict[str, bool | int | None] = {
+    "is_available": True,
+    "device_count": 1,
+    "is_current_stream_capturing": False,
+    **dict.fromkeys(("synchronize", "empty_cache", "set_device", "reset_peak_memory_stats")),
+    **dict.fromkeys(("memory_allocated", "max_memory_allocated", "memory_reserved"), 0),
+}
+
+
+def is_device(value: object) -> bool:
+    return isinstance(value, str) and bool(_DEVICE.fullmatch(value))
+
+
+def _cuda_function(node: ast.AST) -> str | None:
+    if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
+        owner = node.func.value
+        if isinstance(owner, ast.Attribute) and owner.attr == "cuda" and ast.unparse(owner) == "torch.cuda":
+            return node.func.attr
+    return None
+
+
+def _is_move(node: ast.AST) -> bool:
+    return isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr == "cuda"
+
+
+def names_cuda(tree: ast.AST) -> bool:
+    """Whether the code can put a tensor on a GPU. Only asking where one is does not count."""
+    asked = {id(part) for node in ast.walk(tree) if isinstance(node, ast.Compare) for part in ast.walk(node)}
+    return any(
+        (isinstance(node, ast.Constant) and is_device(node.value) and id(node) not in asked)
+        or _is_move(node)
+        or _cuda_function(node) == "current_device"
+        for node in ast.walk(tree)
+    )
+
+
+class _Redirect(ast.NodeTransformer):
+    def _stand_in(self, node: ast.AST) -> ast.expr:
+        return ast.copy_location(ast.Name(STAND_IN_NAME, ast.Load()), node)
+
+    def visit_Constant(self, node: ast.Constant) -> ast.expr:
+        return self._stand_in(node) if is_device(node.value) else node
+
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.expr:
+        first = node.values[0] if node.values else None
+        return self._stand_in(node) if isinstance(first, ast.Constant) and first.value == "cuda:" else node
+
+    def visit_MatchValue(self, node: ast.MatchValue) -> ast.AST:
+        if isinstance(node.value, ast.Constant) and is_device(node.value.value):
+            node.value.value = "cpu"
+        return node
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        if node.attr == "is_cuda":
+            node.attr = "is_cpu"
+        return self.generic_visit(node)
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        function = _cuda_function(node)
+        if function == "current_device":
+            return self._stand_in(node)
+        if function in _ANSWERS:
+            return ast.copy_location(ast.Constant(_ANSWERS[function]), node)
+        self.generic_visit(node)
+        if _is_move(node) and isinstance(node.func, ast.Attribute):
+            node.func.attr, node.args, node.keywords = "to", [self._stand_in(node)], []
+        elif ast.unparse(node.func) == "torch.device" and len(node.args) == 2:
+            del node.args[1]  # CPUs have no index
+        return node
+
+
+def redirect(tree: ast.Module) -> ast.Module:
+    return ast.fix_missing_locations(_Redirect().visit(tree))

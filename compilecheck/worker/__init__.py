@@ -1,0 +1,1 @@
+"""Everything that touches torch. Runs under any interpreter that has only torch."""

@@ -1,0 +1,175 @@
+"""Records which way Inductor's `if` statements go, and can force one of them the other way."""
+
+import ast
+import builtins
+import contextlib
+import gc
+import hashlib
+import json
+import os
+import sys
+import types
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from compilecheck.worker import channel
+
+_ROOT = os.path.dirname(os.path.dirname(torch.__file__)) + os.sep
+_WATCHED = f"{_ROOT}torch/_inductor/"
+# Hot plumbing that makes no decision about the program.
+_IGNORED = ("pattern_matcher.py", "virtualized.py", "codecache.py", "cpp_builder.py", "serialized_patterns")
+_MOST_PER_SITE = 400
+Site = tuple[int, int, int, list[str]]  # last line of the test, first and last line of the body, names
+
+
+def _names(test: ast.expr) -> list[str]:
+    """The variables and attribute chains that a test reads."""
+    called = {id(node.func) for node in ast.walk(test) if isinstance(node, ast.Call)}
+    inner = {id(node.value) for node in ast.walk(test) if isinstance(node, ast.Attribute) and id(node) not in called}
+    chains = (
+        ast.unparse(node)
+        for node in ast.walk(test)
+        if isinstance(node, ast.Name | ast.Attribute) and id(node) not in called | inner
+    )
+    return list(dict.fromkeys(chain for chain in chains if chain.replace(".", "_").isidentifier()))
+
+
+def _values(names: list[str], frame: types.FrameType) -> dict[str, int | bool]:
+    """Those of `names` that hold whole numbers. Reads dictionaries only, so nothing gets computed."""
+    found: dict[str, int | bool] = {}
+    local = frame.f_locals
+    for name in names:
+        first, *rest = name.split(".")
+        value = local.get(first)
+        for attribute in rest:
+            value = getattr(value, "__dict__", {}).get(attribute)
+        if isinstance(value, int):
+            found[name] = value
+        elif getattr(type(value), "is_Integer", False):  # sympy's
+            found[name] = int(value)  # type: ignore[arg-type]
+    return found
+
+
+class Tracer:
+    """While entered, notes each `if` under torch/_inductor: where, which way, on what values."""
+
+    def __init__(self, cache: str) -> None:
+        self._cache = Path(cache, "branches")
+        self._cache.mkdir(exist_ok=True)
+        self._files: dict[str, dict[int, Site]] = {}
+        self._tracers: dict[types.CodeType, dict[int, Site]] = {}
+        self._taken: dict[str, list[Any]] = {}
+        self._clock = 0
+
+    def __enter__(self) -> None:
+        from torch._inductor.graph import GraphLowering
+
+        # Tracing starts with lowering: it would only slow Dynamo down, and CUDA compiles its
+        # backward on another thread.
+        self._run = run = GraphLowering.run
+
+        def traced_run(*args: Any) -> Any:
+            sys.settrace(self._on_call)
+            return run(*args)
+
+        GraphLowering.run = traced_run
+
+    def __exit__(self, *_: Any) -> None:
+        from torch._inductor.graph import GraphLowering
+
+        sys.settrace(None)
+        GraphLowering.run = self._run
+        channel.state(branches=self._taken)
+
+    def _sites_of(self, path: str) -> dict[int, Site]:
+        if path not in self._files:
+            source = Path(path).read_bytes()
+            saved = self._cache / hashlib.sha256(source).hexdigest()[:24]
+            try:
+                table = json.loads(saved.read_text())
+            except (OSError, ValueError):
+                table = {
+                    node.lineno: (node.test.end_lineno, node.body[0].lineno, node.body[-1].end_lineno, _names(node.test))
+                    for node in ast.walk(ast.parse(source))
+                    if isinstance(node, ast.If) and node.body[0].lineno > (node.test.end_lineno or 0)
+                }
+                with contextlib.suppress(OSError):
+                    saved.write_text(json.dumps(table))
+            self._files[path] = {int(line): site for line, site in table.items()}
+        return self._files[path]
+
+    def _on_call(self, frame: types.FrameType, _event: str, _arg: Any) -> Any:
+        code = frame.f_code
+        sites = self._tracers.get(code)
+        if sites is None:
+            sites = self._tracers[code] = self._sites_in(code)
+        return self._follower(code.co_filename[len(_ROOT) :], sites) if sites else None
+
+    def _sites_in(self, code: types.CodeType) -> dict[int, Site]:
+        """Every line of each test, since a test that spans lines does not start on its first."""
+        path = code.co_filename
+        if not path.startswith(_WATCHED) or any(part in path for part in _IGNORED) or code.co_name[0] == "<":
+            return {}
+        lines = {line for _, _, line in code.co_lines()}
+        return {
+            line: (first, *site)  # type: ignore[misc]
+            for first, site in self._sites_of(path).items()
+            for line in range(first, site[0] + 1)
+            if line in lines
+        }
+
+    def _follower(self, file: str, sites: dict[int, Any]) -> Any:
+        pending: Any = None
+
+        def follow(frame: types.FrameType, event: str, _arg: Any) -> Any:
+            nonlocal pending
+            line = frame.f_lineno
+            if pending:
+                (first, last, body_first, body_last, _), values = pending
+                if event == "line" and first <= line <= last:
+                    return follow
+                pending = None
+                taken = self._taken.setdefault(f"{file}:{first}", [])
+                if event != "exception" and len(taken) < _MOST_PER_SITE:
+                    self._clock += 1
+                    taken.append((self._clock, body_first <= line <= body_last, values))
+            if event == "line" and line in sites:
+                pending = sites[line], _values(sites[line][4], frame)
+            return follow
+
+        return follow
+
+
+def force(branch: dict[str, Any]) -> None:
+    """Make the `if` at a line go `branch["outcome"]` whenever it sees `branch["values"]`."""
+    path = _ROOT + branch["file"]
+    tree = ast.parse(Path(path).read_bytes())
+    statement = next(node for node in ast.walk(tree) if isinstance(node, ast.If) and node.lineno == branch["line"])
+    names = _names(statement.test)
+    channel.state(branch_source=f"if {ast.unparse(statement.test)}:")
+
+    def decide(natural: Any) -> Any:
+        return branch["outcome"] if _values(names, sys._getframe(1)) == branch["values"] else natural
+
+    vars(builtins)["_compilecheck_decide"] = decide
+    statement.test = ast.Call(ast.Name("_compilecheck_decide", ast.Load()), [statement.test], [])
+    patched = compile(ast.fix_missing_locations(tree), path, "exec", dont_inherit=True)
+    replacements = {(code.co_name, code.co_firstlineno): code for code in _enclosing(patched, branch["line"])}
+    for function in _functions():
+        code = function.__code__
+        if code.co_filename == path and (code.co_name, code.co_firstlineno) in replacements:
+            function.__code__ = replacements[code.co_name, code.co_firstlineno]
+
+
+def _enclosing(code: types.CodeType, line: int) -> list[types.CodeType]:
+    inner = [each for const in code.co_consts if isinstance(const, types.CodeType) for each in _enclosing(const, line)]
+    return [code, *inner] if inner or any(number == line for _, _, number in code.co_lines()) else []
+
+
+def _functions() -> list[types.FunctionType]:
+    gc.unfreeze()  # frozen objects are not listed
+    found = [each for each in gc.get_objects() if type(each) is types.FunctionType]
+    gc.freeze()
+    return found

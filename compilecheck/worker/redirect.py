@@ -1,0 +1,162 @@
+"""Runs a program that names CUDA on CPU tensors, and keeps track of which are meant to be on the CPU."""
+
+import ast
+import builtins
+import contextlib
+import importlib.machinery
+import os
+import sys
+import sysconfig
+import types
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree as pytree
+
+from compilecheck.targets import cuda
+from compilecheck.worker import channel
+
+_INSTALLED = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), os.path.dirname(torch.__path__[0]))
+_TAG = "_compilecheck_on_cpu"
+
+
+class _Loader(importlib.machinery.SourceFileLoader):
+    def get_code(self, fullname: str) -> types.CodeType:  # never cached: the bytecode is not the file's
+        tree = cuda.redirect(ast.parse(self.get_data(self.path), self.path))
+        return compile(tree, self.path, "exec", dont_inherit=True)
+
+
+class _Finder(importlib.machinery.PathFinder):
+    """Rewrites the user's own modules as they are imported."""
+
+    @classmethod
+    def find_spec(cls, fullname: str, path: Any = None, target: Any = None) -> Any:
+        spec = super().find_spec(fullname, path, target)
+        if not spec or type(spec.loader) is not importlib.machinery.SourceFileLoader or not spec.origin:
+            return None
+        if spec.origin.startswith(_INSTALLED) or fullname.startswith("compilecheck"):
+            return None
+        spec.loader = _Loader(fullname, spec.origin)
+        return spec
+
+
+class _Placement(TorchFunctionMode):
+    """Sends devices that only appear at run time to the CPU, and tags deliberate CPU tensors.
+
+    A tensor counts as CUDA unless it is known not to be.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.seen: set[bool] | None = None  # during a call: whether each tensor that it made is on the CPU
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(func, "__name__", "")
+        kwargs = dict(kwargs or {})
+        if name == "cuda":
+            func, name, args, kwargs = torch.Tensor.to, "to", (args[0], cuda.STAND_IN), {}
+        if "device" in kwargs:
+            kwargs["device"] = _off_gpu(kwargs["device"])
+        if name in ("to", "_parse_to", "device"):
+            args = tuple(map(_off_gpu, args))
+        result = func(*args, **kwargs)
+        if not isinstance(result, torch.Tensor | tuple | list) or name == "__get__":
+            return result
+        inputs = [leaf for leaf in pytree.tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+        devices = [kwargs.get("device"), *(args[1:2] if name == "to" else ())]
+        device = next((each for each in devices if isinstance(each, str | torch.device)), None)
+        if name == "cpu" or device is not None:
+            on_cpu = name == "cpu" or (isinstance(device, str) and device is not cuda.STAND_IN)
+        else:
+            on_cpu = all(map(_is_on_cpu, inputs)) and (bool(inputs) or not _default_is_cuda())
+        if inputs and result is inputs[0] and name in ("to", "cpu") and on_cpu != _is_on_cpu(result):
+            result = result.clone()  # a move between devices is a copy
+        for tensor in pytree.tree_leaves(result):
+            if isinstance(tensor, torch.Tensor):
+                with contextlib.suppress(RuntimeError):
+                    setattr(tensor.untyped_storage(), _TAG, on_cpu)
+                # CPU scalars mix freely with CUDA tensors.
+                if self.seen is not None and (tensor.dim() or not on_cpu):
+                    self.seen.add(on_cpu)
+        return result
+
+
+def _off_gpu(value: Any) -> Any:
+    names_gpu = isinstance(value, str | torch.device) and str(value).partition(":")[0] == "cuda"
+    return cuda.STAND_IN if names_gpu else value
+
+
+def _default_is_cuda() -> bool:
+    return getattr(sys.modules.get("torch.utils._device"), "CURRENT_DEVICE", None) is not None
+
+
+def _is_on_cpu(tensor: torch.Tensor) -> bool:
+    try:
+        return getattr(tensor.untyped_storage(), _TAG, False)
+    except RuntimeError:  # a wrapper without storage
+        return False
+
+
+_placement: _Placement | None = None
+_tracking = False
+_call_on_cpu = False
+
+
+def install(track: bool) -> None:
+    """With `track`, calls on CPU tensors are told apart from calls on the pretended GPU."""
+    global _placement, _tracking
+    vars(builtins)[cuda.STAND_IN_NAME] = cuda.STAND_IN
+    sys.meta_path.insert(sys.meta_path.index(importlib.machinery.PathFinder), _Finder)  # type: ignore[arg-type]
+    _placement, _tracking = _Placement(), track
+    _placement.__enter__()
+
+
+def inherit(copy: Any, original: Any) -> None:
+    """Give a copied storage its original's place."""
+    setattr(copy, _TAG, getattr(original, _TAG, False))
+
+
+def call_is_on_cpu() -> bool:
+    return _call_on_cpu
+
+
+def suspended() -> Any:
+    """Dynamo would trace the mode, and so compile another program than the user's."""
+    if _placement is None or _placement not in torch.overrides._get_current_function_mode_stack():
+        return contextlib.nullcontext()
+    return _without(_placement)
+
+
+@contextlib.contextmanager
+def _without(mode: _Placement) -> Iterator[None]:
+    stack = [torch.overrides._pop_mode() for _ in torch.overrides._get_current_function_mode_stack()][::-1]
+    others = [each for each in stack if each is not mode]
+    for each in others:
+        torch.overrides._push_mode(each)
+    try:
+        yield
+    finally:
+        for _ in others:
+            torch.overrides._pop_mode()
+        for each in stack:
+            torch.overrides._push_mode(each)
+
+
+@contextlib.contextmanager
+def watching_call() -> Iterator[None]:
+    """Surrounds the eager run of a call, to learn on which device the call works."""
+    global _call_on_cpu
+    if _placement is None or not _tracking:
+        yield
+        return
+    seen = _placement.seen = set()
+    try:
+        with torch.compiler.set_stance("force_eager"):  # or torch's own compiles would trace the mode
+            yield
+    finally:
+        _placement.seen = None
+    _call_on_cpu = seen == {True}
+    if len(seen) == 2:
+        channel.state(unfaithful="a compiled call mixes CPU and CUDA tensors, which a GPU profile cannot keep apart")
