@@ -102,6 +102,7 @@ class Failure(Record):
     stage: str = ""
     direction: str | None = None
     raised_in: str | None = None
+    """The file and function in torch; for a wrong value, the compiled function."""
     operator: str | None = None
     user_line: Line | None = None
     traceback: str = ""

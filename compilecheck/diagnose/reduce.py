@@ -9,7 +9,7 @@ from compilecheck.diagnose.size import Finding
 from compilecheck.execution import folders
 from compilecheck.execution.oracle import Answer, OutOfBudget, Request
 from compilecheck.execution.place import Place
-from compilecheck.model import Reduction
+from compilecheck.model import Failure, Reduction
 from compilecheck.reduction import graph, passes, standalone
 from compilecheck.signatures import parse, signature
 from compilecheck.targets import target as targets
@@ -18,12 +18,13 @@ DEFAULT_BUDGET = 600.0
 _MOST_GRAPHS = 8
 
 
-def request_for(source: str, place: Place) -> Request:
+def request_for(source: str, place: Place, failure: Failure) -> Request:
     # In an empty folder, so that the script cannot lean on the target's neighbours.
     target = targets.from_source("repro.py", folders.cache() / "reduction" / "repro.py", source)
     # It carries its compile options itself, so nothing may override them.
     plain = replace(place.settings, backend=None, mode=None, dynamic=None, fullgraph=None)
-    return Request(target, replace(place, settings=plain))
+    # A wrong value is known by its function's name, which the script does not keep.
+    return Request(target, replace(place, settings=plain), extra={"function": failure.raised_in})
 
 
 class _Reducer:
@@ -40,8 +41,8 @@ class _Reducer:
         self.operators: int | None = None
 
     def request(self, source: str) -> Request:
-        quick = {"skip_cubins": True} if self.failure.stage != "triton_compile" else {}
-        return replace(request_for(source, self.place), extra=quick, rerun=False, scratch=True)
+        request = request_for(source, self.place, self.failure)
+        return replace(request.varied("reduction", skip_cubins=self.failure.stage != "triton_compile"), scratch=True)
 
     def first_that_fails(self, sources: list[str]) -> int | None:
         """Candidates run in parallel, in order. Those after the first success are dropped."""
@@ -95,7 +96,7 @@ class _Reducer:
         """The final script, and how it was checked."""
         oracle, request = self.session.oracle, self.request(source)
         if self.place.environment.device == "profile" or self.failure.kind == "timeout":
-            same = oracle.ask(replace(request, fresh=True, extra={})).answer(self.found.signature) is Answer.SAME
+            same = oracle.ask(replace(request, fresh=True)).answer(self.found.signature) is Answer.SAME
             why = "on a GPU profile; plain python needs a GPU" if self.failure.kind != "timeout" else "under the same timeout"
             return source, f"in a fresh process, {why}" if same else None
         for candidate in dict.fromkeys([source, standalone.asserting(source) if self.failure.kind == "mismatch" else source]):

@@ -45,7 +45,7 @@ def triage(session: Session, base: Request, files: dict[str, str], versions: str
         reduce.reduce(session, found, lambda source: files.update({"repro.py": source}))
     subject = found
     if trial.seconds > _SLOW_TRIAL and report.reduction and trial.kind != "timeout":
-        subject = Finding(reduce.request_for(report.reduction.source, base.place), found.signature)
+        subject = Finding(reduce.request_for(report.reduction.source, base.place, report.failures[0]), found.signature)
         session.note("The target is slow to compile, so the ablation and the sizes were measured on repro.py.")
     suspects: list[stage.Step] = []
     with _step(session, "the ablation", 0.35):

@@ -136,7 +136,9 @@ def _judge_run(facts: Facts, job: Job) -> Judgement:
         part, nature, detail = (facts["mismatch"][key] for key in ("part", "nature", "detail"))
         title = f"wrong {part}" if nature == "values" else f"wrong {part} {nature}"
         direction = "backward" if part == "gradient" else "forward"
-        found = Signature(signature.make_id("mismatch", part, nature), "mismatch", title, detail, "comparison", direction)
+        # Wrong values have no traceback, so the function's name keeps two such bugs apart.
+        name = facts["function"]
+        found = Signature(signature.make_id("mismatch", part, nature, name), "mismatch", title, detail, "comparison", direction, name)
         return Judgement("fail", detail, _with_caller(found, facts))
     if outcome == "overflow":
         found = Signature(signature.CORRUPTION, "mismatch", "heap corruption", facts["overflow"], "runtime", facts["direction"])

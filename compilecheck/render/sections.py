@@ -215,7 +215,7 @@ def _failure(report: Report, failure: Failure) -> Iterator[Block]:
     yield Text(f"{legend.letter(failure.id)}  {words.headline(failure)}", f"heading {legend.style(failure.id)}")
     yield facts(
         ("stage", words.where(failure)),
-        ("raised in", failure.raised_in and failure.raised_in.removeprefix("torch/")),
+        ("function" if failure.kind == "mismatch" else "raised in", failure.raised_in and failure.raised_in.removeprefix("torch/")),
         ("operator", failure.operator),
         ("your line", words.line(failure.user_line)),
         ("signature", f"{failure.id}, seen {words.count(failure.count, 'time')}"),

@@ -32,6 +32,7 @@ def install(card: dict[str, Any]) -> None:
     torch.cuda.is_bf16_supported = lambda including_emulation=True: including_emulation or properties.major >= 8
     torch.cuda.current_device = lambda: 0
     torch.cuda.device_count = lambda: 1
+    torch.cuda.is_available = lambda: False  # or torch would go on to start a driver
     _pretend_to_triton(properties.major * 10 + properties.minor)
 
     from torch._inductor import compile_fx, config

@@ -212,4 +212,4 @@ def _check(got: Results, evidence: Evidence) -> None:
         except Exception as error:
             channel.doubt(f"the results could not be compared: {type(error).__name__}: {error}")
             return
-    channel.finish("mismatch", mismatch=mismatch)
+    channel.finish("mismatch", mismatch=mismatch, function=_job.get("function") or _job["scenario"] or call.name)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -32,7 +33,10 @@ class Call:
     """A call as it is about to happen."""
 
     def __init__(self, function: Any, reference: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        name = "model" if isinstance(getattr(function, "__self__", function), torch.nn.Module) else "function"
+        owner = function.__self__ if inspect.ismethod(function) else function
+        is_module = isinstance(owner, torch.nn.Module)
+        self.name = type(owner).__name__ if is_module else getattr(function, "__name__", type(function).__name__)
+        name = "model" if is_module else "function"
         self.function, self.expected = function, reference or function
         self.roots = {"args": args, "kwargs": dict(kwargs), name: function, "reference": reference}
         self.snapshot = Snapshot(self.roots)
