@@ -17,7 +17,7 @@ Traces = list[Future[Verdict]]
 
 
 def start(session: Session, passing: Request, failing: Request) -> Traces:
-    requests = (each.probing("branch trace", trace_branches=True, skip_cubins=True) for each in (passing, failing))
+    requests = (each.probing("branch trace", trace_branches=True, cubins="never") for each in (passing, failing))
     return [session.oracle.submit(request) for request in requests]
 
 
@@ -27,12 +27,12 @@ def finish(session: Session, traces: Traces, boundary: Boundary) -> None:
         passing, failing = (trace.result() for trace in traces)
         boundary.passing_kernels, boundary.failing_kernels = _kernels(passing), _kernels(failing)
         candidates = divergences(passing.facts.get("branches", {}), failing.facts.get("branches", {}), boundary)
-        base = Request(failing.request.target, failing.request.place, failing.request.params)
+        base = failing.request
         width = session.runner.jobs
         # The likeliest alone first: it is usually right, and a second trial would only slow it down.
         batches = [candidates[:1], *(candidates[n : n + width] for n in range(1, _MOST_CANDIDATES, width))]
         for batch in batches:
-            forced = session.oracle.ask_all(base.probing("forced branch", force_branch=each) for each in batch)
+            forced = session.oracle.ask_all(base.probing("forced branch", force_branch=each, trace_branches=False, cubins="never") for each in batch)
             for branch, verdict in zip(batch, forced):
                 if verdict.trial.status == "pass":
                     boundary.cause = Cause(

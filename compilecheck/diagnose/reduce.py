@@ -42,7 +42,8 @@ class _Reducer:
 
     def request(self, source: str) -> Request:
         request = request_for(source, self.place, self.failure)
-        return replace(request.varied("reduction", skip_cubins=self.failure.stage != "triton_compile"), scratch=True)
+        cubins = "now" if self.failure.stage == "triton_compile" else "never"
+        return replace(request.varied("reduction", cubins=cubins), scratch=True)
 
     def first_that_fails(self, sources: list[str]) -> int | None:
         """Candidates run in parallel, in order. Those after the first success are dropped."""

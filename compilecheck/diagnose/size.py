@@ -31,8 +31,7 @@ def bisect(session: Session, base: Request, dim: Dim, explain: bool = True) -> F
         hint = "Give a parameter a range." if target.is_scenario else "Put a size in a variable, such as n = 64."
         raise UsageError(f"{target.name} has no size to vary. {hint}")
     ranges = {name: _range(base, name, dim.bounds) for name in names}
-    if session.runner.jobs > 2:  # with cores to spare, their imports cost no time now
-        session.runner.expect_fresh(base.place.recipe, 2)
+    session.runner.expect_fresh(base.place.recipe, 2)  # they import while the parent warms up on one core
     findings: list[Finding] = []
     at_edges: list[Finding] = []
     try:
@@ -86,7 +85,7 @@ def depends_on(session: Session, found: Finding, name: str, bounds: tuple[int, i
     tried: dict[int, Verdict] = {}
     for batch in ([low, own - 1], [own + 1, 1 << own.bit_length(), own // 2, high]):
         values = [n for n in dict.fromkeys(batch) if low <= n <= high and n != own]
-        tried |= zip(values, session.oracle.ask_all(replace(found.request.at(**{name: n}), size=name) for n in values))
+        tried |= zip(values, session.oracle.ask_all(_probe(found.request, name, n) for n in values))
         if any(verdict.label not in (found.signature, "invalid", "inconclusive") for verdict in tried.values()):
             return True
     failing = sorted([own, *(n for n, verdict in tried.items() if verdict.label == found.signature)])
@@ -95,13 +94,17 @@ def depends_on(session: Session, found: Finding, name: str, bounds: tuple[int, i
     return False
 
 
+def _probe(base: Request, name: str, value: int) -> Request:
+    return replace(base.at(**{name: value}), size=name, extra=base.extra | {"cubins": "last"})
+
+
 class _Prober:
     def __init__(self, session: Session, base: Request, name: str) -> None:
         self.session, self.base, self.name = session, base, name
         self.verdicts: dict[int, Verdict] = {}
 
     def request(self, value: int) -> Request:
-        return replace(self.base.at(**{self.name: value}), size=self.name)
+        return _probe(self.base, self.name, value)
 
     def __call__(self, values: list[int]) -> dict[int, str]:
         futures = {value: self.session.oracle.submit(self.request(value)) for value in values}
@@ -146,7 +149,7 @@ def _confirm(session: Session, prober: _Prober, region: Region, seen: dict[int, 
     if not points and region.shape:  # a rule without an edge is confirmed at one point of each kind
         points = [next(n for n in seen if seen[n] == label) for label in (region.signature, sizes.PASS) if label in seen.values()]
     session.progress.step("confirming in fresh processes")
-    fresh = {n: oracle.submit(replace(prober.request(n), fresh=True, rerun=False)) for n in points}
+    fresh = {n: oracle.submit(replace(prober.request(n), fresh=True, rerun=False, extra=prober.base.extra)) for n in points}
     traced = cause.start(session, prober.request(exact[0].passing), prober.request(exact[0].failing)) if explain and exact else None
     unconfirmed = {n for n, future in fresh.items() if isinstance(future.exception(), OutOfBudget)}
     wrong = {n for n, future in fresh.items() if n not in unconfirmed and future.result().label != seen[n]}

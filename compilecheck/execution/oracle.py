@@ -181,7 +181,7 @@ class Oracle:
 
     def run_plain(self, request: Request) -> Facts:
         """The script under plain `python`. Its exit code is the `result`."""
-        job = job_for(request) | {"task": "plain"}
+        job = job_for(request) | {"task": "plain", "timeout": DEFAULT_TIMEOUT}
         return self.runner.run(replace(request.place.recipe, device=None), job, True, threading.Event())
 
     def cancel_all(self) -> None:

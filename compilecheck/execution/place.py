@@ -89,7 +89,7 @@ def choose(runner: Runner, python: str, settings: Settings, names_cuda: bool) ->
         card = card or profiles.BUILT_IN[gpu]
     profile = json.dumps(card, sort_keys=True)
     # Named after the environment's folder, so that pruning one finds what was cached for it.
-    key = Path(python).parent.parent.name + "-" + _digest(build["location"], build["torch"], build["git_version"], build["tritons"], build["python"])
+    key = Path(python).parent.parent.name.lstrip(".") + "-" + _digest(build["location"], build["torch"], build["git_version"], build["tritons"], build["python"])
     environment = Environment(
         id=_digest(build["torch"], build["git_version"], build["tritons"], build["python"], device, profile)[:8],
         torch=build["torch"],

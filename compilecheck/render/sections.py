@@ -219,7 +219,7 @@ def _failure(report: Report, failure: Failure) -> Iterator[Block]:
         ("operator", failure.operator),
         ("your line", words.line(failure.user_line)),
         ("signature", f"{failure.id}, seen {words.count(failure.count, 'time')}"),
-        ("in", ", ".join(failure.logs)),
+        ("in", "\n".join(failure.logs)),
         ("known as", known and "\n".join(filter(None, [known.title, known.url]))),
         ("affects", known and known.affects),
         ("workaround", known and known.workaround),

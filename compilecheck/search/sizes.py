@@ -220,7 +220,7 @@ class _Search:
                     starts = [a, *(self.spread(a, b, k / 3, (k + 1) / 3) for k in range(3))]
                     sizes += [pattern.nearest(n, 1, a, b) for n in starts]
         sizes += [n + side for n in shape.exceptions for side in (-1, 1)]
-        if sum(shape.fails(n) for n in self.seen) <= 2:  # a lone failure may be one of a sparse family
+        if shape.above is not None and sum(map(shape.fails, self.seen)) <= 2:  # a lone failure may be one of a sparse family
             sizes += [shape.first * k for k in (2, 3, 4)]
         return [self.snapped(n) for n in sizes]
 

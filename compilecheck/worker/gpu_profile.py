@@ -18,7 +18,10 @@ from torch.utils import _pytree as pytree
 from compilecheck.worker import channel, redirect
 
 _GPU = torch.device("cuda", 0)
-build_cubins = True
+# When kernels go through Triton: "now", as on a GPU; "last", so that a later error spares the
+# work; or "never", for a probe that only looks at Inductor.
+cubins = "now"
+_unbuilt: list[tuple[str, str, bool]] = []  # name, source, and whether it is a backward kernel
 
 
 class _Compiled(BaseException):
@@ -159,18 +162,26 @@ def _move_to_gpu(graph: Any, inputs: Any) -> tuple[Any, list[Any]]:
 
 
 def _generate(lowering: Any) -> None:
-    from torch._inductor.codecache import PyCodeCache
-
     code = lowering.codegen()[0].value
     if save := type(lowering).save_output_code:
         save(code)
-    if build_cubins:
+    if cubins != "never":
         # Newer releases keep a table of kernels; older ones quote them in the wrapper.
         kernels = list(getattr(lowering.wrapper_code, "kernel_sources", {}).values())
         for node in ast.walk(ast.parse(code)):
             if isinstance(node, ast.Call) and ast.unparse(node.func) == "async_compile.triton":
                 kernels.append(tuple(ast.literal_eval(argument) for argument in node.args[:2]))
-        for name, source in kernels:
-            getattr(PyCodeCache.load(source), name).precompile(warm_cache_only=True)
-        channel.add(cubins=len(kernels))
+        _unbuilt.extend((name, source, lowering.is_backward) for name, source in kernels)
+    if cubins == "now":
+        build_cubins()
     raise _Compiled
+
+
+def build_cubins() -> None:
+    from torch._inductor.codecache import PyCodeCache
+
+    while _unbuilt:
+        name, source, backward = _unbuilt.pop(0)
+        channel.state(direction="backward" if backward else "forward")
+        getattr(PyCodeCache.load(source), name).precompile(warm_cache_only=True)
+    channel.state(direction=None)

@@ -53,5 +53,9 @@ def _run_plain(job: Job, folder: str) -> None:
     """`python script.py`, with nothing of ours in the process."""
     script = Path(folder, "repro.py")
     script.write_text(job["source"], encoding="utf-8")
-    done = subprocess.run([sys.executable, "-X", "faulthandler", str(script)], cwd=folder)
+    # For one compile, a precompiled header costs more than it saves. Neither setting changes the code.
+    variables = os.environ | {"TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": "0"}
+    if any(Path(job["toolchain"]).glob("isa-*")):
+        variables.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")
+    done = subprocess.run([sys.executable, "-X", "faulthandler", str(script)], cwd=folder, env=variables)
     channel.finish("finished", result=done.returncode)

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from compilecheck.worker import branches, channel, kernel_writes
+from compilecheck.worker import branches, channel, gpu_profile, kernel_writes
 from compilecheck.worker.channel import Job
 
 _ARTIFACT_BYTES = 16 << 20
@@ -37,10 +37,7 @@ def install(job: Job, folder: str) -> None:
         _tracer = branches.Tracer(job["toolchain"])
     if "force_branch" in job:
         branches.force(job["force_branch"])
-    if job.get("skip_cubins") and job["device"] == "profile":
-        from compilecheck.worker import gpu_profile
-
-        gpu_profile.build_cubins = False
+    gpu_profile.cubins = job.get("cubins", "now")
 
 
 @contextlib.contextmanager

@@ -56,6 +56,7 @@ def _prepare(config: dict[str, Any]) -> None:
 
     startup.prepare(config)
     gc.freeze()
+    gc.set_threshold(50_000)
     gc.enable()
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from compilecheck.worker import caches
+from compilecheck.worker import caches, gpu_profile, gpu_warmup
 
 # Imported during the first compile otherwise. Not every torch has all of them.
 _COMPILER_MODULES = (
@@ -28,6 +28,7 @@ _COMPILER_MODULES = (
     "torch._inductor.fx_passes.mkldnn_fusion",
     "torch._inductor.fx_passes.pad_mm",
     "torch._inductor.scheduler",
+    "torch.distributed.tensor.experimental",
     "torch.testing._comparison",
 )
 
@@ -35,8 +36,6 @@ _COMPILER_MODULES = (
 def prepare(config: dict[str, Any]) -> None:
     device = config["device"]
     if device == "profile":
-        from compilecheck.worker import gpu_profile
-
         gpu_profile.install(config["profile"])
     for name in _COMPILER_MODULES:
         with contextlib.suppress(ImportError):
@@ -63,8 +62,6 @@ def _warm_up(device: str) -> None:
 
         triton_key()
     if device == "cuda":
-        from compilecheck.worker import gpu_warmup
-
         gpu_warmup.run()
         return
     with caches.building_headers(needed=device == "cpu"):

@@ -13,6 +13,7 @@ from compilecheck.worker import (
     caches,
     channel,
     environment,
+    gpu_profile,
     guard_zones,
     intercept,
     probes,
@@ -53,6 +54,11 @@ def run(job: Job, folder: str) -> None:
             torch.cuda.synchronize()
     except BaseException as error:
         channel.finish("script_error", traceback=channel.describe(error))
+    try:
+        with channel.phase("compiled"), redirect.suspended():
+            gpu_profile.build_cubins()
+    except Exception as error:
+        channel.finish("compiled_error", traceback=channel.describe(error))
     if job["device"] == "cpu":
         # A damaged heap often shows only when memory is freed, which a normal exit would do.
         gc.collect()

@@ -1,0 +1,62 @@
+"""What people do without compilecheck: a fresh `python` for each run, and torch's own tools."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from compilecheck.execution import folders, profiles
+
+# Without a GPU the baseline needs a profile too. It stops after code generation, to its advantage.
+PROFILE = f"""
+import torch
+from compilecheck.worker import gpu_profile
+gpu_profile.install({json.dumps(profiles.BUILT_IN["h100"])})
+gpu_profile.cubins = "never"
+"""
+CUMPROD = PROFILE + "torch.compile(lambda x: x.cumprod(1).sum())(torch.randn(2, {n}, requires_grad=True)).backward()"
+SCAN_REDUCE = "import torch\ntorch.compile(lambda x: x.cumsum(1).argmax(1))(torch.randn(2, {n}, device='cuda'))"
+BYTE_MIN = "import torch\nx = torch.randint(10, 100, ({n},), dtype=torch.int32)\nassert torch.compile(torch.amin)(x) == x.amin()"
+
+
+class Plain:
+    """Runs with warm bytecode and one precompiled header, and an empty Inductor cache each time."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def run(self, *args: str, **variables: str) -> subprocess.CompletedProcess[str]:
+        environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+        environment |= {"PYTHONPYCACHEPREFIX": str(folders.cache() / "bytecode"), "TMPDIR": str(self.folder)}
+        with tempfile.TemporaryDirectory(dir=self.folder) as cache:
+            environment |= {"TORCHINDUCTOR_CACHE_DIR": cache, "TRITON_CACHE_DIR": f"{cache}/triton"} | variables
+            command = [sys.executable, *args]
+            return subprocess.run(command, env=environment, cwd=self.folder, capture_output=True, text=True, timeout=1800)
+
+    def passes(self, script: str, n: int) -> bool:
+        return self.run("-c", script.replace("{n}", str(n))).returncode == 0
+
+    def binary_search(self, script: str, low: int, high: int) -> str:
+        assert self.passes(script, low) and not self.passes(script, high)
+        while high - low > 1:
+            middle = (low + high) // 2
+            low, high = (middle, high) if self.passes(script, middle) else (low, middle)
+        return f"{low} / {high}"
+
+    def sweep(self, script: str, sizes: list[int], jobs: int) -> str:
+        with ThreadPoolExecutor(jobs) as pool:
+            return f"{sum(pool.map(lambda n: self.passes(script, n), sizes))} pass"
+
+    def compiler_bisector(self, script: Path) -> str:
+        done = self.run("-m", "torch._inductor.compiler_bisector", "run", sys.executable, str(script))
+        return " ".join((done.stdout.strip() or done.stderr.strip()).splitlines()[-1:])[:90]
+
+    def minifier(self, script: Path) -> str:
+        self.run(str(script), TORCHDYNAMO_REPRO_AFTER="aot", TORCHDYNAMO_REPRO_LEVEL="2")
+        launcher = sorted(self.folder.rglob("minifier_launcher.py"))[-1]
+        self.run(str(launcher), "minify", "--strict-accuracy")
+        results = list(self.folder.rglob("repro.py"))
+        return f"{len(results[-1].read_text().splitlines())} lines" if results else "no reproducer"
