@@ -17,8 +17,13 @@ from compilecheck.worker import gpu_profile
 gpu_profile.install({json.dumps(profiles.BUILT_IN["h100"])})
 gpu_profile.cubins = "never"
 """
-CUMPROD = PROFILE + "torch.compile(lambda x: x.cumprod(1).sum())(torch.randn(2, {n}, requires_grad=True)).backward()"
-SCAN_REDUCE = "import torch\ntorch.compile(lambda x: x.cumsum(1).argmax(1))(torch.randn(2, {n}, device='cuda'))"
+CUMPROD = (
+    PROFILE
+    + "torch.compile(lambda x: x.cumprod(1).sum())(torch.randn(2, {n}, requires_grad=True)).backward()"
+)
+SCAN_REDUCE = (
+    "import torch\ntorch.compile(lambda x: x.cumsum(1).argmax(1))(torch.randn(2, {n}, device='cuda'))"
+)
 BYTE_MIN = "import torch\nx = torch.randint(10, 100, ({n},), dtype=torch.int32)\nassert torch.compile(torch.amin)(x) == x.amin()"
 
 
@@ -32,9 +37,14 @@ class Plain:
         environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
         environment |= {"PYTHONPYCACHEPREFIX": str(folders.cache() / "bytecode"), "TMPDIR": str(self.folder)}
         with tempfile.TemporaryDirectory(dir=self.folder) as cache:
-            environment |= {"TORCHINDUCTOR_CACHE_DIR": cache, "TRITON_CACHE_DIR": f"{cache}/triton"} | variables
+            environment |= {
+                "TORCHINDUCTOR_CACHE_DIR": cache,
+                "TRITON_CACHE_DIR": f"{cache}/triton",
+            } | variables
             command = [sys.executable, *args]
-            return subprocess.run(command, env=environment, cwd=self.folder, capture_output=True, text=True, timeout=1800)
+            return subprocess.run(
+                command, env=environment, cwd=self.folder, capture_output=True, text=True, timeout=1800
+            )
 
     def passes(self, script: str, n: int) -> bool:
         return self.run("-c", script.replace("{n}", str(n))).returncode == 0

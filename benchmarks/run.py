@@ -42,11 +42,25 @@ def main(folder: Path, names: list[str]) -> None:
 
     # For each: a run that warms the baseline's bytecode and header, the baseline, and ours.
     races: dict[str, tuple[str, Callable[[], str], Callable[[], str]]] = {
-        "bisect": (baselines.CUMPROD, lambda: plain.binary_search(baselines.CUMPROD, 1, 65536), lambda: boundary("cumprod")),
+        "bisect": (
+            baselines.CUMPROD,
+            lambda: plain.binary_search(baselines.CUMPROD, 1, 65536),
+            lambda: boundary("cumprod"),
+        ),
         "sweep-profile": (
             baselines.CUMPROD,
             lambda: plain.sweep(baselines.CUMPROD, SIZES, jobs),
-            lambda: passes("cumprod", "-p", f"dim={grid}", "-p", "dtype=float32", "-p", "op=cumprod", "-p", "direction=backward"),
+            lambda: passes(
+                "cumprod",
+                "-p",
+                f"dim={grid}",
+                "-p",
+                "dtype=float32",
+                "-p",
+                "op=cumprod",
+                "-p",
+                "direction=backward",
+            ),
         ),
         "sweep-cpu": (
             baselines.BYTE_MIN,
@@ -61,21 +75,41 @@ def main(folder: Path, names: list[str]) -> None:
         "reduce": (
             baselines.BYTE_MIN,
             lambda: plain.minifier(ARGMAX),
-            lambda: "{lines} lines, {operators} operators".format(**ours(folder, "reduce", str(ARGMAX))["reduction"]),
+            lambda: "{lines} lines, {operators} operators".format(
+                **ours(folder, "reduce", str(ARGMAX))["reduction"]
+            ),
         ),
-        "gpu": (baselines.SCAN_REDUCE, lambda: plain.binary_search(baselines.SCAN_REDUCE, 1, 65536), lambda: boundary("scan_reduce")),
+        "gpu": (
+            baselines.SCAN_REDUCE,
+            lambda: plain.binary_search(baselines.SCAN_REDUCE, 1, 65536),
+            lambda: boundary("scan_reduce"),
+        ),
     }
-    for name in names or ["controller", *(["gpu"] if machine.gpus() else [each for each in races if each != "gpu"])]:
+    for name in names or [
+        "controller",
+        *(["gpu"] if machine.gpus() else [each for each in races if each != "gpu"]),
+    ]:
         if name == "controller":
             for trials in (1000, 10_000):
-                print(f"controller: {trials:,} trials, {controller.milliseconds_per_trial(folder, trials):.2f} ms each")
+                print(
+                    f"controller: {trials:,} trials, {controller.milliseconds_per_trial(folder, trials):.2f} ms each"
+                )
             print(f"controller: peak {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10} MB")
             continue
         warm_up, baseline, own = races[name]
         plain.passes(warm_up, 3)
-        ours(folder, "check", "byte_min" if warm_up is baselines.BYTE_MIN else "scan_reduce", "-p", "length=3" if warm_up is baselines.BYTE_MIN else "dim=3")
+        ours(
+            folder,
+            "check",
+            "byte_min" if warm_up is baselines.BYTE_MIN else "scan_reduce",
+            "-p",
+            "length=3" if warm_up is baselines.BYTE_MIN else "dim=3",
+        )
         (fast, answer), (slow, their_answer) = timed(own), timed(baseline)
-        print(f"{name}: {slow / fast:.1f}x  ours {fast:.1f} s ({answer}), baseline {slow:.1f} s ({their_answer})", flush=True)
+        print(
+            f"{name}: {slow / fast:.1f}x  ours {fast:.1f} s ({answer}), baseline {slow:.1f} s ({their_answer})",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

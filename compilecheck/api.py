@@ -25,7 +25,9 @@ Path = str | os.PathLike[str]
 
 @contextlib.contextmanager
 def _session(action: str, options: dict[str, Any]) -> Iterator[Session]:
-    known = [field.name for field in fields(Settings) if field.name != "resume"]  # there is no log to resume from
+    known = [
+        field.name for field in fields(Settings) if field.name != "resume"
+    ]  # there is no log to resume from
     for name in options.keys() - known:
         raise UsageError(f"Unknown option '{name}'. {suggest(name, known)}")
     settings = Settings(**options | {"packages": tuple(options.get("packages", ()))})
@@ -34,10 +36,14 @@ def _session(action: str, options: dict[str, Any]) -> Iterator[Session]:
 
 
 def _lists(params: Mapping[str, Any] | None) -> dict[str, list[Any]]:
-    return {name: [value] if isinstance(value, Value) else list(value) for name, value in (params or {}).items()}
+    return {
+        name: [value] if isinstance(value, Value) else list(value) for name, value in (params or {}).items()
+    }
 
 
-def check(target: Path, params: Mapping[str, Value] | None = None, *, args: Sequence[str] = (), **options: Any) -> Report:
+def check(
+    target: Path, params: Mapping[str, Value] | None = None, *, args: Sequence[str] = (), **options: Any
+) -> Report:
     """Does compiled agree with eager at one point?"""
     with _session("check", options) as session:
         sweeping.check(session, os.fspath(target), _lists(params), args)

@@ -346,9 +346,13 @@ def parse_saved(model: Any, data: bytes, name: str) -> Any:
     if not isinstance(version, int):
         raise UsageError(f"{name} is no compilecheck {what}: it has no schema_version.")
     if version > SCHEMA_VERSION:
-        raise UsageError(f"{name} has format {version}; this release reads up to {SCHEMA_VERSION}. Upgrade compilecheck.")
+        raise UsageError(
+            f"{name} has format {version}; this release reads up to {SCHEMA_VERSION}. Upgrade compilecheck."
+        )
     try:
         return model.model_validate(fields)
     except ValidationError as error:
         first = error.errors()[0]
-        raise UsageError(f"{name} is damaged at {'.'.join(map(str, first['loc']))}: {first['msg']}.") from None
+        raise UsageError(
+            f"{name} is damaged at {'.'.join(map(str, first['loc']))}: {first['msg']}."
+        ) from None

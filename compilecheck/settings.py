@@ -10,7 +10,19 @@ from compilecheck.errors import UsageError, suggest
 MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs", "lite")
 DEFAULT_TIMEOUT = 300.0
 # What a trial's verdict depends on, and so what a command that replays it repeats.
-_REPLAYED = ("device", "gpu_profile", "torch", "python", "index", "backend", "mode", "timeout", "seed", "rtol", "atol")
+_REPLAYED = (
+    "device",
+    "gpu_profile",
+    "torch",
+    "python",
+    "index",
+    "backend",
+    "mode",
+    "timeout",
+    "seed",
+    "rtol",
+    "atol",
+)
 
 
 @dataclass(frozen=True)
@@ -65,7 +77,10 @@ class Settings:
         words = []
         for name in _REPLAYED:
             if (value := getattr(self, name)) != defaults[name]:
-                words += [f"--{name.replace('_', '-')}", f"{value:g}" if isinstance(value, float) else str(value)]
+                words += [
+                    f"--{name.replace('_', '-')}",
+                    f"{value:g}" if isinstance(value, float) else str(value),
+                ]
         for name in ("dynamic", "fullgraph"):
             if (value := getattr(self, name)) is not None:
                 words.append(f"--{name}" if value else f"--no-{name}")

@@ -11,6 +11,6 @@ def attend(scores: torch.Tensor) -> torch.Tensor:
 
 
 @scenario(known="outer-loop-fusion-read")
-def masked_softmax(tokens: int = Param(32, sweep=[4, 7, 8, 15, 16, 32], range=(1, 128))) -> Case:
-    """A softmax under a mask built by indexing: a CPU crash from the vector width up."""
+def masked_softmax(tokens: int = Param(32, sweep=[4, 7, 8, 32], range=(1, 128))) -> Case:
+    """A softmax under a mask built by indexing: a crash on CPU from a certain size up."""
     return Case(attend, torch.randn(tokens, tokens))

@@ -10,7 +10,14 @@ BLOCK = 64
 
 
 @triton.jit
-def load_logits(logits: Any, row: Any, start: Any, width: Any, scale: Any, BLOCK: tl.constexpr) -> Any:
+def load_logits(
+    logits: tl.tensor,
+    row: tl.tensor,
+    start: tl.tensor,
+    width: tl.tensor,
+    scale: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> tuple[tl.tensor, ...]:
     columns = start + tl.arange(0, BLOCK)
     inside = columns < width
     block = tl.load(logits + row * width + columns, mask=inside, other=0.0).to(tl.float32)
@@ -20,15 +27,29 @@ def load_logits(logits: Any, row: Any, start: Any, width: Any, scale: Any, BLOCK
 
 
 @triton.jit
-def load_pair(first: Any, second: Any, row: Any, start: Any, width: Any, BLOCK: tl.constexpr) -> Any:
+def load_pair(
+    first: tl.tensor,
+    second: tl.tensor,
+    row: tl.tensor,
+    start: tl.tensor,
+    width: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> tuple[tl.tensor, ...]:
     # Returning the offsets beside the loaded values is what misleads torch's mutation analysis.
     columns = start + tl.arange(0, BLOCK)
     at, inside = row * width + columns, columns < width
-    return tl.load(first + at, mask=inside, other=0.0), tl.load(second + at, mask=inside, other=0.0), at, inside
+    return (
+        tl.load(first + at, mask=inside, other=0.0),
+        tl.load(second + at, mask=inside, other=0.0),
+        at,
+        inside,
+    )
 
 
 @triton.jit
-def forward_kernel(logits: Any, probs: Any, scale: Any, width: Any, BLOCK: tl.constexpr) -> None:
+def forward_kernel(
+    logits: tl.tensor, probs: tl.tensor, scale: tl.tensor, width: tl.tensor, BLOCK: tl.constexpr
+) -> None:
     row = tl.program_id(0)
     peaks = tl.full((BLOCK,), float("-inf"), tl.float32)
     for start in range(0, width, BLOCK):
@@ -45,7 +66,14 @@ def forward_kernel(logits: Any, probs: Any, scale: Any, width: Any, BLOCK: tl.co
 
 
 @triton.jit
-def backward_kernel(probs: Any, upstream: Any, grad: Any, scale: Any, width: Any, BLOCK: tl.constexpr) -> None:
+def backward_kernel(
+    probs: tl.tensor,
+    upstream: tl.tensor,
+    grad: tl.tensor,
+    scale: tl.tensor,
+    width: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> None:
     row = tl.program_id(0)
     overlap = tl.zeros((BLOCK,), tl.float32)
     for start in range(0, width, BLOCK):
@@ -60,7 +88,14 @@ def backward_kernel(probs: Any, upstream: Any, grad: Any, scale: Any, width: Any
 
 
 @triton.jit
-def inlined_backward_kernel(probs: Any, upstream: Any, grad: Any, scale: Any, width: Any, BLOCK: tl.constexpr) -> None:
+def inlined_backward_kernel(
+    probs: tl.tensor,
+    upstream: tl.tensor,
+    grad: tl.tensor,
+    scale: tl.tensor,
+    width: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> None:
     row = tl.program_id(0)
     overlap = tl.zeros((BLOCK,), tl.float32)
     for start in range(0, width, BLOCK):
@@ -83,7 +118,9 @@ def run_forward(logits: torch.Tensor, scale: float | None) -> torch.Tensor:
     return probs
 
 
-def run_backward(probs: torch.Tensor, upstream: torch.Tensor, scale: float | None, inlined: bool) -> torch.Tensor:
+def run_backward(
+    probs: torch.Tensor, upstream: torch.Tensor, scale: float | None, inlined: bool
+) -> torch.Tensor:
     grad = torch.empty_like(probs)
     kernel = inlined_backward_kernel if inlined else backward_kernel
     kernel[(probs.shape[0],)](probs, upstream.contiguous(), grad, scale, probs.shape[1], BLOCK)

@@ -36,7 +36,11 @@ def list_scenarios(settings: Settings, target: OptionalTarget = None) -> None:
         blocks += [Text(found.summary)] if found.summary else []
         rows = []
         for name, each in found.params.items():
-            parts = [str(each.default), each.sweep and f"sweep {', '.join(map(str, each.sweep))}", each.range and "range {}:{}".format(*each.range)]
+            parts = [
+                str(each.default),
+                each.sweep and f"sweep {', '.join(map(str, each.sweep))}",
+                each.range and "range {}:{}".format(*each.range),
+            ]
             rows.append((name, "; ".join(part for part in parts if part)))
         blocks.append(facts(*rows))
     _show(*blocks)
@@ -46,7 +50,9 @@ def list_scenarios(settings: Settings, target: OptionalTarget = None) -> None:
 def doctor(
     context: typer.Context,
     settings: Settings,
-    save_profile: Annotated[Path | None, Option(metavar="FILE", help="Save this machine's card as a GPU profile.")] = None,
+    save_profile: Annotated[
+        Path | None, Option(metavar="FILE", help="Save this machine's card as a GPU profile.")
+    ] = None,
     json: Json = None,
 ) -> None:
     """Is this machine fit to run?"""
@@ -78,11 +84,18 @@ def list_environments() -> None:
         for each in cached
     ]
     total = f"{environments.disk_use(cached) / 2**30:.1f} GiB in {folders.cache()}, with shared files counted once."
-    _show(Table(["torch", "size", "last used", "with"], rows), Text(total if cached else "None is cached. --torch VERSION builds one."))
+    _show(
+        Table(["torch", "size", "last used", "with"], rows),
+        Text(total if cached else "None is cached. --torch VERSION builds one."),
+    )
 
 
 @env.command()
-def prune(keep: Annotated[str | None, Option(metavar="SIZE", help="Keep the most recent that fit, such as 12G.")] = None) -> None:
+def prune(
+    keep: Annotated[
+        str | None, Option(metavar="SIZE", help="Keep the most recent that fit, such as 12G.")
+    ] = None,
+) -> None:
     """Remove cached environments, except those in use."""
     from compilecheck.execution import environments
 

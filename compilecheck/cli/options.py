@@ -26,7 +26,11 @@ def scenario_names(incomplete: str) -> list[str]:
 def _complete_target(incomplete: str) -> list[str]:
     import glob
 
-    return [*scenario_names(incomplete), *glob.glob(f"{glob.escape(incomplete)}*.py"), *glob.glob(f"{glob.escape(incomplete)}*/")]
+    return [
+        *scenario_names(incomplete),
+        *glob.glob(f"{glob.escape(incomplete)}*.py"),
+        *glob.glob(f"{glob.escape(incomplete)}*/"),
+    ]
 
 
 _TARGET = typer.Argument(
@@ -36,19 +40,32 @@ _TARGET = typer.Argument(
 )
 Target = Annotated[str, _TARGET]
 OptionalTarget = Annotated[str | None, _TARGET]
-Params = Annotated[list[str] | None, typer.Option("--param", "-p", metavar="NAME=V1,V2", help="Set a parameter, or a script's variable.")]
-Json = Annotated[str | None, typer.Option("--json", metavar="PATH", help="Where the report goes; - for standard output.")]
+Params = Annotated[
+    list[str] | None,
+    typer.Option("--param", "-p", metavar="NAME=V1,V2", help="Set a parameter, or a script's variable."),
+]
+Json = Annotated[
+    str | None, typer.Option("--json", metavar="PATH", help="Where the report goes; - for standard output.")
+]
 
 
 def _option(panel: str, kind: Any, flag: str, metavar: str | None, text: str) -> Any:
-    return Annotated[kind | None, typer.Option(flag, metavar=metavar, help=text, rich_help_panel=panel, show_default=False)]
+    return Annotated[
+        kind | None, typer.Option(flag, metavar=metavar, help=text, rich_help_panel=panel, show_default=False)
+    ]
 
 
 _WHERE, _HOW, _LIMITS = "Where to run", "How to compile and compare", "Limits"
 _SETTINGS = {
-    "device": _option(_WHERE, str, "--device", "DEVICE", "auto, cpu, cuda or cuda:N. auto is cuda if the target names it."),
-    "gpu_profile": _option(_WHERE, str, "--gpu-profile", "NAME", "Compile for t4, a100, h100, b200 or a saved card."),
-    "torch": _option(_WHERE, str, "--torch", "VERSION", "A release, latest, nightly or a date; built and cached."),
+    "device": _option(
+        _WHERE, str, "--device", "DEVICE", "auto, cpu, cuda or cuda:N. auto is cuda if the target names it."
+    ),
+    "gpu_profile": _option(
+        _WHERE, str, "--gpu-profile", "NAME", "Compile for t4, a100, h100, b200 or a saved card."
+    ),
+    "torch": _option(
+        _WHERE, str, "--torch", "VERSION", "A release, latest, nightly or a date; built and cached."
+    ),
     "python": _option(_WHERE, str, "--python", "PATH", "Another interpreter that has torch."),
     "index": _option(_WHERE, str, "--index", "URL", "Where torch builds come from."),
     "packages": _option(_WHERE, list[str], "--with", "PACKAGE", "Also install this into built environments."),
@@ -61,7 +78,9 @@ _SETTINGS = {
     "rtol": _option(_HOW, float, "--rtol", "X", "Accept this relative error."),
     "atol": _option(_HOW, float, "--atol", "X", "Accept this absolute error."),
     "jobs": _option(_LIMITS, int, "--jobs", "N", "Trials at once; by default, what cores and memory allow."),
-    "timeout": _option(_LIMITS, float, "--timeout", "SECONDS", "For each attempt; the scenario's own, or 300."),
+    "timeout": _option(
+        _LIMITS, float, "--timeout", "SECONDS", "For each attempt; the scenario's own, or 300."
+    ),
     "memory_limit": _option(_LIMITS, str, "--memory-limit", "SIZE", "For each trial, such as 8G."),
     "budget": _option(_LIMITS, float, "--budget", "SECONDS", "Then stop, with the best answer so far."),
     "max_trials": _option(_LIMITS, int, "--max-trials", "N", "Then stop, with the best answer so far."),
@@ -81,7 +100,10 @@ def with_settings(*only: str) -> Callable[[Callable[..., None]], Callable[..., N
             command(settings=Settings(**given | {"packages": tuple(given.get("packages", ()))}), **arguments)
 
         own = [each for each in inspect.signature(command).parameters.values() if each.name != "settings"]
-        added = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=option) for name, option in chosen.items()]
+        added = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=option)
+            for name, option in chosen.items()
+        ]
         run.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
         run.__annotations__ = {each.name: each.annotation for each in (*own, *added)}
         return run

@@ -56,10 +56,16 @@ def compare(
 def nightly(
     context: typer.Context,
     settings: Settings,
-    config: Annotated[Path | None, Option(metavar="FILE", help="The suite; by default the nearest one.")] = None,
-    baseline: Annotated[Path | None, Option(metavar="FILE", help="Another baseline than the suite's.")] = None,
+    config: Annotated[
+        Path | None, Option(metavar="FILE", help="The suite; by default the nearest one.")
+    ] = None,
+    baseline: Annotated[
+        Path | None, Option(metavar="FILE", help="Another baseline than the suite's.")
+    ] = None,
     update_baseline: Annotated[bool, Option("--update-baseline", help="Accept tonight's results.")] = False,
-    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where the reports go.")] = Path("reports"),
+    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where the reports go.")] = Path(
+        "reports"
+    ),
     json: Json = None,
 ) -> None:
     """Run the project's suite. What got worse since the baseline?"""
@@ -80,7 +86,9 @@ def nightly(
     path = suites.find(config)
     folders.check_writable(output / "nightly.json")
     # The budget is for explaining new failures. The suite itself always runs whole.
-    with running.session_for(context, replace(settings, budget=None), json or output / "nightly.json", None, finish) as session:
+    with running.session_for(
+        context, replace(settings, budget=None), json or output / "nightly.json", None, finish
+    ) as session:
         run.run(session, path, baseline, update_baseline, earlier, settings.budget)
 
 
@@ -106,9 +114,15 @@ def _render(found: "Report", form: str) -> str:
 
 
 def report(
-    runs: Annotated[list[Path], Argument(help="Reports or trial logs. Several are joined.", show_default=False)],
-    form: Annotated[str | None, Option("--format", metavar="F", help=f"{', '.join(FORMATS)}; by default, from -o.")] = None,
-    output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Instead of standard output.")] = None,
+    runs: Annotated[
+        list[Path], Argument(help="Reports or trial logs. Several are joined.", show_default=False)
+    ],
+    form: Annotated[
+        str | None, Option("--format", metavar="F", help=f"{', '.join(FORMATS)}; by default, from -o.")
+    ] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE", help="Instead of standard output.")
+    ] = None,
 ) -> None:
     """A saved run again, in another format. Exits 3 if a shard is missing."""
     from rich.console import Console

@@ -26,8 +26,17 @@ def bisect(
 ) -> None:
     report = session.report
     if versions:
-        if dim or by_stage or with_scope or with_workarounds or session.settings.torch or session.settings.python:
-            raise UsageError("--versions chooses the torch builds, and searches nothing else. To do it all, use triage.")
+        if (
+            dim
+            or by_stage
+            or with_scope
+            or with_workarounds
+            or session.settings.torch
+            or session.settings.python
+        ):
+            raise UsageError(
+                "--versions chooses the torch builds, and searches nothing else. To do it all, use triage."
+            )
         from compilecheck.diagnose import versions as by_version  # uv and packaging are slow to import
 
         report.target = name

@@ -64,7 +64,9 @@ class _Reducer:
             oracle.cancel_all()
 
     def keep(self, source: str) -> None:
-        self.session.report.reduction = Reduction(source=source, lines=passes.count_lines(source), stopped="interrupted")
+        self.session.report.reduction = Reduction(
+            source=source, lines=passes.count_lines(source), stopped="interrupted"
+        )
         self.session.progress.step(f"reducing: {passes.count_lines(source)} lines")
         self.on_better(source)
 
@@ -75,19 +77,25 @@ class _Reducer:
         options = facts.get("compile_options", {})
         on_gpu = self.place.environment.device != "cpu"
         backward = self.failure.direction == "backward" and bool(facts.get("backward"))
-        style = graph.Style(options, backward, self.failure.kind, on_gpu, self.place.environment.device == "profile")
+        style = graph.Style(
+            options, backward, self.failure.kind, on_gpu, self.place.environment.device == "profile"
+        )
         for literal in (False, True):
             for captured in facts.get("captured", [])[::-1][:_MOST_GRAPHS]:
                 yield graph.Graph(captured, replace(style, literal_inputs=literal))
 
     def run(self) -> str | None:
-        graphs = list({each.script(each.nodes): each for each in reversed(list(self.graphs()))}.values())[::-1]
+        graphs = list({each.script(each.nodes): each for each in reversed(list(self.graphs()))}.values())[
+            ::-1
+        ]
         chosen = self.first_that_fails([each.script(each.nodes) for each in graphs])
         if chosen is not None:
             source, self.operators = graph.shrink_graph(graphs[chosen], self.first_that_fails)
         else:
             request = self.found.request
-            source = standalone.script(request.target, request.params, request.place.settings, self.place.environment.device)
+            source = standalone.script(
+                request.target, request.params, request.place.settings, self.place.environment.device
+            )
             if self.first_that_fails([source]) is None:
                 return None
             source = passes.shrink_source(source, self.first_that_fails)
@@ -98,9 +106,15 @@ class _Reducer:
         oracle, request = self.session.oracle, self.request(source)
         if self.place.environment.device == "profile" or self.failure.kind == "timeout":
             same = oracle.ask(replace(request, fresh=True)).answer(self.found.signature) is Answer.SAME
-            why = "on a GPU profile; plain python needs a GPU" if self.failure.kind != "timeout" else "under the same timeout"
+            why = (
+                "on a GPU profile; plain python needs a GPU"
+                if self.failure.kind != "timeout"
+                else "under the same timeout"
+            )
             return source, f"in a fresh process, {why}" if same else None
-        for candidate in dict.fromkeys([source, standalone.asserting(source) if self.failure.kind == "mismatch" else source]):
+        for candidate in dict.fromkeys(
+            [source, standalone.asserting(source) if self.failure.kind == "mismatch" else source]
+        ):
             if self._fails_plainly(oracle.run_plain(self.request(candidate))):
                 return candidate, "with plain python in a fresh process"
         return source, None
@@ -130,7 +144,11 @@ def reduce(session: Session, found: Finding, on_better: Callable[[str], None] = 
         except OutOfBudget:
             stopped = "budget"
     if report.reduction is None:
-        why = "the budget ran out" if stopped == "budget" else "the failure did not show in a self-contained copy of the target"
+        why = (
+            "the budget ran out"
+            if stopped == "budget"
+            else "the failure did not show in a self-contained copy of the target"
+        )
         session.note(f"No reproducer: {why}.")
         return
     source, verified = report.reduction.source, None
@@ -139,7 +157,11 @@ def reduce(session: Session, found: Finding, on_better: Callable[[str], None] = 
         source, verified = reducer.verify(source)
     on_better(source)
     report.reduction = Reduction(
-        source=source, lines=passes.count_lines(source), operators=reducer.operators, verified=verified, stopped=stopped
+        source=source,
+        lines=passes.count_lines(source),
+        operators=reducer.operators,
+        verified=verified,
+        stopped=stopped,
     )
     if not verified:
         session.note("The reproducer fails under compilecheck, but was not seen to fail with plain python.")

@@ -58,7 +58,9 @@ class Session:
             log = trial_log.TrialLog(self._log, self.report, self.settings.resume) if self._log else None
             if log:
                 exits.callback(log.close)
-            self.oracle = Oracle(self.runner, self.report, log, trial_log.reusable(self._earlier_logs), self.progress.trial)
+            self.oracle = Oracle(
+                self.runner, self.report, log, trial_log.reusable(self._earlier_logs), self.progress.trial
+            )
             self.oracle.trials_left = self.settings.max_trials
             self.oracle.deadline = self.settings.budget and self._started + self.settings.budget
             self._exits = exits.pop_all()
@@ -98,7 +100,10 @@ class Session:
             python = self._interpreter(stack, settings, target.names_cuda, build)
             where = self._place(stack, python, settings, target)
             if target.is_scenario:  # read on one core while the parent warms up on another
-                guessed, target = target, targets.with_scenario(target, place.describe(self.runner, python, target))
+                guessed, target = (
+                    target,
+                    targets.with_scenario(target, place.describe(self.runner, python, target)),
+                )
                 if guessed.names_cuda != target.names_cuda:
                     where = self._place(stack, python, settings, target)
             yield target, where
@@ -109,22 +114,32 @@ class Session:
         stack.enter_context(self.runner.keeping_warm(where.recipe))
         return where
 
-    def _interpreter(self, stack: contextlib.ExitStack, settings: Settings, names_cuda: bool, build: Any) -> str:
+    def _interpreter(
+        self, stack: contextlib.ExitStack, settings: Settings, names_cuda: bool, build: Any
+    ) -> str:
         if settings.torch is None:
             if settings.packages or settings.index:
-                raise UsageError("--with and --index apply to an environment that --torch builds. Add --torch VERSION.")
+                raise UsageError(
+                    "--with and --index apply to an environment that --torch builds. Add --torch VERSION."
+                )
             return place.interpreter(settings.python)
         from compilecheck.execution import environments, index
 
         for_gpu = place.wants_gpu(settings, names_cuda)
         self.progress.step(f"looking for torch {settings.torch}")
-        build = build or environments.already_built(settings) or index.Index(settings.index, for_gpu).resolve(settings.torch)
+        build = (
+            build
+            or environments.already_built(settings)
+            or index.Index(settings.index, for_gpu).resolve(settings.torch)
+        )
         return stack.enter_context(environments.using(build, settings.packages, for_gpu, self.progress.step))
 
     def open(self, name: str, params: dict[str, list[Any]], args: Sequence[str] = ()) -> Request:
         """A request for the target's own point, good until the session ends."""
         if "," in (self.settings.torch or ""):
-            raise UsageError("This command takes one --torch. To compare several, use sweep or bisect --versions.")
+            raise UsageError(
+                "This command takes one --torch. To compare several, use sweep or bisect --versions."
+            )
         target = targets.read(name, tuple(args))
         self.report.target = target.name
         target, where = self._exits.enter_context(self.on(target, self.settings))
@@ -147,7 +162,9 @@ class Session:
         """Say so when a scenario that is about a known bug passes."""
         entry = self.oracle.catalogue.named(request.target.known)
         environment = request.place.environment
-        if not entry or any(trial.failed for trial in self.report.trials if trial.environment == environment.id):
+        if not entry or any(
+            trial.failed for trial in self.report.trials if trial.environment == environment.id
+        ):
             return
         if entry.seen_on and not environment.torch.startswith(entry.seen_on):
             self.note(

@@ -28,7 +28,9 @@ def bisect(session: Session, base: Request, dim: Dim, explain: bool = True) -> F
     target, report = base.target, session.report
     names = [dim.name] if dim.name else target.sizes[: 1 if target.is_scenario else _MOST_CANDIDATES]
     if not names:
-        hint = "Give a parameter a range." if target.is_scenario else "Put a size in a variable, such as n = 64."
+        hint = (
+            "Give a parameter a range." if target.is_scenario else "Put a size in a variable, such as n = 64."
+        )
         raise UsageError(f"{target.name} has no size to vary. {hint}")
     ranges = {name: _range(base, name, dim.bounds) for name in names}
     session.runner.expect_fresh(base.place.recipe, 2)  # they import while the parent warms up on one core
@@ -68,7 +70,9 @@ def _ran_dry(session: Session) -> bool:
 def _range(base: Request, name: str, given: tuple[int, int] | None) -> tuple[int, int]:
     parameter = base.target.parameter(name)
     if type(parameter.default) is not int:
-        raise UsageError(f"'{name}' is no size: its value is {parameter.default!r}. To try other values, use sweep.")
+        raise UsageError(
+            f"'{name}' is no size: its value is {parameter.default!r}. To try other values, use sweep."
+        )
     if not (given or parameter.range):
         raise UsageError(f"'{name}' has no default range. Give one, such as --dim {name}=1:1024.")
     return given or parameter.range  # type: ignore[return-value]
@@ -86,11 +90,19 @@ def depends_on(session: Session, found: Finding, name: str, bounds: tuple[int, i
     for batch in ([low, own - 1], [own + 1, 1 << own.bit_length(), own // 2, high]):
         values = [n for n in dict.fromkeys(batch) if low <= n <= high and n != own]
         tried |= zip(values, session.oracle.ask_all(_probe(found.request, name, n) for n in values))
-        if any(verdict.label not in (found.signature, "invalid", "inconclusive") for verdict in tried.values()):
+        if any(
+            verdict.label not in (found.signature, "invalid", "inconclusive") for verdict in tried.values()
+        ):
             return True
     failing = sorted([own, *(n for n, verdict in tried.items() if verdict.label == found.signature)])
-    text = f"fails at every value tried ({', '.join(map(str, failing))})" if failing[1:] else "no other value gave a verdict"
-    session.report.scope.append(Scope(param=name, matters=False if failing[1:] else None, text=text, failing=[*failing]))
+    text = (
+        f"fails at every value tried ({', '.join(map(str, failing))})"
+        if failing[1:]
+        else "no other value gave a verdict"
+    )
+    session.report.scope.append(
+        Scope(param=name, matters=False if failing[1:] else None, text=text, failing=[*failing])
+    )
     return False
 
 
@@ -116,7 +128,9 @@ class _Prober:
         return labels
 
 
-def search(session: Session, base: Request, name: str, bounds: tuple[int, int], explain: bool) -> list[Finding]:
+def search(
+    session: Session, base: Request, name: str, bounds: tuple[int, int], explain: bool
+) -> list[Finding]:
     report, target = session.report, base.target.name
     session.progress.step(f"searching {name} in {bounds[0]}:{bounds[1]}")
     prober = _Prober(session, base, name)
@@ -125,16 +139,22 @@ def search(session: Session, base: Request, name: str, bounds: tuple[int, int], 
     result = sizes.search(prober, *bounds, own=own_value(base, name), width=width, most=most)
     stopped = "budget" if result.exhausted else "answered" if result.regions else "no failure"
     seen = dict(sorted(result.seen.items()))
-    report.searches.append(Search(target=target, param=name, low=bounds[0], high=bounds[1], stopped=stopped, seen=seen))
+    report.searches.append(
+        Search(target=target, param=name, low=bounds[0], high=bounds[1], stopped=stopped, seen=seen)
+    )
     if result.exhausted:
         session.note(f"The search over {name} ran out of trials or time; this is the best answer so far.")
     if wavering := [str(n) for n, label in seen.items() if label == "flaky"]:
-        session.note(f"The verdict wavers from run to run at {name} = {', '.join(wavering)}; no rule counts those.")
+        session.note(
+            f"The verdict wavers from run to run at {name} = {', '.join(wavering)}; no rule counts those."
+        )
     if "timeout" in seen.values():
         growth.measure(session, name, prober.verdicts)
     findings = []
     for region in result.regions:
-        failing = [edge.failing for edge in region.edges] or [n for n, label in result.seen.items() if label == region.signature]
+        failing = [edge.failing for edge in region.edges] or [
+            n for n, label in result.seen.items() if label == region.signature
+        ]
         findings.append(Finding(base.at(**{name: failing[0]}), region.signature))
         _confirm(session, prober, region, result.seen, explain)
     return findings
@@ -147,10 +167,21 @@ def _confirm(session: Session, prober: _Prober, region: Region, seen: dict[int, 
     exact = [edge for edge in region.edges if edge.exact][:_MOST_EDGES]
     points = [n for edge in exact for n in (edge.failing, edge.passing)]
     if not points and region.shape:  # a rule without an edge is confirmed at one point of each kind
-        points = [next(n for n in seen if seen[n] == label) for label in (region.signature, sizes.PASS) if label in seen.values()]
+        points = [
+            next(n for n in seen if seen[n] == label)
+            for label in (region.signature, sizes.PASS)
+            if label in seen.values()
+        ]
     session.progress.step("confirming in fresh processes")
-    fresh = {n: oracle.submit(replace(prober.request(n), fresh=True, rerun=False, extra=prober.base.extra)) for n in points}
-    traced = cause.start(session, prober.request(exact[0].passing), prober.request(exact[0].failing)) if explain and exact else None
+    fresh = {
+        n: oracle.submit(replace(prober.request(n), fresh=True, rerun=False, extra=prober.base.extra))
+        for n in points
+    }
+    traced = (
+        cause.start(session, prober.request(exact[0].passing), prober.request(exact[0].failing))
+        if explain and exact
+        else None
+    )
     unconfirmed = {n for n, future in fresh.items() if isinstance(future.exception(), OutOfBudget)}
     wrong = {n for n, future in fresh.items() if n not in unconfirmed and future.result().label != seen[n]}
     for edge in region.edges[: 2 * _MOST_EDGES]:
@@ -161,10 +192,16 @@ def _confirm(session: Session, prober: _Prober, region: Region, seen: dict[int, 
                 cause.finish(session, traced, report.boundaries[-1])
         else:
             reason = "a fresh process disagreed" if ends & wrong else _why_open(edge, seen)
-            report.ranges.append(EdgeRange(**common, passing=edge.passing, failing=edge.failing, reason=reason))
+            report.ranges.append(
+                EdgeRange(**common, passing=edge.passing, failing=edge.failing, reason=reason)
+            )
     if wrong:
-        session.note(f"At {name} = {', '.join(map(str, sorted(wrong)))} a fresh process gave another verdict, so no rule is stated.")
-    elif region.shape and all(edge.exact or region.shape.pattern.modulus != 1 or _all_invalid(edge, seen) for edge in region.edges):
+        session.note(
+            f"At {name} = {', '.join(map(str, sorted(wrong)))} a fresh process gave another verdict, so no rule is stated."
+        )
+    elif region.shape and all(
+        edge.exact or region.shape.pattern.modulus != 1 or _all_invalid(edge, seen) for edge in region.edges
+    ):
         report.rules.append(Rule(**common, text=region.shape.text(name), support=region.support))
 
 
@@ -183,4 +220,8 @@ def _why_open(edge: Edge, seen: dict[int, str]) -> str:
     labels = _between(edge, seen)
     if _all_invalid(edge, seen):
         return f"eager rejects {'every size' if len(labels) + 1 == abs(edge.failing - edge.passing) else 'the sizes tried'} between"
-    return f"the sizes tried between were {' or '.join(sorted(set(labels)))}" if labels else "the search stopped first"
+    return (
+        f"the sizes tried between were {' or '.join(sorted(set(labels)))}"
+        if labels
+        else "the search stopped first"
+    )

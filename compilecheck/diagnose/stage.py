@@ -39,7 +39,11 @@ def describe(verdict: Verdict, signature: str) -> str:
     if answer is not Answer.UNKNOWN:
         return answer.value
     failure = verdict.failure
-    return f"another failure: {failure.exception}: {failure.message}" if failure else f"{verdict.trial.status}: {verdict.trial.reason}"
+    return (
+        f"another failure: {failure.exception}: {failure.message}"
+        if failure
+        else f"{verdict.trial.status}: {verdict.trial.reason}"
+    )
 
 
 def with_option(request: Request, name: str, value: Any) -> Request:
@@ -66,16 +70,23 @@ def ablate(session: Session, found: Finding) -> list[Step]:
     if first and any(answers[backend] is Answer.UNKNOWN for backend in BACKENDS[: BACKENDS.index(first)]):
         session.note(f"A backend before {first} gave no clear answer, so the fault may lie earlier.")
     if failure.stage == "partitioner":
-        ablation.culprit, ablation.mutations = "the partitioner", _mutations(listed.facts.get("mutations", []))
+        ablation.culprit, ablation.mutations = (
+            "the partitioner",
+            _mutations(listed.facts.get("mutations", [])),
+        )
     steps: list[Step] = []
     try:
         if first in _SUBSYSTEMS and failure.kind != "timeout":
             if first != "inductor":
                 base = with_option(base, "backend", first)
                 listed = oracle.ask(base.probing("listing steps", steps={}))
-            steps = _narrow(session, Finding(base, found.signature), listed.facts.get("steps", []), _SUBSYSTEMS[first])
+            steps = _narrow(
+                session, Finding(base, found.signature), listed.facts.get("steps", []), _SUBSYSTEMS[first]
+            )
         session.progress.step("trying options")
-        for verdict in oracle.ask_all(_option_variations(found.request, listed.facts.get("compile_options", {}))):
+        for verdict in oracle.ask_all(
+            _option_variations(found.request, listed.facts.get("compile_options", {}))
+        ):
             ablation.outcomes[str(verdict.request.variation)] = describe(verdict, found.signature)
     except OutOfBudget:
         session.note("The budget ran out before the ablation was complete.")
@@ -85,7 +96,9 @@ def ablate(session: Session, found: Finding) -> list[Step]:
 def _option_variations(base: Request, own: dict[str, Any]) -> list[Request]:
     # The other modes time kernels or replay CUDA graphs, which takes a real device.
     modes = {"profile": [], "cpu": ["max-autotune"], "cuda": ["reduce-overhead", "max-autotune"]}
-    options: list[tuple[str, Any]] = [("mode", mode) for mode in ["default", *modes[base.place.environment.device]]]
+    options: list[tuple[str, Any]] = [
+        ("mode", mode) for mode in ["default", *modes[base.place.environment.device]]
+    ]
     options += [("dynamic", True), ("dynamic", False), ("fullgraph", not own.get("fullgraph"))]
     own = {"mode": "default"} | own
     return [with_option(base, name, value) for name, value in options if own.get(name) != value]
@@ -94,7 +107,9 @@ def _option_variations(base: Request, own: dict[str, Any]) -> list[Request]:
 def _narrow(session: Session, found: Finding, steps: list[Step], subsystems: tuple[str, ...]) -> list[Step]:
     """Find the first step whose running brings the failure back, with all later ones switched off."""
     ablation = session.report.ablation
-    by_subsystem = {name: own for name in subsystems if (own := [step for step in steps if step["subsystem"] == name])}
+    by_subsystem = {
+        name: own for name in subsystems if (own := [step for step in steps if step["subsystem"] == name])
+    }
 
     def keeping(subsystem: str, count: int) -> Request:
         label = f"{subsystem}: first {count} only" if count else f"without {subsystem}"
@@ -115,7 +130,7 @@ def _narrow(session: Session, found: Finding, steps: list[Step], subsystems: tup
 
             seen = {0: _label(answer), len(own): _label(Answer.SAME)}
             if answer is Answer.UNKNOWN:  # then only the step that raised is worth a try
-                seen |= {count: None for count in range(len(own) - 1)}
+                seen |= dict.fromkeys(range(len(own) - 1))
             ordered.explore(probe, len(own) + 1, seen, min(session.runner.jobs, 4))
             change = next(iter(ordered.changes(seen)), None)
             if change is None:
@@ -124,7 +139,9 @@ def _narrow(session: Session, found: Finding, steps: list[Step], subsystems: tup
             ablation.subsystem = name
             ablation.culprit = _title(name, suspects)
             ablation.direction = suspects[-1].get("direction", ablation.direction)
-            ablation.user_line = _user_line(suspects[-1].get("stack", ""), found.request) or ablation.user_line
+            ablation.user_line = (
+                _user_line(suspects[-1].get("stack", ""), found.request) or ablation.user_line
+            )
             return [*reversed(own[: change.after]), *own[change.after :]]
     failure = session.report.failure(found.signature)
     if failure and failure.stage == "decomposition" and "decomposition" in by_subsystem:
@@ -140,14 +157,18 @@ def _label(answer: Answer) -> str | None:
 
 def _title(subsystem: str, suspects: list[Step]) -> str:
     names = " or ".join(dict.fromkeys(step["name"] for step in suspects))
-    kind = {"lowerings": "lowering of", "decomposition": "decomposition of"}.get(subsystem, subsystem.removesuffix("es"))
+    kind = {"lowerings": "lowering of", "decomposition": "decomposition of"}.get(
+        subsystem, subsystem.removesuffix("es")
+    )
     return f"the {kind.replace('_', ' ')} {names}"
 
 
 def _user_line(stack: str, request: Request) -> Line | None:
     quoted = re.findall(r'File "([^"]+)", line (\d+), in (\S+)\n\s*(.*)', stack)
     frames = [Frame(path, int(line), function, source) for path, line, function, source in quoted]
-    frame = next((each for each in reversed(frames) if each.is_users or each.path == str(request.target.path)), None)
+    frame = next(
+        (each for each in reversed(frames) if each.is_users or each.path == str(request.target.path)), None
+    )
     return Line(file=frame.path, line=frame.line, source=frame.source) if frame else None
 
 

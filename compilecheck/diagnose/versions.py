@@ -25,11 +25,20 @@ _LOOKS = 7  # builds tried between ends that agree
 def split_range(text: str) -> tuple[str, str]:
     first, colon, last = text.partition(":")
     if not (first and colon and last):
-        raise UsageError(f"Cannot read --versions {text}. Write A:B, such as 2.10.0:2.14.0 or 2026-05-01:nightly.")
+        raise UsageError(
+            f"Cannot read --versions {text}. Write A:B, such as 2.10.0:2.14.0 or 2026-05-01:nightly."
+        )
     return first.strip(), last.strip()
 
 
-def bisect(session: Session, target: Target, params: dict[str, list[Any]], span: str, settings: Settings | None = None, looks: int = _LOOKS) -> int:
+def bisect(
+    session: Session,
+    target: Target,
+    params: dict[str, list[Any]],
+    span: str,
+    settings: Settings | None = None,
+    looks: int = _LOOKS,
+) -> int:
     """Adds the transitions to the report, and returns the exit code."""
     settings = replace(settings or session.settings, python=None)
     session.progress.step("listing torch builds")
@@ -70,7 +79,9 @@ def bisect(session: Session, target: Target, params: dict[str, list[Any]], span:
     labels = set(seen.values()) - {None}
     judged = sum(each is not None for each in seen.values())
     if judged < len(builds) and labels:
-        session.note(f"{judged} of {len(builds)} builds gave a verdict. A change that came and went among the rest would be missed.")
+        session.note(
+            f"{judged} of {len(builds)} builds gave a verdict. A change that came and went among the rest would be missed."
+        )
     if labels and labels != {"pass"} and not changes:
         session.note("It fails in the same way on every build that gave a verdict.")
     return NO_VERDICT if judged < 2 else NOTHING_TO_EXPLAIN if labels == {"pass"} else FOUND

@@ -50,7 +50,9 @@ def _use_lock(folder: Path) -> IO[str]:
 
 
 def _folder(build: index.Build, packages: tuple[str, ...]) -> Path:
-    key = json.dumps([str(build.version), without_credentials(build.index or ""), sorted(packages), sys.version])
+    key = json.dumps(
+        [str(build.version), without_credentials(build.index or ""), sorted(packages), sys.version]
+    )
     return _root() / f"torch-{build}-{hashlib.sha256(key.encode()).hexdigest()[:8]}"
 
 
@@ -63,7 +65,9 @@ def already_built(settings: Settings) -> index.Build | None:
 
 
 @contextlib.contextmanager
-def using(build: index.Build, packages: tuple[str, ...], triton: bool, say: Callable[[str], None]) -> Iterator[str]:
+def using(
+    build: index.Build, packages: tuple[str, ...], triton: bool, say: Callable[[str], None]
+) -> Iterator[str]:
     """The interpreter of the build's environment, which no other run may evict meanwhile."""
     for package in packages:
         try:
@@ -119,10 +123,19 @@ def _create(folder: Path, build: index.Build, packages: tuple[str, ...]) -> None
             if build.version.local:
                 raise
             _install(folder, build, [f"torch=={build.version}", "numpy", *packages])
-        check = [str(folder / "bin" / "python"), "-I", "-X", f"pycache_prefix={folders.cache() / 'bytecode'}", "-c", "import torch; print(torch.__version__)"]
+        check = [
+            str(folder / "bin" / "python"),
+            "-I",
+            "-X",
+            f"pycache_prefix={folders.cache() / 'bytecode'}",
+            "-c",
+            "import torch; print(torch.__version__)",
+        ]
         done = subprocess.run(check, capture_output=True, text=True)
         if done.returncode:
-            raise BrokenBuild(f"torch {build} installs but does not import: {done.stderr.strip().rpartition(chr(10))[2]}")
+            raise BrokenBuild(
+                f"torch {build} installs but does not import: {done.stderr.strip().rpartition(chr(10))[2]}"
+            )
         imported = done.stdout.split()[-1]
         if Version(imported).public != build.version.public:
             raise BrokenBuild(f"The wheel for torch {build} holds torch {imported}, so it was not used.")

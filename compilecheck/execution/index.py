@@ -53,15 +53,22 @@ def is_nightly(spec: str) -> bool:
     return spec == "nightly" or ".dev" in spec or bool(_DATE.fullmatch(spec))
 
 
-def uv(*args: str, text: str | None = None, variables: dict[str, str] | None = None) -> subprocess.CompletedProcess[str]:
+def uv(
+    *args: str, text: str | None = None, variables: dict[str, str] | None = None
+) -> subprocess.CompletedProcess[str]:
     environment = _pip_settings() | dict(os.environ) | (variables or {})
-    return subprocess.run([find_uv_bin(), *args], input=text or "", capture_output=True, text=True, env=environment)
+    return subprocess.run(
+        [find_uv_bin(), *args], input=text or "", capture_output=True, text=True, env=environment
+    )
 
 
 def _pip_settings() -> dict[str, str]:
     """uv reads its own settings but not pip's, which is where many people's index is."""
     home = Path.home()
-    folders = [*os.environ.get("XDG_CONFIG_DIRS", "/etc/xdg").split(":"), os.environ.get("XDG_CONFIG_HOME", home / ".config")]
+    folders = [
+        *os.environ.get("XDG_CONFIG_DIRS", "/etc/xdg").split(":"),
+        os.environ.get("XDG_CONFIG_HOME", home / ".config"),
+    ]
     files = ["/etc/pip.conf", home / ".pip/pip.conf", *(Path(folder, "pip/pip.conf") for folder in folders)]
     config = configparser.RawConfigParser(strict=False)
     try:
@@ -92,17 +99,29 @@ class Index:
             version = _version(spec)
             wanted = f"torch=={version}.*" if len(version.release) == 2 else f"torch=={version}"
             newest = self._release(wanted)
-            return Build(newest.version if len(version.release) == 2 else version, self.url) if newest else self._none(f"torch {spec}")
+            return (
+                Build(newest.version if len(version.release) == 2 else version, self.url)
+                if newest
+                else self._none(f"torch {spec}")
+            )
         builds = self.nightlies()
         if spec == "nightly":
             age = (datetime.date.today() - (builds[-1].date or datetime.date.min)).days
             if age > STALE_DAYS:
-                raise NoVerdict(f"The newest nightly, {builds[-1]}, is {age} days old. To run it anyway, use --torch {builds[-1]}.")
+                raise NoVerdict(
+                    f"The newest nightly, {builds[-1]}, is {age} days old. To run it anyway, use --torch {builds[-1]}."
+                )
             return builds[-1]
         for build in builds:
-            if build.date == _date(spec) if _DATE.fullmatch(spec) else _version(spec) in (build.version, Version(str(build))):
+            if (
+                build.date == _date(spec)
+                if _DATE.fullmatch(spec)
+                else _version(spec) in (build.version, Version(str(build)))
+            ):
                 return build
-        raise UsageError(f"The index has no nightly {spec}. It lists {builds[0].date} to {builds[-1].date}, with some days missing.")
+        raise UsageError(
+            f"The index has no nightly {spec}. It lists {builds[0].date} to {builds[-1].date}, with some days missing."
+        )
 
     def between(self, first: str, last: str) -> list[Build]:
         if is_nightly(first) != is_nightly(last):
@@ -123,7 +142,11 @@ class Index:
         return builds
 
     def _day(self, spec: str) -> datetime.date:
-        day = self.resolve(spec).date if spec == "nightly" else _date(spec) or _date(spec.rpartition("dev")[2][:8])
+        day = (
+            self.resolve(spec).date
+            if spec == "nightly"
+            else _date(spec) or _date(spec.rpartition("dev")[2][:8])
+        )
         if day is None:
             raise UsageError(f"Cannot read a date in '{spec}'. Write it like 2026-05-01.")
         return day
@@ -134,8 +157,22 @@ class Index:
         raise UsageError(f"The index has no {what} for Python {platform.python_version()}. {hint}")
 
     def _release(self, requirement: str) -> Build | None:
-        options = ["--no-deps", "--no-header", "--no-annotate", "--prerelease=disallow", "--python", sys.executable]
-        done = uv("pip", "compile", "-", *options, *(["--default-index", self.url] if self.url else []), text=requirement)
+        options = [
+            "--no-deps",
+            "--no-header",
+            "--no-annotate",
+            "--prerelease=disallow",
+            "--python",
+            sys.executable,
+        ]
+        done = uv(
+            "pip",
+            "compile",
+            "-",
+            *options,
+            *(["--default-index", self.url] if self.url else []),
+            text=requirement,
+        )
         if found := re.search(r"^torch==(\S+)", done.stdout, re.MULTILINE):
             return Build(Version(Version(found[1]).public), self.url)
         if "No solution found" in done.stderr:
@@ -151,10 +188,14 @@ class Index:
     def _list_nightlies(self) -> list[Build]:
         root = self.url or NIGHTLY_INDEX
         # An index that names its variant is used as it is.
-        candidates = [root] if re.search(r"/(cpu|cu\d+|rocm[\d.]+|xpu)$", root) else [*self._variants(root), root]
+        candidates = (
+            [root] if re.search(r"/(cpu|cu\d+|rocm[\d.]+|xpu)$", root) else [*self._variants(root), root]
+        )
         listed = [builds for url in candidates if (builds := _listing(url))]
         if not listed:
-            raise NoVerdict(f"{without_credentials(root)} lists no torch nightly for this Python and platform.")
+            raise NoVerdict(
+                f"{without_credentials(root)} lists no torch nightly for this Python and platform."
+            )
         # A retired variant keeps its last builds for a while.
         freshest = max(builds[-1].date or datetime.date.min for builds in listed)
         return next(each for each in listed if (freshest - (each[-1].date or freshest)).days <= STALE_DAYS)
@@ -165,7 +206,11 @@ class Index:
         # A GPU profile needs the Triton that only the CUDA wheels pin, but no driver.
         driver = machine.cuda_driver_version() or (99, 0)
         names = {part for link in _links(f"{root}/") for part in re.findall(r"\bcu\d{3}\b(?=/|$)", link)}
-        usable = [name for name in names or ("cu126", "cu128", "cu130") if (12, 6) <= (int(name[2:4]), int(name[4])) <= driver]
+        usable = [
+            name
+            for name in names or ("cu126", "cu128", "cu130")
+            if (12, 6) <= (int(name[2:4]), int(name[4])) <= driver
+        ]
         return [f"{root}/{name}" for name in sorted(usable, reverse=True)]
 
 
@@ -173,7 +218,9 @@ def _version(spec: str) -> Version:
     try:
         version = Version(spec)
     except InvalidVersion:
-        raise UsageError(f"'{spec}' is no torch version. Use one like 2.12.1, latest, nightly or 2026-05-01.") from None
+        raise UsageError(
+            f"'{spec}' is no torch version. Use one like 2.12.1, latest, nightly or 2026-05-01."
+        ) from None
     if version < OLDEST:
         raise UsageError(f"torch {spec} is too old: compilecheck supports 2.9 and later.")
     return version
@@ -190,13 +237,19 @@ def _links(url: str) -> list[str]:
     parts, plain = urllib.parse.urlsplit(url), without_credentials(url)
     passwords = urllib.request.HTTPPasswordMgrWithDefaultRealm()
     if parts.username:
-        passwords.add_password(None, plain, urllib.parse.unquote(parts.username), urllib.parse.unquote(parts.password or ""))
+        passwords.add_password(
+            None, plain, urllib.parse.unquote(parts.username), urllib.parse.unquote(parts.password or "")
+        )
     try:
-        with urllib.request.build_opener(urllib.request.HTTPBasicAuthHandler(passwords)).open(plain, timeout=60) as page:
+        with urllib.request.build_opener(urllib.request.HTTPBasicAuthHandler(passwords)).open(
+            plain, timeout=60
+        ) as page:
             Anchors().feed(page.read(64 << 20).decode(errors="replace"))
     except (OSError, ValueError) as error:
         if getattr(error, "code", None) not in (403, 404):  # S3 answers 403 for what it does not have
-            raise NoVerdict(f"Cannot reach {plain}: {getattr(error, 'reason', error)}. Check the network, or set --index.") from None
+            raise NoVerdict(
+                f"Cannot reach {plain}: {getattr(error, 'reason', error)}. Check the network, or set --index."
+            ) from None
     return links
 
 
@@ -209,4 +262,6 @@ def _listing(url: str) -> list[Build]:
             continue
         if name == "torch" and wheel_tags & supported and Build(version).date:
             versions.add(version)
-    return sorted((Build(version, url) for version in versions), key=lambda build: (build.date, build.version))
+    return sorted(
+        (Build(version, url) for version in versions), key=lambda build: (build.date, build.version)
+    )

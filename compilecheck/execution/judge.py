@@ -26,7 +26,10 @@ _MACHINE = [
             r"InvalidCxxCompiler|No working C\+\+ compiler|Failed to find C compiler|cannot execute .cc1plus",
             "no C++ compiler; install g++ or set CXX",
         ),
-        (r"(Python|omp)\.h.{0,3} (No such file|file not found)", "a C header is missing; run compilecheck doctor"),
+        (
+            r"(Python|omp)\.h.{0,3} (No such file|file not found)",
+            "a C header is missing; run compilecheck doctor",
+        ),
         (r"TritonMissing|GPUTooOldForTriton", "no working Triton for this GPU; run compilecheck doctor"),
         (
             r"no NVIDIA driver|not compiled with CUDA|No CUDA GPUs|driver on your system is too old|'Driver' object"
@@ -68,7 +71,11 @@ def _error_in(text: str) -> parse.Error:
 def summary(text: str) -> str:
     """An exception in one line, with the user's own line if the traceback has one."""
     found = signature.of_error(_error_in(text))
-    where = f" (line {found.user_frame.line} of {found.user_frame.path.rpartition('/')[2]})" if found.user_frame else ""
+    where = (
+        f" (line {found.user_frame.line} of {found.user_frame.path.rpartition('/')[2]})"
+        if found.user_frame
+        else ""
+    )
     return f"{found.exception}: {found.message}{where}"
 
 
@@ -83,17 +90,23 @@ def judge(facts: Facts, job: Job) -> Judgement:
         last = facts["output"].strip().rpartition("\n")[2]
         return _inconclusive(f"the worker process was lost{f': {last}' if last else ''}", transient=True)
     if facts.get("stopped") == "memory":
-        return _inconclusive(f"out of memory: it used more than {facts['memory_limit'] >> 20} MiB (--memory-limit)", True)
+        return _inconclusive(
+            f"out of memory: it used more than {facts['memory_limit'] >> 20} MiB (--memory-limit)", True
+        )
     if text:
         error = _error_in(text)
         if reason := machine_fault(error):
             return _inconclusive(f"{reason} ({summary(text)})", transient=True)
         if error.exception.endswith("InvalidBackend") and "backend" in job["compile"]:
-            raise UsageError(f"Unknown backend '{job['compile']['backend']}'. Try inductor, aot_eager or eager.")
+            raise UsageError(
+                f"Unknown backend '{job['compile']['backend']}'. Try inductor, aot_eager or eager."
+            )
     if outcome == "fault":
         raise WorkerFault(text)
     if outcome == "broken_install":
-        return _inconclusive(f"torch's compiler does not load; run compilecheck doctor ({summary(text)})", True)
+        return _inconclusive(
+            f"torch's compiler does not load; run compilecheck doctor ({summary(text)})", True
+        )
     if outcome == "unsupported":
         return _inconclusive(f"this torch lacks something that the trial needs ({summary(text)})")
     judgement = _judge_run(facts, job)
@@ -131,22 +144,43 @@ def _judge_run(facts: Facts, job: Job) -> Judgement:
         )
         return Judgement("fail", signature=found, traceback=text, needs_control=True)
     if outcome == "wrong_in_eager":
-        return Judgement("invalid", f"eager differs from the scenario's reference too: {facts['mismatch']['detail']}")
+        return Judgement(
+            "invalid", f"eager differs from the scenario's reference too: {facts['mismatch']['detail']}"
+        )
     if outcome == "mismatch":
         part, nature, detail = (facts["mismatch"][key] for key in ("part", "nature", "detail"))
         title = f"wrong {part}" if nature == "values" else f"wrong {part} {nature}"
         direction = "backward" if part == "gradient" else "forward"
         # Wrong values have no traceback, so the function's name keeps two such bugs apart.
         name = facts["function"]
-        found = Signature(signature.make_id("mismatch", part, nature, name), "mismatch", title, detail, "comparison", direction, name)
+        found = Signature(
+            signature.make_id("mismatch", part, nature, name),
+            "mismatch",
+            title,
+            detail,
+            "comparison",
+            direction,
+            name,
+        )
         return Judgement("fail", detail, _with_caller(found, facts))
     if outcome == "overflow":
-        found = Signature(signature.CORRUPTION, "mismatch", "heap corruption", facts["overflow"], "runtime", facts["direction"])
+        found = Signature(
+            signature.CORRUPTION,
+            "mismatch",
+            "heap corruption",
+            facts["overflow"],
+            "runtime",
+            facts["direction"],
+        )
         return Judgement("fail", facts["overflow"], _with_caller(found, facts))
     if facts.get("doubts"):
         return _inconclusive(facts["doubts"][0])
     if not job.get("eager_only") and not facts.get("graphs"):
-        why = "its calls gave Dynamo no graph, and ran in eager" if compiled_ran else "no torch.compile function was called"
+        why = (
+            "its calls gave Dynamo no graph, and ran in eager"
+            if compiled_ran
+            else "no torch.compile function was called"
+        )
         return _inconclusive(f"nothing was compiled: {why}")
     return Judgement("pass")
 
@@ -209,11 +243,21 @@ def _doubt_profile(judgement: Judgement, facts: Facts) -> Judgement:
     if judgement.status == "pass" or facts.get("on_cpu"):
         return judgement
     if found and facts.get("unanalysed_kernel"):
-        return _inconclusive("torch could not analyse a Triton kernel and took all its inputs for mutated; this needs a real GPU")
-    what = f"{found.exception}: {found.message}" if found else (judgement.reason or "").removeprefix("eager fails too: ")
+        return _inconclusive(
+            "torch could not analyse a Triton kernel and took all its inputs for mutated; this needs a real GPU"
+        )
+    what = (
+        f"{found.exception}: {found.message}"
+        if found
+        else (judgement.reason or "").removeprefix("eager fails too: ")
+    )
     if found and found.stage not in stages.COMPILE_STAGES and facts.get("outcome") != "script_error":
         return _inconclusive(f"a GPU profile runs no kernel, so it cannot judge this ({what})")
     in_program = facts.get("outcome") == "script_error" and judgement.status != "inconclusive"
-    if in_program and (facts.get("kernels_skipped") or re.search(r"(?i)cpu|cuda|not implemented|NotImplemented", what)):
+    # No kernel filled its outputs, so a complaint about values means nothing.
+    unfilled = facts.get("kernels_skipped") and re.search(
+        r"(?i)^(Assertion|Value|Overflow|Zero|SystemExit)|index|nan", what
+    )
+    if in_program and (unfilled or re.search(r"(?i)cpu|cuda|not ?implemented", what)):
         return _inconclusive(f"the program cannot go on without a real GPU ({what})")
     return judgement

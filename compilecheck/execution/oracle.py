@@ -64,11 +64,15 @@ class Request:
 
     def command(self, action: str = "check", *options: str) -> str:
         changed = [
-            f"{name}={value}" for name, value in self.params.items() if value != self.target.params[name].default
+            f"{name}={value}"
+            for name, value in self.params.items()
+            if value != self.target.params[name].default
         ]
         words = [action, self.target.name, *options, *(word for each in changed for word in ("-p", each))]
         settings = replace(self.place.settings, **self.extra.get("compile", {}))
-        return command_line([*words, *settings.flags(), *(["--", *self.target.args] if self.target.args else [])])
+        return command_line(
+            [*words, *settings.flags(), *(["--", *self.target.args] if self.target.args else [])]
+        )
 
 
 @dataclass(frozen=True)
@@ -81,12 +85,20 @@ class Verdict:
     def answer(self, signature: str) -> Answer:
         if self.trial.status == "pass":
             return Answer.PASS
-        return Answer.SAME if self.trial.status == "fail" and self.trial.signature == signature else Answer.UNKNOWN
+        return (
+            Answer.SAME
+            if self.trial.status == "fail" and self.trial.signature == signature
+            else Answer.UNKNOWN
+        )
 
     @property
     def label(self) -> str:
         """The signature of a steady failure, or else the status."""
-        return self.trial.signature if self.trial.status == "fail" and self.trial.signature else self.trial.status
+        return (
+            self.trial.signature
+            if self.trial.status == "fail" and self.trial.signature
+            else self.trial.status
+        )
 
 
 def job_for(request: Request) -> Job:
@@ -200,7 +212,11 @@ class Oracle:
 
     def _key(self, request: Request, without: str | None = None) -> str:
         job = job_for(replace(request, params={k: v for k, v in request.params.items() if k != without}))
-        facts = [job | {"cwd": None, "neighbours": None, "memory_limit": None}, request.target.digest, self._variables]
+        facts = [
+            job | {"cwd": None, "neighbours": None, "memory_limit": None},
+            request.target.digest,
+            self._variables,
+        ]
         facts += [request.place.environment.id, request.fresh, request.rerun, request.keep_facts]
         return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:24]
 
@@ -295,7 +311,9 @@ class Oracle:
             graph_nodes=facts.get("nodes"),
             time_spent=_shares(facts.get("samples", [])) if found and found.kind == "timeout" else {},
         )
-        return Entry(key=None if judgement.transient else key, trial=trial, failure=failure, environment=environment)
+        return Entry(
+            key=None if judgement.transient else key, trial=trial, failure=failure, environment=environment
+        )
 
 
 def _shares(samples: list[list[str]]) -> dict[str, float]:

@@ -9,7 +9,9 @@ from compilecheck.errors import UsageError, suggest
 DEFAULT = "h100"
 
 
-def _card(name: str, capability: int, sms: int, threads: int, gib: int, l2_mib: int, shared_kib: int) -> dict[str, Any]:
+def _card(
+    name: str, capability: int, sms: int, threads: int, gib: int, l2_mib: int, shared_kib: int
+) -> dict[str, Any]:
     reserved = 1024 if capability >= 80 else 0  # of each SM's shared memory, by the driver
     return {
         "name": name,
@@ -47,5 +49,7 @@ def load(name: str) -> dict[str, Any]:
     except (OSError, ValueError, AttributeError):
         wrong = ["JSON"]
     if wrong:
-        raise UsageError(f"{name} is no GPU profile (no valid {wrong[0]}). Save one with: compilecheck doctor --save-profile FILE")
+        raise UsageError(
+            f"{name} is no GPU profile (no valid {wrong[0]}). Save one with: compilecheck doctor --save-profile FILE"
+        )
     return card

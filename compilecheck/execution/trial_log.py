@@ -35,7 +35,9 @@ class TrialLog:
                 self._open()
             self._write(entry.model_dump_json(exclude_none=True))
         except OSError as error:
-            raise NoVerdict(f"Cannot write {self._path}: {error.strerror}. Make room, then add --resume.") from None
+            raise NoVerdict(
+                f"Cannot write {self._path}: {error.strerror}. Make room, then add --resume."
+            ) from None
 
     def _open(self) -> None:
         if not self._append:

@@ -101,7 +101,9 @@ def _expression_edits(node: ast.AST) -> Iterator[Replacement]:
     if isinstance(node, ast.BinOp):
         yield from (node.left, node.right)
     elif isinstance(node, ast.Call):
-        if isinstance(node.func, ast.Attribute) and not ast.unparse(node.func.value).startswith(("torch", "tl", "nn", "F")):
+        if isinstance(node.func, ast.Attribute) and not ast.unparse(node.func.value).startswith(
+            ("torch", "tl", "nn", "F")
+        ):
             yield node.func.value  # x.op() -> x
         if len(node.args) == 1 and not isinstance(node.args[0], ast.Constant | ast.Starred):
             yield node.args[0]  # layer(x) -> x
@@ -129,14 +131,21 @@ class _Replace(ast.NodeTransformer):
 
 
 def _position(node: ast.AST) -> tuple[object, ...]:
-    return (type(node), *(getattr(node, name, None) for name in ("lineno", "col_offset", "end_lineno", "end_col_offset")))
+    return (
+        type(node),
+        *(getattr(node, name, None) for name in ("lineno", "col_offset", "end_lineno", "end_col_offset")),
+    )
 
 
-def _apply_edits(source: str, edits: Callable[[ast.AST], Iterator[Replacement]], first_that_fails: FirstThatFails) -> str:
+def _apply_edits(
+    source: str, edits: Callable[[ast.AST], Iterator[Replacement]], first_that_fails: FirstThatFails
+) -> str:
     """One walk from the last line to the first. After a success, it goes on from where it was."""
     tried = 0
     while True:
-        nodes = sorted((n for n in ast.walk(ast.parse(source)) if hasattr(n, "lineno")), key=lambda n: -n.lineno)  # type: ignore[attr-defined]
+        nodes = sorted(
+            (n for n in ast.walk(ast.parse(source)) if hasattr(n, "lineno")), key=lambda n: -n.lineno
+        )  # type: ignore[attr-defined]
         options = [(_position(node), replacement) for node in nodes for replacement in edits(node)][tried:]
         candidates = [_text(_Replace(*option).visit(ast.parse(source))) for option in options[:32]]  # type: ignore[arg-type]
         if not candidates:
@@ -157,7 +166,13 @@ def shrink_sizes(source: str, first_that_fails: FirstThatFails) -> str:
         while failing - passing > 1:
             # A limit tends to be a round number, or the one after it.
             middle = roundest(passing + 1, failing - 1)
-            guess = guesses.pop(0) if guesses else passing + 1 if passing % 8 == 0 and failing - passing > 4 else middle
+            guess = (
+                guesses.pop(0)
+                if guesses
+                else passing + 1
+                if passing % 8 == 0 and failing - passing > 4
+                else middle
+            )
             if first_that_fails([script.with_values(source, table, {name: guess})]) is None:
                 passing = guess
             else:

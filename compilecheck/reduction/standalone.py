@@ -45,20 +45,28 @@ def script(target: Target, params: Params, settings: Settings, device: str) -> s
     tree.body = futures + ast.parse("\n".join(head)).body + rest
     for node in ast.walk(tree):
         if isinstance(node, ast.Call) and ast.unparse(node.func) in ("torch.compile", "run"):
-            if ast.unparse(node.func) == "run" and not target.is_scenario or any(k.arg is None for k in node.keywords):
+            if (
+                ast.unparse(node.func) == "run"
+                and not target.is_scenario
+                or any(k.arg is None for k in node.keywords)
+            ):
                 continue
             options = settings.compile_options
             node.keywords = [keyword for keyword in node.keywords if keyword.arg not in options]
             node.keywords += [ast.keyword(name, ast.Constant(value)) for name, value in options.items()]
         elif isinstance(node, ast.FunctionDef) and settings.compile_options:
             call = ast.parse(f"torch.compile(**{settings.compile_options!r})", mode="eval").body
-            node.decorator_list = [call if ast.unparse(each) == "torch.compile" else each for each in node.decorator_list]
+            node.decorator_list = [
+                call if ast.unparse(each) == "torch.compile" else each for each in node.decorator_list
+            ]
     return ast.unparse(ast.fix_missing_locations(tree)) + "\n"
 
 
 def _with_neighbours(body: list[ast.stmt], neighbours: dict[str, str]) -> list[ast.stmt]:
     """Put each local module's text in place of its import. They then share one namespace."""
-    modules = {".".join(PurePath(path).with_suffix("").parts).removesuffix(".__init__"): path for path in neighbours}
+    modules = {
+        ".".join(PurePath(path).with_suffix("").parts).removesuffix(".__init__"): path for path in neighbours
+    }
     done: set[str] = set()
 
     def text_of(module: str) -> list[ast.stmt]:
@@ -66,7 +74,9 @@ def _with_neighbours(body: list[ast.stmt], neighbours: dict[str, str]) -> list[a
             return []
         done.add(module)
         own = ast.parse(neighbours[modules[module]]).body
-        return inline([each for each in own if not (isinstance(each, ast.If) and "__name__" in ast.unparse(each.test))])
+        return inline(
+            [each for each in own if not (isinstance(each, ast.If) and "__name__" in ast.unparse(each.test))]
+        )
 
     def inline(statements: list[ast.stmt]) -> list[ast.stmt]:
         result: list[ast.stmt] = []
@@ -75,10 +85,17 @@ def _with_neighbours(body: list[ast.stmt], neighbours: dict[str, str]) -> list[a
             local = next((name for name in modules if source and f".{name}".endswith(f".{source}")), None)
             if isinstance(statement, ast.ImportFrom) and local and (local == source or statement.level):
                 result += text_of(local)
-                result += [ast.parse(f"{each.asname} = {each.name}").body[0] for each in statement.names if each.asname]
+                result += [
+                    ast.parse(f"{each.asname} = {each.name}").body[0]
+                    for each in statement.names
+                    if each.asname
+                ]
             elif isinstance(statement, ast.Import) and all(each.name in modules for each in statement.names):
                 for each in statement.names:
-                    result += text_of(each.name) + ast.parse(f"import __main__ as {each.asname or each.name.partition('.')[0]}").body
+                    result += (
+                        text_of(each.name)
+                        + ast.parse(f"import __main__ as {each.asname or each.name.partition('.')[0]}").body
+                    )
             else:
                 result.append(statement)
         return result
@@ -96,10 +113,15 @@ class _Unscenario(ast.NodeTransformer):
         body: list[ast.stmt] = []
         ending: list[ast.stmt] = []
         for statement in node.body:
-            if isinstance(statement, ast.FunctionDef) and any("scenario" in ast.unparse(each) for each in statement.decorator_list):
+            if isinstance(statement, ast.FunctionDef) and any(
+                "scenario" in ast.unparse(each) for each in statement.decorator_list
+            ):
                 if statement.name == self.name:
                     ending = self._unfolded(statement)
-            elif not (isinstance(statement, ast.Import | ast.ImportFrom) and "compilecheck" in ast.unparse(statement)):
+            elif not (
+                isinstance(statement, ast.Import | ast.ImportFrom)
+                and "compilecheck" in ast.unparse(statement)
+            ):
                 body.append(statement)
         node.body = body + ending
         self.generic_visit(node)
@@ -109,7 +131,11 @@ class _Unscenario(ast.NodeTransformer):
         names = [argument.arg for argument in (*function.args.args, *function.args.kwonlyargs)]
         values = ast.parse("\n".join(f"{name} = {self.values[name]!r}" for name in names)).body
         *steps, last = function.body
-        if isinstance(last, ast.Return) and last.value and sum(isinstance(n, ast.Return) for n in _own_nodes(function)) == 1:
+        if (
+            isinstance(last, ast.Return)
+            and last.value
+            and sum(isinstance(n, ast.Return) for n in _own_nodes(function)) == 1
+        ):
             return [*values, *steps, ast.Expr(last.value)]
         wrapper = ast.parse("def main(): pass\nmain()").body
         wrapper[0].body = function.body  # type: ignore[attr-defined]
@@ -122,7 +148,9 @@ class _Unscenario(ast.NodeTransformer):
 
 
 def _own_nodes(node: ast.AST) -> list[ast.AST]:
-    children = [child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.FunctionDef | ast.ClassDef)]
+    children = [
+        child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.FunctionDef | ast.ClassDef)
+    ]
     return [*children, *(each for child in children for each in _own_nodes(child))]
 
 

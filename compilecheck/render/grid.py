@@ -16,15 +16,27 @@ def grid(report: Report, trials: list[Trial], most_rows: int | None) -> list[Blo
     for trial in trials:
         place = places.get(trial.environment)
         points.append(trial.params | ({" torch": place.torch, " on": place.place} if place else {}))
-    values = {name: list(dict.fromkeys(str(each.get(name, "")) for each in points)) for point in points[:1] + points[-1:] for name in point}
+    values = {
+        name: list(dict.fromkeys(str(each.get(name, "")) for each in points))
+        for point in points[:1] + points[-1:]
+        for name in point
+    }
     varying = [name for name in values if len(values[name]) > 1]
     fitting = [name for name in varying if len(values[name]) <= _MOST_COLUMNS]
     sizes = [name for name in fitting if type(points[0].get(name)) is int]
-    across = " torch" if " torch" in fitting else (sizes or fitting[-1:] or [None])[0] if len(varying) > 1 else None
+    across = (
+        " torch"
+        if " torch" in fitting
+        else (sizes or fitting[-1:] or [None])[0]
+        if len(varying) > 1
+        else None
+    )
     down = [name for name in varying if name != across]
     rows: dict[tuple[str, ...], dict[str, Trial]] = {}
     for point, trial in zip(points, trials):
-        rows.setdefault(tuple(str(point.get(name, "")) for name in down), {})[str(point.get(across or "", ""))] = trial
+        rows.setdefault(tuple(str(point.get(name, "")) for name in down), {})[
+            str(point.get(across or "", ""))
+        ] = trial
     columns = values[across] if across else [""]
     titles = [f"{across.strip()}={columns[0]}", *columns[1:]] if across else ["result"]
     shown = list(rows.items())
@@ -32,7 +44,10 @@ def grid(report: Report, trials: list[Trial], most_rows: int | None) -> list[Blo
         shown = [row for row in shown if any(trial.status != "pass" for trial in row[1].values())][:most_rows]
     table = Table(
         [*(name.strip() for name in down), *titles],
-        [[*map(Text, key), *(legend.cell(cells[each]) if each in cells else Text("") for each in columns)] for key, cells in shown],
+        [
+            [*map(Text, key), *(legend.cell(cells[each]) if each in cells else Text("") for each in columns)]
+            for key, cells in shown
+        ],
     )
     blocks: list[Block] = [table] if shown else []
     if len(shown) < len(rows):

@@ -11,7 +11,13 @@ from compilecheck.render import markdown, sections, words
 from compilecheck.render.document import Block, Code, Text
 
 # The only variables that a report records.
-_VARIABLES = ("OMP_NUM_THREADS", "ATEN_CPU_CAPABILITY", "TORCHINDUCTOR_MAX_AUTOTUNE", "TORCHINDUCTOR_FREEZING", "TORCHINDUCTOR_CPP_WRAPPER")
+_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "ATEN_CPU_CAPABILITY",
+    "TORCHINDUCTOR_MAX_AUTOTUNE",
+    "TORCHINDUCTOR_FREEZING",
+    "TORCHINDUCTOR_CPP_WRAPPER",
+)
 # Names that mean something else wherever they appear.
 _COMMON_WORDS = {"root", "user", "admin", "runner", "ubuntu", "test", "dev", "torch", "python"}
 
@@ -20,7 +26,9 @@ def scrub(text: str, folders: Iterable[Path] = ()) -> str:
     """Without home folders, the user's name, credentials, or the given folders' paths."""
     text = re.sub(r"(?<![\w.])/[^\s\"'():,]*/(?:site|dist)-packages/", ".../", text)
     text = re.sub(r"(?<![\w.])/[^\s\"'():,]*/compilecheck-\w+/(?:tmp\w+/)?", ".../", text)
-    for folder in sorted({*folders, Path.cwd(), Path.home(), Path(__file__).parents[2]}, key=lambda each: -len(str(each))):
+    for folder in sorted(
+        {*folders, Path.cwd(), Path.home(), Path(__file__).parents[2]}, key=lambda each: -len(str(each))
+    ):
         if len(str(folder)) > 1:
             text = re.sub(rf"(?<![\w.]){re.escape(str(folder))}(?![\w.-])", "...", text)
     text = re.sub(r"(?<![\w.])/(?:home|Users)/[^/\s\"']+", "...", re.sub(r"(?<=://)[^/@\s]+@", "", text))
@@ -36,9 +44,16 @@ def scrub(text: str, folders: Iterable[Path] = ()) -> str:
 def draft(report: Report, collect_env: str | None) -> str:
     failure, known = report.failures[0], report.failures[0].known
     place = words.environment(report.environments[0])
-    opening: list[Block] = [Text(f"On {place}, torch.compile fails in {words.where(failure)}:"), Code(words.headline(failure))]
+    opening: list[Block] = [
+        Text(f"On {place}, torch.compile fails in {words.where(failure)}:"),
+        Code(words.headline(failure)),
+    ]
     if known:
-        opening.append(Text(f"A known issue has the same signature; consider commenting there: {known.title} {known.url or ''}"))
+        opening.append(
+            Text(
+                f"A known issue has the same signature; consider commenting there: {known.title} {known.url or ''}"
+            )
+        )
     if report.reduction:
         opening.append(Code(report.reduction.source, "python"))
     settings = " ".join(f"{name}={os.environ[name]}" for name in _VARIABLES if name in os.environ)
@@ -48,8 +63,13 @@ def draft(report: Report, collect_env: str | None) -> str:
             Code(failure.traceback or words.headline(failure), "", "Traceback"),
             Text("Attach the log in torch_trace/, or what tlparse makes of it."),
         ],
-        "Versions": [Code(collect_env or place, "", "collect_env"), *([Code(settings, "sh")] if settings else [])],
+        "Versions": [
+            Code(collect_env or place, "", "collect_env"),
+            *([Code(settings, "sh")] if settings else []),
+        ],
     }
     title = markdown.escape(f"[{words.stage(failure.stage)}] {words.headline(failure)}"[:120])
     body = "\n".join(f"### {heading}\n\n{markdown.write(blocks)}" for heading, blocks in parts.items())
-    return f"# {title}\n\n<!-- Drafted by compilecheck. Read it, and post it under your own name. -->\n\n{body}"
+    return (
+        f"# {title}\n\n<!-- Drafted by compilecheck. Read it, and post it under your own name. -->\n\n{body}"
+    )

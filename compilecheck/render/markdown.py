@@ -14,7 +14,11 @@ def escape(text: str) -> str:
         entities = {"<": "&lt;", "&": "&amp;", "\n": "<br>", "@": "@&#8203;", "#": "\\#&#8203;"}
         return part if part.startswith("https") else entities.get(part, f"\\{part}")
 
-    return re.sub(rf"{_URL}|[\\`*\[\]<>&|~$@#!\n]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|^[-+=]", safe, printable(text).strip())
+    return re.sub(
+        rf"{_URL}|[\\`*\[\]<>&|~$@#!\n]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|^[-+=]",
+        safe,
+        printable(text).strip(),
+    )
 
 
 def fenced(text: str, language: str = "") -> str:
@@ -26,12 +30,19 @@ def fenced(text: str, language: str = "") -> str:
 def _block(block: Block) -> str:
     if isinstance(block, Code):
         code = fenced(block.text, block.language)
-        return f"<details><summary>{escape(block.folded_as)}</summary>\n\n{code}\n\n</details>" if block.folded_as else code
+        return (
+            f"<details><summary>{escape(block.folded_as)}</summary>\n\n{code}\n\n</details>"
+            if block.folded_as
+            else code
+        )
     if isinstance(block, Table):
         rows = [[escape(cell.text) for cell in row] for row in block.rows]
         if not block.header or not rows:
             return "\n".join(f"- **{first}**: {': '.join(rest)}" for first, *rest in rows)
-        return "\n".join(f"| {' | '.join(row)} |" for row in [[*map(escape, block.header)], ["---"] * len(block.header), *rows])
+        return "\n".join(
+            f"| {' | '.join(row)} |"
+            for row in [[*map(escape, block.header)], ["---"] * len(block.header), *rows]
+        )
     text = escape(block.text)
     return f"#### {text}" if "heading" in block.style else f"**{text}**" if block.style == "answer" else text
 

@@ -22,11 +22,15 @@ def csv(report: Report) -> str:
 
     if report.changes or not report.trials:
         records = report.changes or report.failures
-        frame = pandas.DataFrame([each.model_dump(exclude={"traceback", "known", "user_line", "logs"}) for each in records])
+        frame = pandas.DataFrame(
+            [each.model_dump(exclude={"traceback", "known", "user_line", "logs"}) for each in records]
+        )
     else:
         frame = report.to_frame()
     cells = [[_cell(value) for value in row] for row in frame.itertuples(index=False)]
-    return pandas.DataFrame(cells, columns=[_cell(name) for name in frame.columns], dtype=object).to_csv(index=False)
+    return pandas.DataFrame(cells, columns=[_cell(name) for name in frame.columns], dtype=object).to_csv(
+        index=False
+    )
 
 
 def _cases(report: Report) -> Iterator[tuple[str, str, float, str | None, str, str | None]]:
@@ -35,28 +39,58 @@ def _cases(report: Report) -> Iterator[tuple[str, str, float, str | None, str, s
         for change in report.changes:
             outcome = "failure" if change.worse else None if change.change == "fixed" else "skipped"
             yield "changes", change.subject, 0, outcome, change.change, change.after
-        yield "run", "everything gave a verdict", report.seconds, "error" if report.exit_code == 3 else None, " ".join(report.notes), None
+        yield (
+            "run",
+            "everything gave a verdict",
+            report.seconds,
+            "error" if report.exit_code == 3 else None,
+            " ".join(report.notes),
+            None,
+        )
         return
     places = {place.id: words.environment(place) for place in report.environments}
     outcomes = {"fail": "failure", "flaky": "failure", "invalid": "skipped", "inconclusive": "error"}
     for trial in report.trials:
-        parts = [words.point(trial.params), trial.variation, "fresh" * trial.fresh, "compile-only" * trial.compile_only]
+        parts = [
+            words.point(trial.params),
+            trial.variation,
+            "fresh" * trial.fresh,
+            "compile-only" * trial.compile_only,
+        ]
         name = f"{' '.join(filter(None, parts)) or 'as given'} [{places.get(trial.environment, '')}]"
-        yield trial.target, name, trial.seconds, outcomes.get(trial.status), trial.reason or trial.status, trial.signature
+        yield (
+            trial.target,
+            name,
+            trial.seconds,
+            outcomes.get(trial.status),
+            trial.reason or trial.status,
+            trial.signature,
+        )
     for failure in [] if report.trials else report.failures:
         yield "logs", failure.id, 0, "failure", words.count(failure.count, "time"), failure.id
 
 
 def junit(report: Report) -> str:
     root = ElementTree.Element("testsuites")
-    suite = ElementTree.SubElement(root, "testsuite", name=f"compilecheck {printable(report.action)}", time=str(report.seconds))
+    suite = ElementTree.SubElement(
+        root, "testsuite", name=f"compilecheck {printable(report.action)}", time=str(report.seconds)
+    )
     for group, name, seconds, outcome, message, signature in _cases(report):
-        case = ElementTree.SubElement(suite, "testcase", classname=printable(group), name=printable(name), time=str(seconds))
+        case = ElementTree.SubElement(
+            suite, "testcase", classname=printable(group), name=printable(name), time=str(seconds)
+        )
         if outcome:
             failure = report.failure(signature)
             message = f"{message}: {words.headline(failure)} ({words.where(failure)})" if failure else message
-            ElementTree.SubElement(case, outcome, message=printable(message)).text = failure and printable(failure.traceback)
-    for attribute, path in (("tests", "testcase"), ("failures", "*/failure"), ("errors", "*/error"), ("skipped", "*/skipped")):
+            ElementTree.SubElement(case, outcome, message=printable(message)).text = failure and printable(
+                failure.traceback
+            )
+    for attribute, path in (
+        ("tests", "testcase"),
+        ("failures", "*/failure"),
+        ("errors", "*/error"),
+        ("skipped", "*/skipped"),
+    ):
         suite.set(attribute, str(len(suite.findall(path))))
     ElementTree.indent(root)
     return ElementTree.tostring(root, encoding="unicode", xml_declaration=True) + "\n"
@@ -76,8 +110,14 @@ def annotations(report: Report) -> list[str]:
         if change.worse:
             failure = report.failure(change.after)
             place = ""
-            if failure and failure.user_line and not (file := os.path.relpath(failure.user_line.file)).startswith(".."):
+            if (
+                failure
+                and failure.user_line
+                and not (file := os.path.relpath(failure.user_line.file)).startswith("..")
+            ):
                 place = f"file={value(file)},line={failure.user_line.line},"
             detail = words.headline(failure) if failure else f"{change.before} is now {change.after}"
-            lines.append(f"::error {place}title={value(f'{change.change}: {change.subject}')}::{data(detail)}")
+            lines.append(
+                f"::error {place}title={value(f'{change.change}: {change.subject}')}::{data(detail)}"
+            )
     return lines

@@ -42,7 +42,9 @@ def point(params: Params) -> str:
 
 
 def line(place: Line | None) -> str | None:
-    return place and f"{os.path.basename(place.file.replace(chr(92), '/'))}:{place.line}  {place.source}".strip()
+    return (
+        place and f"{os.path.basename(place.file.replace(chr(92), '/'))}:{place.line}  {place.source}".strip()
+    )
 
 
 def environment(place: Environment) -> str:
@@ -54,7 +56,14 @@ def runs(seen: dict[int, str]) -> list[tuple[str, str]]:
     found = []
     for label, group in itertools.groupby(sorted(seen), key=seen.__getitem__):
         values = list(group)
-        found.append((label, ", ".join(map(str, values)) if len(values) <= 3 else f"{values[0]}..{values[-1]} ({len(values)} tried)"))
+        found.append(
+            (
+                label,
+                ", ".join(map(str, values))
+                if len(values) <= 3
+                else f"{values[0]}..{values[-1]} ({len(values)} tried)",
+            )
+        )
     return found
 
 
@@ -69,7 +78,13 @@ class Legend:
         return string.ascii_uppercase[number] if 0 <= number < 26 else signature or ""
 
     def style(self, label: str) -> str:
-        return f"failure{self._order[label] % 6}" if label in self._order else label if label.isalpha() else "failure0"
+        return (
+            f"failure{self._order[label] % 6}"
+            if label in self._order
+            else label
+            if label.isalpha()
+            else "failure0"
+        )
 
     def label(self, label: str) -> Text:
         """For a search's label: a signature or a status."""
@@ -77,7 +92,10 @@ class Legend:
 
     def cell(self, trial: Trial) -> Text:
         if trial.status == "flaky":
-            return Text(f"flaky {self.letter(trial.signature)} {trial.failed_attempts}/{trial.attempts}", self.style(trial.signature or ""))
+            return Text(
+                f"flaky {self.letter(trial.signature)} {trial.failed_attempts}/{trial.attempts}",
+                self.style(trial.signature or ""),
+            )
         if trial.status == "inconclusive" and not trial.attempts:
             return Text("skipped", "inconclusive")
         return self.label(trial.signature or trial.status)

@@ -29,7 +29,11 @@ class Pattern:
     def text(self, name: str) -> str:
         if self.modulus is None:
             return f"{name} is {'' if self.holds else 'not '}a power of two"
-        return "" if self.modulus == 1 else f"{name} % {self.modulus} {'==' if self.holds else '!='} {self.remainder}"
+        return (
+            ""
+            if self.modulus == 1
+            else f"{name} % {self.modulus} {'==' if self.holds else '!='} {self.remainder}"
+        )
 
     def nearest(self, n: int, step: int, low: int, high: int) -> int | None:
         """The first size from `n` on, going by `step` (1 or -1), that meets the condition."""
@@ -47,7 +51,12 @@ _PATTERNS = [
     Pattern(None, holds=False),
     Pattern(2, 0, False),
     *(Pattern(m, 0, holds) for m in _MODULI for holds in (True, False) if m > 2 or holds),
-    *(Pattern(m, r, holds) for m in (3, 4, 5, 6, 7, 8, 16, 32) for r in range(1, m) for holds in (True, False)),
+    *(
+        Pattern(m, r, holds)
+        for m in (3, 4, 5, 6, 7, 8, 16, 32)
+        for r in range(1, m)
+        for holds in (True, False)
+    ),
 ]
 
 
@@ -72,7 +81,7 @@ class Shape:
         return self.pattern.cost + edges + 3 * len(self.exceptions)
 
     def text(self, name: str) -> str:
-        if self.first == self.last and self.cost:
+        if self.first == self.last:
             parts = [f"{name} == {self.first}"]
         elif self.below is not None and self.above is not None:
             parts = [f"{self.first} <= {name} <= {self.last}", self.pattern.text(name)]

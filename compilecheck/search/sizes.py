@@ -54,7 +54,9 @@ class _Exhausted(Exception):
     pass
 
 
-def search(probe: Probe, low: int, high: int, own: int | None = None, width: int = 1, most: int = MOST_TRIALS) -> Result:
+def search(
+    probe: Probe, low: int, high: int, own: int | None = None, width: int = 1, most: int = MOST_TRIALS
+) -> Result:
     """`own` is the target's own value. `width` probes can run at once."""
     state = _Search(probe, low, high, width, most)
     stated: dict[str, Shape | None] = {}
@@ -83,7 +85,10 @@ def roundest(low: int, high: int) -> int:
 def landmarks(low: int, high: int) -> list[int]:
     """Where bugs live, likeliest first: tiny sizes, and each power of two with its surroundings."""
     powers = [1 << k for k in range(2, max(high, 1).bit_length() + 1)]
-    groups = [[low, high, 1, 0, 2, 3], *([p * a // 2 + b for p in powers] for a, b in ((2, 1), (2, 0), (3, 0), (2, -1)))]
+    groups = [
+        [low, high, 1, 0, 2, 3],
+        *([p * a // 2 + b for p in powers] for a, b in ((2, 1), (2, 0), (3, 0), (2, -1))),
+    ]
     inner = [low + (high - low) * k // 8 for k in range(1, 8)]
     return [n for n in dict.fromkeys(itertools.chain(*groups, [10, 100, 1000], inner)) if low <= n <= high]
 
@@ -95,7 +100,11 @@ class _Search:
         self.random = random.Random(0)
 
     def new(self, sizes: Iterable[int | None]) -> list[int]:
-        return [n for n in dict.fromkeys(sizes) if n is not None and self.low <= n <= self.high and n not in self.seen]
+        return [
+            n
+            for n in dict.fromkeys(sizes)
+            if n is not None and self.low <= n <= self.high and n not in self.seen
+        ]
 
     def run(self, sizes: Iterable[int | None]) -> bool:
         """Whether there was anything new to probe."""
@@ -110,14 +119,18 @@ class _Search:
         return True
 
     def signatures(self) -> list[str]:
-        return list(dict.fromkeys(label for label in self.seen.values() if label != PASS and label not in UNKNOWN))
+        return list(
+            dict.fromkeys(label for label in self.seen.values() if label != PASS and label not in UNKNOWN)
+        )
 
     def known(self, name: str) -> dict[int, bool]:
         return {n: label == name for n, label in self.seen.items() if label not in UNKNOWN}
 
     def holds(self, name: str, stated: dict[str, Shape | None]) -> bool:
         shape = stated.get(name)
-        return name in stated and (shape is None or all(shape.fails(n) == failed for n, failed in self.known(name).items()))
+        return name in stated and (
+            shape is None or all(shape.fails(n) == failed for n, failed in self.known(name).items())
+        )
 
     def find_a_failure(self, own: int | None) -> None:
         near = [] if own is None else [own, own - 1]
@@ -175,7 +188,9 @@ class _Search:
                 sizes.append(extreme)
             else:  # an end with no verdict is searched towards, like a passing one
                 outside = extreme if outside is None else outside
-                sizes += self.split(*sorted((inside if outside is None else outside, inside)), pattern, self.width)
+                sizes += self.split(
+                    *sorted((inside if outside is None else outside, inside)), pattern, self.width
+                )
         if shape.below is not None:  # an edge may be reported only between adjacent sizes
             sizes += [] if self.new(sizes) else [shape.first - 1]
         if shape.above is not None:
@@ -188,7 +203,9 @@ class _Search:
         if b - a < 2 or len(unknown) >= _PATIENCE + (self.stride > 1) * _PATIENCE:
             return []
         # A limit tends to sit right beside a round number.
-        beside = [n for n, end in ((a + 1, a), (b - 1, b)) if end % 8 == 0 and end == roundest(a, b) and b - a > 4]
+        beside = [
+            n for n, end in ((a + 1, a), (b - 1, b)) if end % 8 == 0 and end == roundest(a, b) and b - a > 4
+        ]
         found: list[int] = []
         for n in itertools.chain(beside if self.stride == 1 else (), itertools.islice(_halving(a, b), 64)):
             n = self.snapped(n) or n if len(unknown) < _PATIENCE else n
@@ -220,7 +237,9 @@ class _Search:
                     starts = [a, *(self.spread(a, b, k / 3, (k + 1) / 3) for k in range(3))]
                     sizes += [pattern.nearest(n, 1, a, b) for n in starts]
         sizes += [n + side for n in shape.exceptions for side in (-1, 1)]
-        if shape.above is not None and sum(map(shape.fails, self.seen)) <= 2:  # a lone failure may be one of a sparse family
+        if (
+            shape.above is not None and sum(map(shape.fails, self.seen)) <= 2
+        ):  # a lone failure may be one of a sparse family
             sizes += [shape.first * k for k in (2, 3, 4)]
         return [self.snapped(n) for n in sizes]
 
@@ -233,9 +252,15 @@ class _Search:
         """Points at which shapes that are hardly more complex predict otherwise."""
         sizes: list[int] = []
         for rival in rivals:
-            if rival.cost > shape.cost + (0.7 if shape.pattern != ALWAYS else 0) and rival.pattern.modulus not in (2, 3, 4, 8):
+            if rival.cost > shape.cost + (
+                0.7 if shape.pattern != ALWAYS else 0
+            ) and rival.pattern.modulus not in (2, 3, 4, 8):
                 continue
-            if rival.exceptions or rival.cost > shape.cost + 1.8 or any(rival.fails(n) != shape.fails(n) for n in sizes):
+            if (
+                rival.exceptions
+                or rival.cost > shape.cost + 1.8
+                or any(rival.fails(n) != shape.fails(n) for n in sizes)
+            ):
                 continue
             starts = (shape.first, rival.first, shape.last - 40, self.low)
             nearby = self.new(self.snapped(n) for start in starts for n in range(start, start + 1100))
@@ -245,8 +270,14 @@ class _Search:
     def is_supported(self, shape: Shape, name: str) -> bool:
         if shape.pattern == ALWAYS:
             return True
-        inside = [n for n in self.known(name) if shape.first <= n <= shape.last or shape.below is shape.above is None]
-        return min(sum(map(shape.pattern, inside)), sum(not shape.pattern(n) for n in inside)) >= _EVIDENCE - 1
+        inside = [
+            n
+            for n in self.known(name)
+            if shape.first <= n <= shape.last or shape.below is shape.above is None
+        ]
+        return (
+            min(sum(map(shape.pattern, inside)), sum(not shape.pattern(n) for n in inside)) >= _EVIDENCE - 1
+        )
 
     def region(self, name: str, stated: dict[str, Shape | None]) -> Region:
         shape = stated.get(name) if self.holds(name, stated) else None
@@ -254,7 +285,9 @@ class _Search:
         edges = []
         for a, b in itertools.pairwise(points):
             for passing, failing in ((a, b), (b, a)):
-                if (self.seen[passing], self.seen[failing]) == (PASS, name) and _is_edge(shape, passing, failing):
+                if (self.seen[passing], self.seen[failing]) == (PASS, name) and _is_edge(
+                    shape, passing, failing
+                ):
                     edges.append(Edge(passing, failing))
         return Region(name, shape, edges, len(points))
 

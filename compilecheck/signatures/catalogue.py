@@ -48,7 +48,9 @@ def _read(path: Path) -> list[Entry]:
             entries.append(Entry.model_validate(table))
         except ValidationError as error:
             first = error.errors()[0]
-            raise UsageError(f"{path}, issue {number}, key '{'.'.join(map(str, first['loc']))}': {first['msg']}.") from None
+            raise UsageError(
+                f"{path}, issue {number}, key '{'.'.join(map(str, first['loc']))}': {first['msg']}."
+            ) from None
         if not any(getattr(entries[-1], name) for name in ("id", *_PATTERNS)):
             raise UsageError(f"{path}, issue {number} would match everything. Give it an id or a message.")
     return entries

@@ -26,7 +26,9 @@ class Frame(NamedTuple):
             return inside if inside.startswith(("torch/", "triton/")) else ""
         found = _PACKAGE.match(path)
         # A user's own folder may be called torch or triton as well.
-        ours = found and re.match(r"torch/(_|(nn|fx|autograd|utils|testing|optim)/)|triton/(compiler|runtime|language)/", found[1])
+        ours = found and re.match(
+            r"torch/(_|(nn|fx|autograd|utils|testing|optim)/)|triton/(compiler|runtime|language)/", found[1]
+        )
         return found[1] if found and ours else ""
 
     @property

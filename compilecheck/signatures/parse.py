@@ -25,12 +25,20 @@ _PYTEST_DEF = re.compile(r"\s+(?:async )?def (\w+)\(")
 _MARKED_SOURCE = re.compile(r"-*> *(\d{1,9}) (.*)")
 _NAME = r"(?:[A-Za-z_]\w*\.)*[A-Z_]\w*"
 _RAISED = re.compile(rf"({_NAME})(?::(?: (.*))?)?$")
-_LOOKS_RAISED = re.compile(r"(Error|Exception|Failed|Unsupported|Interrupt|Exit|Iteration|Exceeded)$|^torch\.")
+_LOOKS_RAISED = re.compile(
+    r"(Error|Exception|Failed|Unsupported|Interrupt|Exit|Iteration|Exceeded)$|^torch\."
+)
 _BARE = re.compile(r"(torch\._(dynamo|inductor)|triton)\.[\w.]+: ")
 _CHAIN = ("The above exception was the direct cause", "During handling of the above exception")
-_USER_CODE = re.compile(r"(Found from|from user code|User code|Original traceback|User stack)\b", re.IGNORECASE)
-_FATAL = re.compile(r"Fatal Python error: (Segmentation fault|Aborted|Floating.point exception|Bus error|Illegal instruction)")
-_SHELL = re.compile(r"(Segmentation fault|Aborted|Floating point exception|Bus error|Illegal instruction) +\(core dumped\)")
+_USER_CODE = re.compile(
+    r"(Found from|from user code|User code|Original traceback|User stack)\b", re.IGNORECASE
+)
+_FATAL = re.compile(
+    r"Fatal Python error: (Segmentation fault|Aborted|Floating.point exception|Bus error|Illegal instruction)"
+)
+_SHELL = re.compile(
+    r"(Segmentation fault|Aborted|Floating point exception|Bus error|Illegal instruction) +\(core dumped\)"
+)
 HEAP = re.compile(
     r"(?:free|malloc|realloc|munmap_chunk|malloc_consolidate)\(\): \w.*|double free or corruption.*"
     r"|corrupted (?:size vs\. prev_size|double-linked list).*|Fatal glibc error: malloc.*|malloc\.c:\d+: .*"
@@ -49,7 +57,10 @@ class Error:
     user_frames: list[Frame] = field(default_factory=list)  # those that the message quotes
 
     def as_text(self) -> str:
-        frames = (f'  File "{frame.path}", line {frame.line}, in {frame.function}\n    {frame.source}' for frame in self.frames)
+        frames = (
+            f'  File "{frame.path}", line {frame.line}, in {frame.function}\n    {frame.source}'
+            for frame in self.frames
+        )
         return "\n".join([*map(str.rstrip, frames), f"{self.exception}: " + "\n".join(self.message[:20])])
 
 
@@ -70,7 +81,9 @@ class _Reader:
 
     def _begin(self, line: lines.Line) -> Error | None:
         previous = self.error
-        nested = previous is not None and any("SubprocException" in part for part in (previous.exception, *previous.message[:2]))
+        nested = previous is not None and any(
+            "SubprocException" in part for part in (previous.exception, *previous.message[:2])
+        )
         goes_on = self.chained or (nested and self.quiet < 8)
         done = self.close()
         self.error, self.quiet = Error(logged=line.logged), 0
@@ -115,7 +128,9 @@ class _Reader:
             return bool(_LOOKS_RAISED.search(name))
         waiting = self.error is not None and bool(self.error.frames) and not self.error.exception
         # An unindented name right under a frame is an exception, whatever it is called.
-        return waiting and (bool(_LOOKS_RAISED.search(name)) or (self.quiet <= 3 and not text.startswith(" ")))
+        return waiting and (
+            bool(_LOOKS_RAISED.search(name)) or (self.quiet <= 3 and not text.startswith(" "))
+        )
 
     def _feed_fatal(self, line: lines.Line) -> Error | bool:
         found = _FATAL.search(line.text) or _SHELL.search(line.text) or HEAP.match(line.text.strip())
@@ -126,7 +141,10 @@ class _Reader:
             return self.close() or True if found.re is _SHELL else True
         done = self.close()
         name = "SIGABRT" if found.re is HEAP else _SIGNALS[found[1][:3]]
-        self.error, self.quiet = Error(exception=name, message=[found[0] if found.re is HEAP else ""], is_signal=True), 0
+        self.error, self.quiet = (
+            Error(exception=name, message=[found[0] if found.re is HEAP else ""], is_signal=True),
+            0,
+        )
         return done or True
 
     def _feed_frame(self, frame: Frame, line: lines.Line) -> Error | None:
@@ -185,7 +203,11 @@ def _frame(text: str) -> Frame | None:
         found = found or pattern.match(text.strip())
     if not found:
         return None
-    path = found["path"].replace("Cell In", "<cell").replace("]", "]>") if found["path"].startswith("Cell") else found["path"]
+    path = (
+        found["path"].replace("Cell In", "<cell").replace("]", "]>")
+        if found["path"].startswith("Cell")
+        else found["path"]
+    )
     return Frame(path, int(found["line"] or 0), (found["function"] or "<module>").rpartition(".")[2])
 
 

@@ -16,10 +16,14 @@ _WRAPPERS = {
     "SubprocException",
 }
 _INNER = re.compile(r"(?:backend='[^']*' raised:\s*)?((?:\w+\.)*[A-Z]\w*):[ ]?(.*)", re.DOTALL)
-_FAKE_CALL = re.compile(r"(?:with fake tensors|Failed running) ?:? ?call_\w+ (.{1,200}?)\(\*.*?(?:: got |\):\n)(.*)", re.DOTALL)
+_FAKE_CALL = re.compile(
+    r"(?:with fake tensors|Failed running) ?:? ?call_\w+ (.{1,200}?)\(\*.*?(?:: got |\):\n)(.*)", re.DOTALL
+)
 _DIAGNOSTIC = re.compile(r"\b(?:fatal )?error(?: C\d+)?: (.*)")
 # Frames that only pass an error on.
-_PLUMBING = re.compile(r"eval_frame|_dynamo/exc\.py|_dynamo/external_utils|virtualized|ops_handler|fx/interpreter")
+_PLUMBING = re.compile(
+    r"eval_frame|_dynamo/exc\.py|_dynamo/external_utils|virtualized|ops_handler|fx/interpreter"
+)
 _VOLATILE = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
@@ -101,7 +105,9 @@ def of_error(error: parse.Error) -> Signature:
     last = raiser or (None if in_compiler or not frames else frames[-1])
     place = f"{raiser.module}:{raiser.function}" if raiser else ""
     # With no words of its own, an error is known by the line that raised it.
-    wordless = last.source if last and not re.search(r"[a-z]{3}", re.sub(r"<\w+>", "", normalise(message))) else ""
+    wordless = (
+        last.source if last and not re.search(r"[a-z]{3}", re.sub(r"<\w+>", "", normalise(message))) else ""
+    )
     everything = [*outer.frames, *frames]
     return Signature(
         id=make_id(exception, normalise(message), place, operator, re.sub(r"\s+", "", wordless)),

@@ -28,7 +28,9 @@ class Entry(_Table):
 
     @property
     def grid(self) -> dict[str, list[Any]]:
-        return {name: values if isinstance(values, list) else [values] for name, values in self.params.items()}
+        return {
+            name: values if isinstance(values, list) else [values] for name, values in self.params.items()
+        }
 
 
 class Suite(_Table):
@@ -51,7 +53,9 @@ def find(given: Path | None) -> Path:
             return folder / "compilecheck.toml"
         if project.is_file() and "compilecheck" in toml.read(project).get("tool", {}):
             return project
-    raise UsageError("No suite here. Add [[tool.compilecheck.targets]] to pyproject.toml, or [[targets]] to compilecheck.toml.")
+    raise UsageError(
+        "No suite here. Add [[tool.compilecheck.targets]] to pyproject.toml, or [[targets]] to compilecheck.toml."
+    )
 
 
 def load(path: Path) -> Suite:
@@ -65,7 +69,9 @@ def load(path: Path) -> Suite:
         return Suite.model_validate(tables)
     except ValidationError as error:
         # A misspelt key also leaves the right one missing; the misspelling is the news.
-        raise UsageError(_explain(path, min(error.errors(), key=lambda each: each["type"] != "extra_forbidden"))) from None
+        raise UsageError(
+            _explain(path, min(error.errors(), key=lambda each: each["type"] != "extra_forbidden"))
+        ) from None
 
 
 def _explain(path: Path, error: Any) -> str:
@@ -79,7 +85,11 @@ def _explain(path: Path, error: Any) -> str:
     elif error["type"] == "list_type" and key != "targets":
         problem = f"must be a list. Write {key} = [{error['input']!r}]"
     else:
-        problem = "is missing." if error["type"] == "missing" else f"{error['msg'].lower()}, not {error['input']!r}."
+        problem = (
+            "is missing."
+            if error["type"] == "missing"
+            else f"{error['msg'].lower()}, not {error['input']!r}."
+        )
     return f"{path}{_line_of(path, parts, key)}: {place or 'the suite'}: {problem}"
 
 
@@ -87,6 +97,12 @@ def _line_of(path: Path, parts: tuple[Any, ...], key: str) -> str:
     lines = list(enumerate(path.read_text(encoding="utf-8-sig").splitlines(), 1))
     starts = [number for number, text in lines if re.match(r"\s*\[\[.*targets\]\]", text)]
     own = [number for number, text in lines if re.match(r"\s*\[tool\.compilecheck", text)]
-    start = starts[parts[1]] if parts[:1] == ("targets",) and len(parts) > 1 and parts[1] < len(starts) else min(own, default=0)
-    found = [number for number, text in lines if number >= start and re.search(rf"\b{re.escape(key)}\s*=", text)]
+    start = (
+        starts[parts[1]]
+        if parts[:1] == ("targets",) and len(parts) > 1 and parts[1] < len(starts)
+        else min(own, default=0)
+    )
+    found = [
+        number for number, text in lines if number >= start and re.search(rf"\b{re.escape(key)}\s*=", text)
+    ]
     return f":{found[0]}" if found else f":{start}" if start else ""

@@ -57,7 +57,10 @@ def _call_name(call: ast.Call) -> str:
 def _shapes(tree: ast.Module) -> Iterator[tuple[str, list[ast.expr]]]:
     """Each shape that is written out, with a name for what it shapes."""
     owners = {
-        id(part): name for node in ast.walk(tree) for name, value in _assignments(node) for part in ast.walk(value)
+        id(part): name
+        for node in ast.walk(tree)
+        for name, value in _assignments(node)
+        for part in ast.walk(value)
     }
     nodes = [node for node in ast.walk(tree) if isinstance(node, ast.Call | ast.Assign)]
     used = {
@@ -112,10 +115,19 @@ def slots(tree: ast.Module) -> dict[str, Slot]:
 def with_values(source: str, table: dict[str, Slot], values: Params) -> str:
     """Every line keeps its number, so that tracebacks point into the user's file."""
     lines = source.encode().split(b"\n")  # the parser counts columns in bytes
-    edits = [(node, value) for name, value in values.items() if value != table[name].value for node in table[name].places]
+    edits = [
+        (node, value)
+        for name, value in values.items()
+        if value != table[name].value
+        for node in table[name].places
+    ]
     for node, value in sorted(edits, key=lambda edit: (edit[0].lineno, edit[0].col_offset), reverse=True):
         first, last = node.lineno - 1, (node.end_lineno or node.lineno) - 1
-        text = repr(value) if value == value and value not in (float("inf"), -float("inf")) else f"float('{value}')"
+        text = (
+            repr(value)
+            if value == value and value not in (float("inf"), -float("inf"))
+            else f"float('{value}')"
+        )
         padded = text if first == last else f"({text}" + "\n" * (last - first) + ")"
         joined = lines[first][: node.col_offset] + padded.encode() + lines[last][node.end_col_offset :]
         lines[first : last + 1] = joined.split(b"\n")

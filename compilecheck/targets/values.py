@@ -27,7 +27,9 @@ def parse_dim(text: str) -> Dim:
         found = _RANGE.fullmatch(text)
         low, high = (int(found[2]), int(found[3])) if found else ()
     except ValueError:
-        raise UsageError(f"Cannot read the range '{text}'. Write LO:HI or NAME=LO:HI, such as dim=1:65536.") from None
+        raise UsageError(
+            f"Cannot read the range '{text}'. Write LO:HI or NAME=LO:HI, such as dim=1:65536."
+        ) from None
     assert found
     if low > high:
         raise UsageError(f"The range {low}:{high} is reversed. Did you mean {high}:{low}?")
@@ -81,6 +83,11 @@ def constant(node: ast.AST) -> Value:
         if type(a) is int and type(b) is int and abs(a) < 2**63:
             if isinstance(node.op, ast.Pow | ast.LShift) and 0 <= b < 64:
                 return a**b if isinstance(node.op, ast.Pow) else a << b
-            results: dict[type, Value] = {ast.Add: a + b, ast.Sub: a - b, ast.Mult: a * b, ast.FloorDiv: a // b if b else None}
+            results: dict[type, Value] = {
+                ast.Add: a + b,
+                ast.Sub: a - b,
+                ast.Mult: a * b,
+                ast.FloorDiv: a // b if b else None,
+            }
             return results.get(type(node.op))
     return None

@@ -3,16 +3,20 @@
 import ast
 import builtins
 import contextlib
+import functools
 import gc
 import hashlib
 import json
 import os
 import sys
 import types
+from collections import ChainMap
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch.utils._config_module import ConfigModule
 
 from compilecheck.worker import channel
 
@@ -24,31 +28,54 @@ _MOST_PER_SITE = 400
 Site = tuple[int, int, int, list[str]]  # last line of the test, first and last line of the body, names
 
 
-def _names(test: ast.expr) -> list[str]:
-    """The variables and attribute chains that a test reads."""
-    called = {id(node.func) for node in ast.walk(test) if isinstance(node, ast.Call)}
-    inner = {id(node.value) for node in ast.walk(test) if isinstance(node, ast.Attribute) and id(node) not in called}
-    chains = (
-        ast.unparse(node)
-        for node in ast.walk(test)
-        if isinstance(node, ast.Name | ast.Attribute) and id(node) not in called | inner
-    )
-    return list(dict.fromkeys(chain for chain in chains if chain.replace(".", "_").isidentifier()))
+def _is_lookup(node: ast.AST) -> bool:
+    if isinstance(node, ast.Subscript):
+        return _is_lookup(node.value) and (_is_lookup(node.slice) or isinstance(node.slice, ast.Constant))
+    return isinstance(node, ast.Name) or (isinstance(node, ast.Attribute) and _is_lookup(node.value))
+
+
+def _names(node: ast.AST) -> list[str]:
+    """The variables, attributes and items that a test reads, as source text."""
+    if _is_lookup(node):
+        return [ast.unparse(node)]
+    parts = [part for part in ast.iter_child_nodes(node) if part is not getattr(node, "func", None)]
+    return list(dict.fromkeys(name for part in parts for name in _names(part)))
+
+
+@functools.cache
+def _parsed(name: str) -> ast.expr:
+    return ast.parse(name, mode="eval").body
+
+
+def _look_up(node: ast.AST, variables: Mapping[str, Any]) -> Any:
+    """Reads only dictionaries, lists and settings, so that watching a compile computes nothing."""
+    if isinstance(node, ast.Name):
+        return variables.get(node.id)
+    if isinstance(node, ast.Attribute):
+        owner = _look_up(node.value, variables)
+        if isinstance(owner, ConfigModule):  # the limit is often a setting
+            return getattr(owner, node.attr, None)
+        return getattr(owner, "__dict__", {}).get(node.attr)
+    if isinstance(node, ast.Subscript):
+        items, index = _look_up(node.value, variables), _look_up(node.slice, variables)
+        return (
+            items[index]
+            if type(items) in (list, tuple) and type(index) is int and 0 <= index < len(items)
+            else None
+        )
+    return getattr(node, "value", None)
 
 
 def _values(names: list[str], frame: types.FrameType) -> dict[str, int | bool]:
-    """Those of `names` that hold whole numbers. Reads dictionaries only, so nothing gets computed."""
+    """Those of `names` that hold whole numbers."""
     found: dict[str, int | bool] = {}
-    local = frame.f_locals
+    variables = ChainMap(frame.f_locals, frame.f_globals)
     for name in names:
-        first, *rest = name.split(".")
-        value = local.get(first)
-        for attribute in rest:
-            value = getattr(value, "__dict__", {}).get(attribute)
+        value = _look_up(_parsed(name), variables)
         if isinstance(value, int):
             found[name] = value
         elif getattr(type(value), "is_Integer", False):  # sympy's
-            found[name] = int(value)  # type: ignore[arg-type]
+            found[name] = int(value)
     return found
 
 
@@ -59,7 +86,7 @@ class Tracer:
         self._cache = Path(cache, "branches")
         self._cache.mkdir(exist_ok=True)
         self._files: dict[str, dict[int, Site]] = {}
-        self._tracers: dict[types.CodeType, dict[int, Site]] = {}
+        self._tracers: dict[types.CodeType, dict[int, Any]] = {}
         self._taken: dict[str, list[Any]] = {}
         self._clock = 0
 
@@ -86,12 +113,17 @@ class Tracer:
     def _sites_of(self, path: str) -> dict[int, Site]:
         if path not in self._files:
             source = Path(path).read_bytes()
-            saved = self._cache / hashlib.sha256(source).hexdigest()[:24]
+            saved = self._cache / hashlib.sha256(source + Path(__file__).read_bytes()).hexdigest()[:24]
             try:
                 table = json.loads(saved.read_text())
             except (OSError, ValueError):
                 table = {
-                    node.lineno: (node.test.end_lineno, node.body[0].lineno, node.body[-1].end_lineno, _names(node.test))
+                    node.lineno: (
+                        node.test.end_lineno,
+                        node.body[0].lineno,
+                        node.body[-1].end_lineno,
+                        _names(node.test),
+                    )
                     for node in ast.walk(ast.parse(source))
                     if isinstance(node, ast.If) and node.body[0].lineno > (node.test.end_lineno or 0)
                 }
@@ -107,14 +139,14 @@ class Tracer:
             sites = self._tracers[code] = self._sites_in(code)
         return self._follower(code.co_filename[len(_ROOT) :], sites) if sites else None
 
-    def _sites_in(self, code: types.CodeType) -> dict[int, Site]:
+    def _sites_in(self, code: types.CodeType) -> dict[int, Any]:
         """Every line of each test, since a test that spans lines does not start on its first."""
         path = code.co_filename
         if not path.startswith(_WATCHED) or any(part in path for part in _IGNORED) or code.co_name[0] == "<":
             return {}
         lines = {line for _, _, line in code.co_lines()}
         return {
-            line: (first, *site)  # type: ignore[misc]
+            line: (first, *site)
             for first, site in self._sites_of(path).items()
             for line in range(first, site[0] + 1)
             if line in lines
@@ -146,7 +178,9 @@ def force(branch: dict[str, Any]) -> None:
     """Make the `if` at a line go `branch["outcome"]` whenever it sees `branch["values"]`."""
     path = _ROOT + branch["file"]
     tree = ast.parse(Path(path).read_bytes())
-    statement = next(node for node in ast.walk(tree) if isinstance(node, ast.If) and node.lineno == branch["line"])
+    statement = next(
+        node for node in ast.walk(tree) if isinstance(node, ast.If) and node.lineno == branch["line"]
+    )
     names = _names(statement.test)
     channel.state(branch_source=f"if {ast.unparse(statement.test)}:")
 
@@ -164,7 +198,12 @@ def force(branch: dict[str, Any]) -> None:
 
 
 def _enclosing(code: types.CodeType, line: int) -> list[types.CodeType]:
-    inner = [each for const in code.co_consts if isinstance(const, types.CodeType) for each in _enclosing(const, line)]
+    inner = [
+        each
+        for const in code.co_consts
+        if isinstance(const, types.CodeType)
+        for each in _enclosing(const, line)
+    ]
     return [code, *inner] if inner or any(number == line for _, _, number in code.co_lines()) else []
 
 

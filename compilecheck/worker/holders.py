@@ -70,7 +70,9 @@ def of_globals(namespace: dict[str, Any], names: list[str]) -> Holder:
 
 
 def of_partial(call: Any) -> Holder:
-    return Holder(lambda: [call.args], lambda items: call.__setstate__((call.func, items[0], call.keywords, vars(call))))
+    return Holder(
+        lambda: [call.args], lambda items: call.__setstate__((call.func, items[0], call.keywords, vars(call)))
+    )
 
 
 def of_generator(source: Any) -> Holder | None:
@@ -84,7 +86,9 @@ def of_generator(source: Any) -> Holder | None:
         return holder(source.getstate, source.setstate)
     if type(source).__module__.startswith("numpy.random"):
         if hasattr(source, "bit_generator"):
-            return holder(lambda: source.bit_generator.state, functools.partial(setattr, source.bit_generator, "state"))
+            return holder(
+                lambda: source.bit_generator.state, functools.partial(setattr, source.bit_generator, "state")
+            )
         if hasattr(source, "get_state"):
             return holder(source.get_state, source.set_state)
     return None
@@ -94,5 +98,3 @@ def of_array(array: Any) -> Holder | None:
     if type(array).__module__ == "numpy" and type(array).__name__ == "ndarray" and array.flags.writeable:
         return Holder(lambda: [array.copy()], lambda items: array.__setitem__(..., items[0]))
     return None
-
-

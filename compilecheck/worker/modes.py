@@ -1,6 +1,7 @@
 """Ways to run eager mode that show how far a right answer may be from eager's own."""
 
 import dataclasses
+import math
 from typing import Any
 
 import torch
@@ -10,7 +11,15 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from compilecheck.worker.tensors import is_plain, wide_dtype
 
 # Operators that pick positions by value, with the dimension that they use by default.
-_SELECTING = {"argmax": None, "argmin": None, "max": None, "min": None, "topk": -1, "sort": -1, "kthvalue": -1}
+_SELECTING = {
+    "argmax": None,
+    "argmin": None,
+    "max": None,
+    "min": None,
+    "topk": -1,
+    "sort": -1,
+    "kthvalue": -1,
+}
 _SELECTING |= {"median": None, "nanmedian": None, "mode": -1, "cummax": None, "cummin": None}
 _UNINITIALISED = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided")
 
@@ -41,7 +50,9 @@ class Float64(TorchDispatchMode):
         if op.is_view:
             return op(*args, **kwargs)
         if _is_random(op):  # the stream of random numbers depends on the dtype
-            result = op(*_cast_floats(args, lambda dtype: self.narrow if dtype.is_floating_point else dtype), **kwargs)
+            result = op(
+                *_cast_floats(args, lambda dtype: self.narrow if dtype.is_floating_point else dtype), **kwargs
+            )
             return args[0].copy_(result) if op._schema.is_mutable else _cast_floats(result, wide_dtype)
         if op._schema.is_mutable:
             return op(*args, **kwargs)
@@ -115,9 +126,10 @@ class Wobble(TorchDispatchMode):
             return self._choose_again(op, args, kwargs, selection)
         outputs = pytree.tree_leaves(result)
         if any(_is_float(output) for output in outputs):
+            terms = max((leaf.numel() for leaf in pytree.tree_leaves(args) if _is_float(leaf)), default=1)
             for output, exact in zip(outputs, self._exact(op, args, kwargs, len(outputs))):
                 if _is_float(output):
-                    self._round_differently(output, exact)
+                    self._round_differently(output, exact, terms)
         return result
 
     def _noise(self, like: torch.Tensor) -> torch.Tensor:
@@ -132,13 +144,14 @@ class Wobble(TorchDispatchMode):
         except RuntimeError:  # no float64 kernel
             return [None] * count
 
-    def _round_differently(self, output: torch.Tensor, exact: torch.Tensor | None) -> None:
+    def _round_differently(self, output: torch.Tensor, exact: torch.Tensor | None, terms: int) -> None:
         if exact is None or exact.dtype == output.dtype or exact.shape != output.shape:
             rounded = (output.abs() * 16).frac() != 0  # with nothing to check against, trust round numbers
         else:
             rounded = exact != output
-        # Half precision is computed in float32, so it is never off by more than one rounding.
-        ulps = 4 if output.element_size() >= 4 else 1
+        # A sum in another order drifts with the root of its length. Half precision is computed in
+        # float32, so it is never off by more than one rounding.
+        ulps = max(4, math.sqrt(terms / max(1, output.numel())) / 8) if output.element_size() >= 4 else 1
         moved = output * (1 + self._noise(output) * ulps * torch.finfo(output.dtype).eps)
         output.copy_(torch.where(rounded & moved.isfinite(), moved.to(output.dtype), output))
 

@@ -39,7 +39,9 @@ def run_script(job: Job) -> None:
         if stop.code not in (0, None):
             raise
         lines = [
-            line for frame, line in traceback.walk_tb(stop.__traceback__) if frame.f_code.co_filename == job["path"]
+            line
+            for frame, line in traceback.walk_tb(stop.__traceback__)
+            if frame.f_code.co_filename == job["path"]
         ]
         tree = ast.parse(job["source"])
         if not all(_is_last(tree, line) for line in lines):
@@ -89,7 +91,10 @@ def _expectations(scenario: _Scenario) -> list[tuple[dict[str, Any], str | None]
     if not callable(expect):
         return [({}, expect)]
     names = [name for name in inspect.signature(expect).parameters if name in params]
-    points = [dict(zip(names, values)) for values in itertools.product(*(params[n].sweep or [params[n].default] for n in names))]
+    points = [
+        dict(zip(names, values))
+        for values in itertools.product(*(params[n].sweep or [params[n].default] for n in names))
+    ]
     return [(point, expect(**point)) for point in points]
 
 
@@ -114,7 +119,9 @@ def run_scenario(job: Job, device: str) -> None:
     from compilecheck.worker import intercept
 
     scenario = _scenarios(job)[job["scenario"]]
-    values: dict[str, Any] = {name: param.default for name, param in _parameters(scenario).items()} | job["params"]
+    values: dict[str, Any] = {name: param.default for name, param in _parameters(scenario).items()} | job[
+        "params"
+    ]
     if "device" in inspect.signature(scenario.build).parameters:
         values["device"] = device
     case = scenario.build(**values)
@@ -124,6 +131,8 @@ def run_scenario(job: Job, device: str) -> None:
     if case.backward:
         outputs = [leaf for leaf in pytree.tree_leaves(result) if getattr(leaf, "requires_grad", False)]
         if not outputs:
-            raise ValueError("backward=True, but no output requires a gradient: set requires_grad on an input")
+            raise ValueError(
+                "backward=True, but no output requires a gradient: set requires_grad on an input"
+            )
         # Random weights: under a plain sum, the gradient of a softmax or a norm is all zero.
         torch.autograd.backward(outputs, [torch.randn_like(output) for output in outputs])

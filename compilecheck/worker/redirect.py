@@ -159,4 +159,6 @@ def watching_call() -> Iterator[None]:
         _placement.seen = None
     _call_on_cpu = seen == {True}
     if len(seen) == 2:
-        channel.state(unfaithful="a compiled call mixes CPU and CUDA tensors, which a GPU profile cannot keep apart")
+        channel.state(
+            unfaithful="a compiled call mixes CPU and CUDA tensors, which a GPU profile cannot keep apart"
+        )
