@@ -17,14 +17,9 @@ from compilecheck.worker import gpu_profile
 gpu_profile.install({json.dumps(profiles.BUILT_IN["h100"])})
 gpu_profile.cubins = "never"
 """
-CUMPROD = (
-    PROFILE
-    + "torch.compile(lambda x: x.cumprod(1).sum())(torch.randn(2, {n}, requires_grad=True)).backward()"
-)
-SCAN_REDUCE = (
-    "import torch\ntorch.compile(lambda x: x.cumsum(1).argmax(1))(torch.randn(2, {n}, device='cuda'))"
-)
-BYTE_MIN = "import torch\nx = torch.randint(10, 100, ({n},), dtype=torch.int32)\nassert torch.compile(torch.amin)(x) == x.amin()"
+CUMPROD = PROFILE + "torch.compile(lambda x: x.cumprod(1).sum())(torch.randn(2, {n}, requires_grad=True)).backward()"
+SCAN_REDUCE = "import torch\ntorch.compile(lambda x: x.cumsum(1).argmax(1))(torch.randn(2, {n}, device='cuda'))"
+BYTE_MIN = "import torch\nx = torch.randint(10, 100, ({n},)).int()\nassert torch.compile(torch.amin)(x) == x.amin()"
 
 
 class Plain:
@@ -37,10 +32,7 @@ class Plain:
         environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
         environment |= {"PYTHONPYCACHEPREFIX": str(folders.cache() / "bytecode"), "TMPDIR": str(self.folder)}
         with tempfile.TemporaryDirectory(dir=self.folder) as cache:
-            environment |= {
-                "TORCHINDUCTOR_CACHE_DIR": cache,
-                "TRITON_CACHE_DIR": f"{cache}/triton",
-            } | variables
+            environment |= {"TORCHINDUCTOR_CACHE_DIR": cache, "TRITON_CACHE_DIR": f"{cache}/triton"} | variables
             command = [sys.executable, *args]
             return subprocess.run(
                 command, env=environment, cwd=self.folder, capture_output=True, text=True, timeout=1800

@@ -15,9 +15,7 @@ from compilecheck.render.sections import sections
 from compilecheck.settings import Settings
 from compilecheck.targets import target as targets
 
-_ERROR = (
-    'Traceback (most recent call last):\n  File "torch/_inductor/ir.py", line 1, in f\n    g()\nKeyError: 1\n'
-)
+_ERROR = 'Traceback (most recent call last):\n  File "torch/_inductor/ir.py", line 1, in f\n    g()\nKeyError: 1\n'
 
 
 class InstantRunner(LocalRunner):
@@ -30,9 +28,7 @@ class InstantRunner(LocalRunner):
 def milliseconds_per_trial(folder: Path, trials: int) -> float:
     start, report = time.monotonic(), new_report("sweep")
     target = targets.from_source("n.py", folder / "n.py", "n = 0\n")
-    place = Place(
-        Recipe("python", "cpu"), Environment(id="e", torch="2", python="3", device="cpu"), Settings()
-    )
+    place = Place(Recipe("python", "cpu"), Environment(id="e", torch="2", python="3", device="cpu"), Settings())
     log = TrialLog(folder / "log.jsonl", report, append=False)
     oracle = Oracle(InstantRunner(), report, log)
     oracle.ask_all(Request(target, place, {"n": n}, size="n") for n in range(trials))

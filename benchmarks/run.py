@@ -51,15 +51,7 @@ def main(folder: Path, names: list[str]) -> None:
             baselines.CUMPROD,
             lambda: plain.sweep(baselines.CUMPROD, SIZES, jobs),
             lambda: passes(
-                "cumprod",
-                "-p",
-                f"dim={grid}",
-                "-p",
-                "dtype=float32",
-                "-p",
-                "op=cumprod",
-                "-p",
-                "direction=backward",
+                "cumprod", "-p", f"dim={grid}", "-p", "dtype=float32", "-p", "op=cumprod", "-p", "direction=backward"
             ),
         ),
         "sweep-cpu": (
@@ -75,9 +67,7 @@ def main(folder: Path, names: list[str]) -> None:
         "reduce": (
             baselines.BYTE_MIN,
             lambda: plain.minifier(ARGMAX),
-            lambda: "{lines} lines, {operators} operators".format(
-                **ours(folder, "reduce", str(ARGMAX))["reduction"]
-            ),
+            lambda: "{lines} lines, {operators} operators".format(**ours(folder, "reduce", str(ARGMAX))["reduction"]),
         ),
         "gpu": (
             baselines.SCAN_REDUCE,
@@ -85,15 +75,10 @@ def main(folder: Path, names: list[str]) -> None:
             lambda: boundary("scan_reduce"),
         ),
     }
-    for name in names or [
-        "controller",
-        *(["gpu"] if machine.gpus() else [each for each in races if each != "gpu"]),
-    ]:
+    for name in names or ["controller", *(["gpu"] if machine.gpus() else [each for each in races if each != "gpu"])]:
         if name == "controller":
             for trials in (1000, 10_000):
-                print(
-                    f"controller: {trials:,} trials, {controller.milliseconds_per_trial(folder, trials):.2f} ms each"
-                )
+                print(f"controller: {trials:,} trials, {controller.milliseconds_per_trial(folder, trials):.2f} ms each")
             print(f"controller: peak {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10} MB")
             continue
         warm_up, baseline, own = races[name]

@@ -9,18 +9,7 @@ if TYPE_CHECKING:
     from compilecheck.api import Report, bisect, check, classify, sweep
 
 __version__ = "0.1.0"
-__all__ = [
-    "Case",
-    "NoVerdict",
-    "Param",
-    "Report",
-    "UsageError",
-    "bisect",
-    "check",
-    "classify",
-    "scenario",
-    "sweep",
-]
+__all__ = ["Case", "NoVerdict", "Param", "Report", "UsageError", "bisect", "check", "classify", "scenario", "sweep"]
 
 
 def __getattr__(name: str) -> Any:

@@ -25,20 +25,15 @@ Path = str | os.PathLike[str]
 
 @contextlib.contextmanager
 def _session(action: str, options: dict[str, Any]) -> Iterator[Session]:
-    known = [
-        field.name for field in fields(Settings) if field.name != "resume"
-    ]  # there is no log to resume from
+    known = [field.name for field in fields(Settings) if field.name != "resume"]  # there is no log to resume from
     for name in options.keys() - known:
         raise UsageError(f"Unknown option '{name}'. {suggest(name, known)}")
-    settings = Settings(**options | {"packages": tuple(options.get("packages", ()))})
-    with Session(new_report(action), settings) as session:
+    with Session(new_report(action), Settings(**options)) as session:
         yield session
 
 
 def _lists(params: Mapping[str, Any] | None) -> dict[str, list[Any]]:
-    return {
-        name: [value] if isinstance(value, Value) else list(value) for name, value in (params or {}).items()
-    }
+    return {name: [value] if isinstance(value, Value) else list(value) for name, value in (params or {}).items()}
 
 
 def check(

@@ -353,6 +353,4 @@ def parse_saved(model: Any, data: bytes, name: str) -> Any:
         return model.model_validate(fields)
     except ValidationError as error:
         first = error.errors()[0]
-        raise UsageError(
-            f"{name} is damaged at {'.'.join(map(str, first['loc']))}: {first['msg']}."
-        ) from None
+        raise UsageError(f"{name} is damaged at {'.'.join(map(str, first['loc']))}: {first['msg']}.") from None

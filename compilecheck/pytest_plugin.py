@@ -15,10 +15,7 @@ _SHARED = pytest.StashKey[Any]()
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addini(
-        "compilecheck_files",
-        "Scenario files to collect.",
-        type="args",
-        default=["scenario_*.py", "*_scenarios.py"],
+        "compilecheck_files", "Scenario files to collect.", type="args", default=["scenario_*.py", "*_scenarios.py"]
     )
     group = parser.getgroup("compilecheck")
     for name in ("device", "gpu-profile", "torch", "python"):
@@ -26,28 +23,18 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def _is_scenario_file(path: Path, config: pytest.Config) -> bool:
-    named = path.suffix == ".py" and any(
-        path.match(pattern) for pattern in config.getini("compilecheck_files")
-    )
+    named = path.suffix == ".py" and any(path.match(pattern) for pattern in config.getini("compilecheck_files"))
     return named and b"compilecheck" in path.read_bytes()
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-    return (
-        ScenarioFile.from_parent(parent, path=file_path)
-        if _is_scenario_file(file_path, parent.config)
-        else None
-    )
+    return ScenarioFile.from_parent(parent, path=file_path) if _is_scenario_file(file_path, parent.config) else None
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_pycollect_makemodule(module_path: Path, parent: pytest.Collector) -> Any:
     """pytest would import a file that is named on its command line, and torch with it."""
-    return (
-        _Unimported.from_parent(parent, path=module_path)
-        if _is_scenario_file(module_path, parent.config)
-        else None
-    )
+    return _Unimported.from_parent(parent, path=module_path) if _is_scenario_file(module_path, parent.config) else None
 
 
 class _Unimported(pytest.File):
@@ -62,8 +49,7 @@ def _shared(config: pytest.Config) -> Any:
         from compilecheck.settings import Settings
 
         given = {
-            name: config.getoption(f"compilecheck_{name}")
-            for name in ("device", "gpu_profile", "torch", "python")
+            name: config.getoption(f"compilecheck_{name}") for name in ("device", "gpu_profile", "torch", "python")
         }
         exits = contextlib.ExitStack()
         config.add_cleanup(exits.close)
@@ -84,9 +70,7 @@ class ScenarioFile(pytest.File):
             raise self.CollectError(str(error)) from None
         for target in found:
             for point in target.grid({}) if target.is_scenario else []:
-                label = words.point(
-                    {name: value for name, value in point.items() if target.params[name].sweep}
-                )
+                label = words.point({name: value for name, value in point.items() if target.params[name].sweep})
                 name = f"{target.scenario}[{label.replace(' ', '-')}]" if label else str(target.scenario)
                 yield ScenarioPoint.from_parent(self, name=name, target=target, point=point)
 
@@ -105,9 +89,7 @@ class ScenarioPoint(pytest.Item):
         expected = self.target.expected_at(self.point)
         if trial.status == "pass":
             if expected:
-                pytest.fail(
-                    f"Fixed: the expected failure {expected} no longer shows. Remove `expect`.", pytrace=False
-                )
+                pytest.fail(f"Fixed: the expected failure {expected} no longer shows. Remove `expect`.", pytrace=False)
             return
         if failure is None:
             pytest.fail(f"No verdict ({trial.status}): {trial.reason}", pytrace=False)
@@ -115,9 +97,7 @@ class ScenarioPoint(pytest.Item):
         if expected and expected in (failure.id, failure.known and failure.known.name):
             pytest.xfail(said)
         prefix = f"Expected {expected}, but got another failure: " if expected else ""
-        pytest.fail(
-            f"{prefix}{said}\nReplay: {verdict.request.command()}\n\n{failure.traceback}", pytrace=False
-        )
+        pytest.fail(f"{prefix}{said}\nReplay: {verdict.request.command()}\n\n{failure.traceback}", pytrace=False)
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, self.name

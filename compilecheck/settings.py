@@ -3,6 +3,7 @@
 import math
 import re
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
 from compilecheck.errors import UsageError, suggest
@@ -10,19 +11,7 @@ from compilecheck.errors import UsageError, suggest
 MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs", "lite")
 DEFAULT_TIMEOUT = 300.0
 # What a trial's verdict depends on, and so what a command that replays it repeats.
-_REPLAYED = (
-    "device",
-    "gpu_profile",
-    "torch",
-    "python",
-    "index",
-    "backend",
-    "mode",
-    "timeout",
-    "seed",
-    "rtol",
-    "atol",
-)
+_REPLAYED = ("device", "gpu_profile", "torch", "python", "index", "backend", "mode", "timeout", "seed", "rtol", "atol")
 
 
 @dataclass(frozen=True)
@@ -32,7 +21,7 @@ class Settings:
     torch: str | None = None
     python: str | None = None
     index: str | None = None
-    packages: tuple[str, ...] = ()
+    packages: Sequence[str] = ()
     backend: str | None = None
     mode: str | None = None
     dynamic: bool | None = None
@@ -77,10 +66,7 @@ class Settings:
         words = []
         for name in _REPLAYED:
             if (value := getattr(self, name)) != defaults[name]:
-                words += [
-                    f"--{name.replace('_', '-')}",
-                    f"{value:g}" if isinstance(value, float) else str(value),
-                ]
+                words += [f"--{name.replace('_', '-')}", f"{value:g}" if isinstance(value, float) else str(value)]
         for name in ("dynamic", "fullgraph"):
             if (value := getattr(self, name)) is not None:
                 words.append(f"--{name}" if value else f"--no-{name}")

@@ -11,12 +11,7 @@ BLOCK = 64
 
 @triton.jit
 def load_logits(
-    logits: tl.tensor,
-    row: tl.tensor,
-    start: tl.tensor,
-    width: tl.tensor,
-    scale: tl.tensor,
-    BLOCK: tl.constexpr,
+    logits: tl.tensor, row: tl.tensor, start: tl.tensor, width: tl.tensor, scale: tl.tensor, BLOCK: tl.constexpr
 ) -> tuple[tl.tensor, ...]:
     columns = start + tl.arange(0, BLOCK)
     inside = columns < width
@@ -28,22 +23,12 @@ def load_logits(
 
 @triton.jit
 def load_pair(
-    first: tl.tensor,
-    second: tl.tensor,
-    row: tl.tensor,
-    start: tl.tensor,
-    width: tl.tensor,
-    BLOCK: tl.constexpr,
+    first: tl.tensor, second: tl.tensor, row: tl.tensor, start: tl.tensor, width: tl.tensor, BLOCK: tl.constexpr
 ) -> tuple[tl.tensor, ...]:
     # Returning the offsets beside the loaded values is what misleads torch's mutation analysis.
     columns = start + tl.arange(0, BLOCK)
     at, inside = row * width + columns, columns < width
-    return (
-        tl.load(first + at, mask=inside, other=0.0),
-        tl.load(second + at, mask=inside, other=0.0),
-        at,
-        inside,
-    )
+    return (tl.load(first + at, mask=inside, other=0.0), tl.load(second + at, mask=inside, other=0.0), at, inside)
 
 
 @triton.jit
@@ -67,12 +52,7 @@ def forward_kernel(
 
 @triton.jit
 def backward_kernel(
-    probs: tl.tensor,
-    upstream: tl.tensor,
-    grad: tl.tensor,
-    scale: tl.tensor,
-    width: tl.tensor,
-    BLOCK: tl.constexpr,
+    probs: tl.tensor, upstream: tl.tensor, grad: tl.tensor, scale: tl.tensor, width: tl.tensor, BLOCK: tl.constexpr
 ) -> None:
     row = tl.program_id(0)
     overlap = tl.zeros((BLOCK,), tl.float32)
@@ -89,12 +69,7 @@ def backward_kernel(
 
 @triton.jit
 def inlined_backward_kernel(
-    probs: tl.tensor,
-    upstream: tl.tensor,
-    grad: tl.tensor,
-    scale: tl.tensor,
-    width: tl.tensor,
-    BLOCK: tl.constexpr,
+    probs: tl.tensor, upstream: tl.tensor, grad: tl.tensor, scale: tl.tensor, width: tl.tensor, BLOCK: tl.constexpr
 ) -> None:
     row = tl.program_id(0)
     overlap = tl.zeros((BLOCK,), tl.float32)
@@ -118,9 +93,7 @@ def run_forward(logits: torch.Tensor, scale: float | None) -> torch.Tensor:
     return probs
 
 
-def run_backward(
-    probs: torch.Tensor, upstream: torch.Tensor, scale: float | None, inlined: bool
-) -> torch.Tensor:
+def run_backward(probs: torch.Tensor, upstream: torch.Tensor, scale: float | None, inlined: bool) -> torch.Tensor:
     grad = torch.empty_like(probs)
     kernel = inlined_backward_kernel if inlined else backward_kernel
     kernel[(probs.shape[0],)](probs, upstream.contiguous(), grad, scale, probs.shape[1], BLOCK)

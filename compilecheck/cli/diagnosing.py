@@ -12,9 +12,7 @@ from compilecheck.cli.options import Json, OptionalTarget, Params, Target, with_
 from compilecheck.errors import UsageError
 from compilecheck.settings import Settings
 
-Versions = Annotated[
-    str | None, Option(metavar="A:B", help="Search the torch releases or nightlies from A to B.")
-]
+Versions = Annotated[str | None, Option(metavar="A:B", help="Search the torch releases or nightlies from A to B.")]
 
 
 def _params(texts: list[str] | None) -> dict[str, list[Any]]:
@@ -24,9 +22,7 @@ def _params(texts: list[str] | None) -> dict[str, list[Any]]:
 
 
 @with_settings()
-def check(
-    context: typer.Context, settings: Settings, target: Target, param: Params = None, json: Json = None
-) -> None:
+def check(context: typer.Context, settings: Settings, target: Target, param: Params = None, json: Json = None) -> None:
     """Does compiled agree with eager?"""
     from compilecheck.cli.running import session_for
     from compilecheck.diagnose import sweep as run
@@ -41,9 +37,7 @@ def sweep(
     settings: Settings,
     target: Target,
     param: Params = None,
-    shard: Annotated[
-        str | None, Option(metavar="I/N", help="Run part I of N; `report` joins the parts.")
-    ] = None,
+    shard: Annotated[str | None, Option(metavar="I/N", help="Run part I of N; `report` joins the parts.")] = None,
     json: Json = None,
 ) -> None:
     """Where in this parameter grid does it fail?"""
@@ -54,9 +48,7 @@ def sweep(
     if shard and not (part and 1 <= int(part[1]) <= int(part[2])):
         raise UsageError(f"Cannot read --shard {shard}. Write I/N with I from 1 to N, such as 2/4.")
     with session_for(context, settings, json, target) as session:
-        run.sweep(
-            session, target, _params(param), context.obj.script_args, part and (int(part[1]), int(part[2]))
-        )
+        run.sweep(session, target, _params(param), context.obj.script_args, part and (int(part[1]), int(part[2])))
 
 
 @with_settings()
@@ -133,9 +125,7 @@ def reduce(
     with session_for(context, settings, json, target, finish) as session:
         base = session.open(target, _params(param), context.obj.script_args)
         if output.resolve() == base.target.path:
-            raise UsageError(
-                f"-o {output} is the target itself, which is never changed. Choose another file."
-            )
+            raise UsageError(f"-o {output} is the target itself, which is never changed. Choose another file.")
         if found := stage.establish(session, base):
             run.reduce(
                 session,
@@ -149,9 +139,7 @@ def triage(
     context: typer.Context,
     settings: Settings,
     target: Target,
-    output: Annotated[
-        Path | None, Option("--output", "-o", metavar="DIR", help="Where the files go.")
-    ] = None,
+    output: Annotated[Path | None, Option("--output", "-o", metavar="DIR", help="Where the files go.")] = None,
     versions: Versions = None,
     param: Params = None,
     json: Json = None,
@@ -182,9 +170,7 @@ def triage(
 
     folders.check_writable(folder / "report.json")
     if Path(target).resolve() == (folder / "repro.py").resolve():
-        raise UsageError(
-            f"-o {folder} would overwrite the target with its reproducer. Choose another folder."
-        )
+        raise UsageError(f"-o {folder} would overwrite the target with its reproducer. Choose another folder.")
     settings = replace(settings, budget=settings.budget or run.DEFAULT_BUDGET * (4 if versions else 1))
     # The trial log names local paths, so it stays out of the folder that gets shared.
     with running.session_for(

@@ -92,9 +92,7 @@ def list_environments() -> None:
 
 @env.command()
 def prune(
-    keep: Annotated[
-        str | None, Option(metavar="SIZE", help="Keep the most recent that fit, such as 12G.")
-    ] = None,
+    keep: Annotated[str | None, Option(metavar="SIZE", help="Keep the most recent that fit, such as 12G.")] = None,
 ) -> None:
     """Remove cached environments, except those in use."""
     from compilecheck.execution import environments

@@ -34,13 +34,7 @@ app = typer.Typer(
 app.command("list")(housekeeping.list_scenarios)
 for command in (diagnosing.check, diagnosing.sweep, diagnosing.bisect, reporting.classify, diagnosing.reduce):
     app.command()(command)
-for command in (
-    diagnosing.triage,
-    reporting.nightly,
-    reporting.compare,
-    reporting.report,
-    housekeeping.doctor,
-):
+for command in (diagnosing.triage, reporting.nightly, reporting.compare, reporting.report, housekeeping.doctor):
     app.command()(command)
 app.add_typer(housekeeping.env, name="env")
 
@@ -53,9 +47,7 @@ def _show_version(wanted: bool) -> None:
 
 @app.callback()
 def _global_options(
-    version: Annotated[
-        bool, typer.Option("--version", help="Show the version.", callback=_show_version)
-    ] = False,
+    version: Annotated[bool, typer.Option("--version", help="Show the version.", callback=_show_version)] = False,
 ) -> None: ...
 
 
@@ -66,9 +58,7 @@ def with_bare_dim(words: list[str]) -> list[str]:
         following = words[position + 1] if position + 1 < len(words) else "--"
         is_option = re.match(r"-\D", following) is not None
         # `bisect --dim cumprod` and `bisect --dim repro.py` name the target, unless that came first.
-        is_target = ".py" in following or (
-            following in options.scenario_names("") and words[1:2] == ["--dim"]
-        )
+        is_target = ".py" in following or (following in options.scenario_names("") and words[1:2] == ["--dim"])
         if word == "--dim" and (is_option or is_target):
             result[position] = "--dim="
     return result
@@ -101,7 +91,4 @@ def main() -> None:
         sys.exit(Exit.INTERRUPTED)
     except Exception:
         traceback.print_exc()
-        _fail(
-            "this is a fault in compilecheck, not in your code. Please report it with the text above.",
-            Exit.FAULT,
-        )
+        _fail("this is a fault in compilecheck, not in your code. Please report it with the text above.", Exit.FAULT)

@@ -60,12 +60,8 @@ _SETTINGS = {
     "device": _option(
         _WHERE, str, "--device", "DEVICE", "auto, cpu, cuda or cuda:N. auto is cuda if the target names it."
     ),
-    "gpu_profile": _option(
-        _WHERE, str, "--gpu-profile", "NAME", "Compile for t4, a100, h100, b200 or a saved card."
-    ),
-    "torch": _option(
-        _WHERE, str, "--torch", "VERSION", "A release, latest, nightly or a date; built and cached."
-    ),
+    "gpu_profile": _option(_WHERE, str, "--gpu-profile", "NAME", "Compile for t4, a100, h100, b200 or a saved card."),
+    "torch": _option(_WHERE, str, "--torch", "VERSION", "A release, latest, nightly or a date; built and cached."),
     "python": _option(_WHERE, str, "--python", "PATH", "Another interpreter that has torch."),
     "index": _option(_WHERE, str, "--index", "URL", "Where torch builds come from."),
     "packages": _option(_WHERE, list[str], "--with", "PACKAGE", "Also install this into built environments."),
@@ -78,9 +74,7 @@ _SETTINGS = {
     "rtol": _option(_HOW, float, "--rtol", "X", "Accept this relative error."),
     "atol": _option(_HOW, float, "--atol", "X", "Accept this absolute error."),
     "jobs": _option(_LIMITS, int, "--jobs", "N", "Trials at once; by default, what cores and memory allow."),
-    "timeout": _option(
-        _LIMITS, float, "--timeout", "SECONDS", "For each attempt; the scenario's own, or 300."
-    ),
+    "timeout": _option(_LIMITS, float, "--timeout", "SECONDS", "For each attempt; the scenario's own, or 300."),
     "memory_limit": _option(_LIMITS, str, "--memory-limit", "SIZE", "For each trial, such as 8G."),
     "budget": _option(_LIMITS, float, "--budget", "SECONDS", "Then stop, with the best answer so far."),
     "max_trials": _option(_LIMITS, int, "--max-trials", "N", "Then stop, with the best answer so far."),
@@ -97,7 +91,7 @@ def with_settings(*only: str) -> Callable[[Callable[..., None]], Callable[..., N
         @functools.wraps(command)
         def run(**arguments: Any) -> None:
             given = {name: value for name in chosen if (value := arguments.pop(name)) is not None}
-            command(settings=Settings(**given | {"packages": tuple(given.get("packages", ()))}), **arguments)
+            command(settings=Settings(**given), **arguments)
 
         own = [each for each in inspect.signature(command).parameters.values() if each.name != "settings"]
         added = [

@@ -56,16 +56,10 @@ def compare(
 def nightly(
     context: typer.Context,
     settings: Settings,
-    config: Annotated[
-        Path | None, Option(metavar="FILE", help="The suite; by default the nearest one.")
-    ] = None,
-    baseline: Annotated[
-        Path | None, Option(metavar="FILE", help="Another baseline than the suite's.")
-    ] = None,
+    config: Annotated[Path | None, Option(metavar="FILE", help="The suite; by default the nearest one.")] = None,
+    baseline: Annotated[Path | None, Option(metavar="FILE", help="Another baseline than the suite's.")] = None,
     update_baseline: Annotated[bool, Option("--update-baseline", help="Accept tonight's results.")] = False,
-    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where the reports go.")] = Path(
-        "reports"
-    ),
+    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where the reports go.")] = Path("reports"),
     json: Json = None,
 ) -> None:
     """Run the project's suite. What got worse since the baseline?"""
@@ -114,15 +108,11 @@ def _render(found: "Report", form: str) -> str:
 
 
 def report(
-    runs: Annotated[
-        list[Path], Argument(help="Reports or trial logs. Several are joined.", show_default=False)
-    ],
+    runs: Annotated[list[Path], Argument(help="Reports or trial logs. Several are joined.", show_default=False)],
     form: Annotated[
         str | None, Option("--format", metavar="F", help=f"{', '.join(FORMATS)}; by default, from -o.")
     ] = None,
-    output: Annotated[
-        Path | None, Option("--output", "-o", metavar="FILE", help="Instead of standard output.")
-    ] = None,
+    output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Instead of standard output.")] = None,
 ) -> None:
     """A saved run again, in another format. Exits 3 if a shard is missing."""
     from rich.console import Console

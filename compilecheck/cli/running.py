@@ -46,9 +46,7 @@ def report_for(context: typer.Context, destination: str | Path | None) -> Report
     return new_report(str(context.info_name), command_line(invocation.words))
 
 
-def deliver(
-    report: Report, destination: str | Path | None, text: Callable[[Report], str] | None = None
-) -> None:
+def deliver(report: Report, destination: str | Path | None, text: Callable[[Report], str] | None = None) -> None:
     """Print the answer, save the report, and exit with its code."""
     saved = (text or as_json)(report)
     if destination == "-":

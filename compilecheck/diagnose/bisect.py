@@ -26,14 +26,7 @@ def bisect(
 ) -> None:
     report = session.report
     if versions:
-        if (
-            dim
-            or by_stage
-            or with_scope
-            or with_workarounds
-            or session.settings.torch
-            or session.settings.python
-        ):
+        if dim or by_stage or with_scope or with_workarounds or session.settings.torch or session.settings.python:
             raise UsageError(
                 "--versions chooses the torch builds, and searches nothing else. To do it all, use triage."
             )

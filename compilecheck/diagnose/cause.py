@@ -17,9 +17,7 @@ Traces = list[Future[Verdict]]
 
 
 def start(session: Session, passing: Request, failing: Request) -> Traces:
-    requests = (
-        each.probing("branch trace", trace_branches=True, cubins="never") for each in (passing, failing)
-    )
+    requests = (each.probing("branch trace", trace_branches=True, cubins="never") for each in (passing, failing))
     return [session.oracle.submit(request) for request in requests]
 
 
@@ -28,17 +26,14 @@ def finish(session: Session, traces: Traces, boundary: Boundary) -> None:
     with contextlib.suppress(OutOfBudget):
         passing, failing = (trace.result() for trace in traces)
         boundary.passing_kernels, boundary.failing_kernels = _kernels(passing), _kernels(failing)
-        candidates = divergences(
-            passing.facts.get("branches", {}), failing.facts.get("branches", {}), boundary
-        )
+        candidates = divergences(passing.facts.get("branches", {}), failing.facts.get("branches", {}), boundary)
         base = failing.request
         width = session.runner.jobs
         # The likeliest alone first: it is usually right, and a second trial would only slow it down.
         batches = [candidates[:1], *(candidates[n : n + width] for n in range(1, _MOST_CANDIDATES, width))]
         for batch in batches:
             forced = session.oracle.ask_all(
-                base.probing("forced branch", force_branch=each, trace_branches=False, cubins="never")
-                for each in batch
+                base.probing("forced branch", force_branch=each, trace_branches=False, cubins="never") for each in batch
             )
             for branch, verdict in zip(batch, forced):
                 if verdict.trial.status == "pass":
@@ -63,18 +58,10 @@ def divergences(passing: dict[str, Any], failing: dict[str, Any], boundary: Boun
         for (_, outcome, good), (when, other, bad) in zip(passing[site], failing[site]):
             if outcome == other:
                 continue
-            differing = [
-                (good[name], bad[name]) for name in good.keys() & bad.keys() if good[name] != bad[name]
-            ]
+            differing = [(good[name], bad[name]) for name in good.keys() & bad.keys() if good[name] != bad[name]]
             if any(not isinstance(value, bool) for value, _ in differing):
                 file, line = site.split(":")
-                branch = {
-                    "file": file,
-                    "line": int(line),
-                    "outcome": outcome,
-                    "values": bad,
-                    "passing_values": good,
-                }
+                branch = {"file": file, "line": int(line), "outcome": outcome, "values": bad, "passing_values": good}
                 found.append(((boundary.passing, boundary.failing) not in differing, when, branch))
             break
     return [branch for *_, branch in sorted(found, key=lambda each: each[:2])]

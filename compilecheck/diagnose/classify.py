@@ -25,16 +25,16 @@ def classify(report: Report, names: Sequence[str]) -> None:
     catalogue = Catalogue()
     failures: dict[str, Failure] = {}
     for name, source in _sources(names):
-        logged: dict[str, str] = {}  # on each stream, the last error that a logger printed
+        last: dict[str, tuple[str, int]] = {}  # each stream's last error, and how many loggers it came through
         try:
             for stream, error in _errors(source):
                 found = signature.of_error(error)
-                if not error.logged and logged.pop(stream, None) == found.id:
-                    failures[found.id].count -= 1  # logged, then raised: one failure
+                previous, last[stream] = last.pop(stream, ("", 0)), (found.id, error.loggers)
+                if previous[0] == found.id and previous[1] != error.loggers:  # logged and raised: one failure
+                    failures[found.id].count -= 1
+                    del last[stream]
                 if found.id not in failures and len(failures) >= MOST_FAILURES:
-                    raise UsageError(
-                        f"More than {MOST_FAILURES:,} distinct errors. Classify fewer logs at a time."
-                    )
+                    raise UsageError(f"More than {MOST_FAILURES:,} distinct errors. Classify fewer logs at a time.")
                 failure = failures.get(found.id)
                 if failure is None or (failure.user_line is None and found.user_frame):
                     fuller = failure_of(found, error.as_text(), catalogue)
@@ -44,15 +44,11 @@ def classify(report: Report, names: Sequence[str]) -> None:
                     failure = failures[found.id] = fuller
                 failure.count += 1
                 failure.logs = list(dict.fromkeys([*failure.logs, name]))[:_LOGS_NAMED]
-                if error.logged:
-                    logged[stream] = found.id
         except (EOFError, zlib.error):
             report.notes.append(f"{name} is cut short or damaged; it was read as far as possible.")
         except OSError as error:
             raise UsageError(f"Cannot read {name}: {error.strerror or error}.") from None
-    report.failures = sorted(
-        failures.values(), key=lambda each: (each.stage == "outside_compiler", -each.count)
-    )
+    report.failures = sorted(failures.values(), key=lambda each: (each.stage == "outside_compiler", -each.count))
     report.exit_code = (
         FOUND if any(each.stage != "outside_compiler" for each in report.failures) else NOTHING_TO_EXPLAIN
     )
@@ -71,9 +67,7 @@ def _sources(names: Sequence[str]) -> Iterator[tuple[str, IO[bytes]]]:
         root = Path(name)
         if not root.exists():
             raise UsageError(f"No such file or folder: {name}. To read standard input, give -.")
-        inside = (
-            path for path in root.rglob("*") if path.is_file() and ".git" not in path.relative_to(root).parts
-        )
+        inside = (path for path in root.rglob("*") if path.is_file() and ".git" not in path.relative_to(root).parts)
         for path in sorted(inside) if root.is_dir() else [root]:
             try:
                 file = open(path, "rb")  # noqa: SIM115
@@ -87,12 +81,8 @@ def _notebook_errors(path: Path) -> IO[bytes] | None:
     if path.suffix != ".ipynb" or path.stat().st_size > _NOTEBOOK_BYTES:
         return None
     try:
-        outputs = [
-            output for cell in json.loads(path.read_bytes())["cells"] for output in cell.get("outputs", [])
-        ]
-        parts = [
-            "\n".join(output.get("traceback", [])) + "".join(output.get("text", [])) for output in outputs
-        ]
+        outputs = [output for cell in json.loads(path.read_bytes())["cells"] for output in cell.get("outputs", [])]
+        parts = ["\n".join(output.get("traceback", [])) + "".join(output.get("text", [])) for output in outputs]
     except (ValueError, KeyError, TypeError, AttributeError):
         return None
     return io.BytesIO("\n".join(parts).encode(errors="replace"))

@@ -24,11 +24,7 @@ def examine(session: Session, save_profile: Path | None) -> None:
         build = place.ask(session.runner, where.recipe.python, {"task": "identify"})
         found = place.ask(session.runner, where.recipe.python, {"task": "examine"})
         checks.append(Check(name="torch", status="ok", text=f"{found['torch']} on Python {build['python']}"))
-        checks += [
-            _triton(build["tritons"], found["triton_error"]),
-            _compiler(found),
-            _gpu(build, found["cards"]),
-        ]
+        checks += [_triton(build["tritons"], found["triton_error"]), _compiler(found), _gpu(build, found["cards"])]
         checks += [_disk("cache disk", folders.cache()), _disk("temporary disk", Path(tempfile.gettempdir()))]
         if save_profile:
             if not found["cards"]:
@@ -45,9 +41,7 @@ def examine(session: Session, save_profile: Path | None) -> None:
 
 
 def _smoke_test(device: str) -> targets.Target:
-    return targets.from_source(
-        "a small function", folders.cache() / "doctor.py", _SCRIPT.format(device=device)
-    )
+    return targets.from_source("a small function", folders.cache() / "doctor.py", _SCRIPT.format(device=device))
 
 
 def _compiles(session: Session, request: Request) -> Check:
@@ -55,44 +49,29 @@ def _compiles(session: Session, request: Request) -> Check:
     name = f"compile ({request.place.environment.place})"
     if verdict.trial.status == "pass":
         return Check(name=name, status="ok", text="a small function compiles")
-    problem = (
-        f"{verdict.failure.exception}: {verdict.failure.message}" if verdict.failure else verdict.trial.reason
-    )
-    return Check(
-        name=name, status="problem", text=str(problem), fix="Mend the problems above, or reinstall torch."
-    )
+    problem = f"{verdict.failure.exception}: {verdict.failure.message}" if verdict.failure else verdict.trial.reason
+    return Check(name=name, status="problem", text=str(problem), fix="Mend the problems above, or reinstall torch.")
 
 
 def _triton(installed: dict[str, str], error: str | None) -> Check:
     text = ", ".join(f"{name} {version}" for name, version in installed.items())
     if len(installed) > 1:
         fix = "pip uninstall -y triton pytorch-triton, then reinstall torch, which brings the right one."
-        return Check(
-            name="triton", status="problem", text=f"two packages overwrite each other: {text}", fix=fix
-        )
+        return Check(name="triton", status="problem", text=f"two packages overwrite each other: {text}", fix=fix)
     if error and installed:
-        return Check(
-            name="triton", status="problem", text=f"{text} does not import: {error}", fix="Reinstall torch."
-        )
+        return Check(name="triton", status="problem", text=f"{text} does not import: {error}", fix="Reinstall torch.")
     if error:
-        return Check(
-            name="triton", status="note", text="not installed; CUDA targets need it", fix="pip install triton"
-        )
+        return Check(name="triton", status="note", text="not installed; CUDA targets need it", fix="pip install triton")
     return Check(name="triton", status="ok", text=text)
 
 
 def _compiler(found: dict[str, Any]) -> Check:
     if not found["compiler"]:
         return Check(
-            name="C++ compiler",
-            status="problem",
-            text="not found",
-            fix="Install g++, or point CXX at a compiler.",
+            name="C++ compiler", status="problem", text="not found", fix="Install g++, or point CXX at a compiler."
         )
     if not found["python_headers"]:
-        return Check(
-            name="C++ compiler", status="problem", text="Python.h is missing", fix="Install python3-dev."
-        )
+        return Check(name="C++ compiler", status="problem", text="Python.h is missing", fix="Install python3-dev.")
     return Check(name="C++ compiler", status="ok", text=found["compiler"])
 
 
@@ -100,17 +79,13 @@ def _gpu(build: dict[str, Any], cards: list[dict[str, Any]]) -> Check:
     if cards:
         return Check(name="GPU", status="ok", text=", ".join(card["name"] for card in cards))
     if not machine.gpus():
-        return Check(
-            name="GPU", status="note", text="none; CUDA targets use a GPU profile, which only compiles"
-        )
+        return Check(name="GPU", status="note", text="none; CUDA targets use a GPU profile, which only compiles")
     fix = (
         "Update the driver, or install a torch built for its CUDA."
         if build["cuda"]
         else "Install a CUDA build of torch."
     )
-    return Check(
-        name="GPU", status="problem", text="nvidia-smi shows a card that this torch cannot use", fix=fix
-    )
+    return Check(name="GPU", status="problem", text="nvidia-smi shows a card that this torch cannot use", fix=fix)
 
 
 def _disk(name: str, folder: Path) -> Check:

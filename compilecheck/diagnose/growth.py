@@ -15,13 +15,9 @@ def measure(session: Session, name: str, verdicts: dict[int, Verdict]) -> None:
         for n, verdict in sorted(verdicts.items())
         if verdict.trial.status == "pass" and n < timed_out
     ]
-    growth = Growth(
-        param=name, points=points, timed_out=timed_out, time_spent=verdicts[timed_out].trial.time_spent
-    )
+    growth = Growth(param=name, points=points, timed_out=timed_out, time_spent=verdicts[timed_out].trial.time_spent)
     # The larger half: at tiny sizes, fixed costs and special cases hide the trend.
-    upper = [
-        (n, seconds, nodes) for n, seconds, nodes in points[len(points) // 2 :] if n > 0 and seconds and nodes
-    ]
+    upper = [(n, seconds, nodes) for n, seconds, nodes in points[len(points) // 2 :] if n > 0 and seconds and nodes]
     if len(upper) >= 2:
         sizes, times, counts = zip(*upper)
         growth.nodes_per_element = round(statistics.linear_regression(sizes, counts).slope, 1)

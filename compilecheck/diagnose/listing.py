@@ -28,13 +28,9 @@ def targets(settings: Settings, name: str | None) -> list[Target]:
         names = [target.scenario] if target.scenario else list(found)
         suffix = len(names) > 1
         return [
-            reading.with_scenario(
-                replace(target, scenario=each, name=f"{name}:{each}" if suffix else name), found
-            )
+            reading.with_scenario(replace(target, scenario=each, name=f"{name}:{each}" if suffix else name), found)
             for each in names
         ]
 
     with ThreadPoolExecutor(runner.jobs) as pool:
-        return [
-            target for group in pool.map(described, [name] if name else built_in_names()) for target in group
-        ]
+        return [target for group in pool.map(described, [name] if name else built_in_names()) for target in group]

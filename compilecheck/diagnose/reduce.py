@@ -2,12 +2,13 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from dataclasses import replace
 
 from compilecheck.diagnose.session import Session
 from compilecheck.diagnose.size import Finding
 from compilecheck.execution import folders
-from compilecheck.execution.oracle import Answer, OutOfBudget, Request
+from compilecheck.execution.oracle import Answer, OutOfBudget, Request, Verdict
 from compilecheck.execution.place import Place
 from compilecheck.model import Failure, Reduction
 from compilecheck.reduction import graph, passes, standalone
@@ -30,9 +31,7 @@ def request_for(source: str, place: Place, failure: Failure) -> Request:
 class _Reducer:
     def __init__(self, session: Session, found: Finding, on_better: Callable[[str], None]) -> None:
         self.session, self.found, self.on_better = session, found, on_better
-        failure = session.report.failure(found.signature)
-        assert failure
-        self.failure = failure
+        self.failure = failure = found.failure
         place = found.request.place
         timeout = place.settings.timeout or found.request.target.timeout
         if failure.kind != "timeout":  # a candidate that takes far longer is not worth waiting for
@@ -43,13 +42,13 @@ class _Reducer:
     def request(self, source: str) -> Request:
         request = request_for(source, self.place, self.failure)
         cubins = "now" if self.failure.stage == "triton_compile" else "never"
-        return replace(request.varied("reduction", cubins=cubins), scratch=True)
+        return replace(request.varied("reduction", cubins=cubins, needs_analysis=True), scratch=True)
 
     def first_that_fails(self, sources: list[str]) -> int | None:
         """Candidates run in parallel, in order. Those after the first success are dropped."""
         oracle = self.session.oracle
         usable = ((n, source) for n, source in enumerate(sources) if passes.is_plausible(source))
-        window = []
+        window: list[tuple[int, Future[Verdict]]] = []
         try:
             while True:
                 while len(window) < oracle.runner.jobs and (item := next(usable, None)):
@@ -57,7 +56,7 @@ class _Reducer:
                 if not window:
                     return None
                 position, future = window.pop(0)
-                if future.result().answer(self.found.signature) is Answer.SAME:
+                if future.result().answer(self.failure) is Answer.SAME:
                     self.keep(sources[position])
                     return position
         finally:
@@ -77,17 +76,13 @@ class _Reducer:
         options = facts.get("compile_options", {})
         on_gpu = self.place.environment.device != "cpu"
         backward = self.failure.direction == "backward" and bool(facts.get("backward"))
-        style = graph.Style(
-            options, backward, self.failure.kind, on_gpu, self.place.environment.device == "profile"
-        )
+        style = graph.Style(options, backward, self.failure.kind, on_gpu, self.place.environment.device == "profile")
         for literal in (False, True):
             for captured in facts.get("captured", [])[::-1][:_MOST_GRAPHS]:
                 yield graph.Graph(captured, replace(style, literal_inputs=literal))
 
     def run(self) -> str | None:
-        graphs = list({each.script(each.nodes): each for each in reversed(list(self.graphs()))}.values())[
-            ::-1
-        ]
+        graphs = list({each.script(each.nodes): each for each in reversed(list(self.graphs()))}.values())[::-1]
         chosen = self.first_that_fails([each.script(each.nodes) for each in graphs])
         if chosen is not None:
             source, self.operators = graph.shrink_graph(graphs[chosen], self.first_that_fails)
@@ -105,7 +100,7 @@ class _Reducer:
         """The final script, and how it was checked."""
         oracle, request = self.session.oracle, self.request(source)
         if self.place.environment.device == "profile" or self.failure.kind == "timeout":
-            same = oracle.ask(replace(request, fresh=True)).answer(self.found.signature) is Answer.SAME
+            same = oracle.ask(replace(request, fresh=True)).answer(self.failure) is Answer.SAME
             why = (
                 "on a GPU profile; plain python needs a GPU"
                 if self.failure.kind != "timeout"
@@ -157,11 +152,7 @@ def reduce(session: Session, found: Finding, on_better: Callable[[str], None] = 
         source, verified = reducer.verify(source)
     on_better(source)
     report.reduction = Reduction(
-        source=source,
-        lines=passes.count_lines(source),
-        operators=reducer.operators,
-        verified=verified,
-        stopped=stopped,
+        source=source, lines=passes.count_lines(source), operators=reducer.operators, verified=verified, stopped=stopped
     )
     if not verified:
         session.note("The reproducer fails under compilecheck, but was not seen to fail with plain python.")

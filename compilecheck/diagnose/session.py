@@ -100,10 +100,7 @@ class Session:
             python = self._interpreter(stack, settings, target.names_cuda, build)
             where = self._place(stack, python, settings, target)
             if target.is_scenario:  # read on one core while the parent warms up on another
-                guessed, target = (
-                    target,
-                    targets.with_scenario(target, place.describe(self.runner, python, target)),
-                )
+                guessed, target = (target, targets.with_scenario(target, place.describe(self.runner, python, target)))
                 if guessed.names_cuda != target.names_cuda:
                     where = self._place(stack, python, settings, target)
             yield target, where
@@ -114,14 +111,10 @@ class Session:
         stack.enter_context(self.runner.keeping_warm(where.recipe))
         return where
 
-    def _interpreter(
-        self, stack: contextlib.ExitStack, settings: Settings, names_cuda: bool, build: Any
-    ) -> str:
+    def _interpreter(self, stack: contextlib.ExitStack, settings: Settings, names_cuda: bool, build: Any) -> str:
         if settings.torch is None:
             if settings.packages or settings.index:
-                raise UsageError(
-                    "--with and --index apply to an environment that --torch builds. Add --torch VERSION."
-                )
+                raise UsageError("--with and --index apply to an environment that --torch builds. Add --torch VERSION.")
             return place.interpreter(settings.python)
         from compilecheck.execution import environments, index
 
@@ -137,9 +130,7 @@ class Session:
     def open(self, name: str, params: dict[str, list[Any]], args: Sequence[str] = ()) -> Request:
         """A request for the target's own point, good until the session ends."""
         if "," in (self.settings.torch or ""):
-            raise UsageError(
-                "This command takes one --torch. To compare several, use sweep or bisect --versions."
-            )
+            raise UsageError("This command takes one --torch. To compare several, use sweep or bisect --versions.")
         target = targets.read(name, tuple(args))
         self.report.target = target.name
         target, where = self._exits.enter_context(self.on(target, self.settings))
@@ -162,9 +153,7 @@ class Session:
         """Say so when a scenario that is about a known bug passes."""
         entry = self.oracle.catalogue.named(request.target.known)
         environment = request.place.environment
-        if not entry or any(
-            trial.failed for trial in self.report.trials if trial.environment == environment.id
-        ):
+        if not entry or any(trial.failed for trial in self.report.trials if trial.environment == environment.id):
             return
         if entry.seen_on and not environment.torch.startswith(entry.seen_on):
             self.note(

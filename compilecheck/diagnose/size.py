@@ -1,12 +1,13 @@
 """`bisect --dim`: at which sizes does it fail?"""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from compilecheck.diagnose import cause, growth
 from compilecheck.diagnose.session import FOUND, NO_VERDICT, NOTHING_TO_EXPLAIN, Session
 from compilecheck.errors import UsageError
 from compilecheck.execution.oracle import OutOfBudget, Request, Verdict
-from compilecheck.model import Boundary, EdgeRange, Rule, Scope, Search
+from compilecheck.model import Boundary, EdgeRange, Failure, Rule, Scope, Search
 from compilecheck.search import sizes
 from compilecheck.search.sizes import Edge, Region
 from compilecheck.targets.values import Dim
@@ -20,7 +21,11 @@ class Finding:
     """A failure, and a point that shows it."""
 
     request: Request
-    signature: str
+    failure: Failure
+
+    @property
+    def signature(self) -> str:
+        return self.failure.id
 
 
 def bisect(session: Session, base: Request, dim: Dim, explain: bool = True) -> Finding | None:
@@ -28,9 +33,7 @@ def bisect(session: Session, base: Request, dim: Dim, explain: bool = True) -> F
     target, report = base.target, session.report
     names = [dim.name] if dim.name else target.sizes[: 1 if target.is_scenario else _MOST_CANDIDATES]
     if not names:
-        hint = (
-            "Give a parameter a range." if target.is_scenario else "Put a size in a variable, such as n = 64."
-        )
+        hint = "Give a parameter a range." if target.is_scenario else "Put a size in a variable, such as n = 64."
         raise UsageError(f"{target.name} has no size to vary. {hint}")
     ranges = {name: _range(base, name, dim.bounds) for name in names}
     session.runner.expect_fresh(base.place.recipe, 2)  # they import while the parent warms up on one core
@@ -38,10 +41,10 @@ def bisect(session: Session, base: Request, dim: Dim, explain: bool = True) -> F
     at_edges: list[Finding] = []
     try:
         if len(names) > 1 and (own := session.oracle.ask(base)).trial.status != "pass":
-            if not own.trial.signature:
+            if not own.failure:
                 report.exit_code = NO_VERDICT
                 return None
-            findings.append(Finding(base, own.trial.signature))
+            findings.append(Finding(base, own.failure))
             if own.trial.kind != "timeout":
                 names = [name for name in names if depends_on(session, findings[0], name, ranges[name])]
             if not names:
@@ -70,9 +73,7 @@ def _ran_dry(session: Session) -> bool:
 def _range(base: Request, name: str, given: tuple[int, int] | None) -> tuple[int, int]:
     parameter = base.target.parameter(name)
     if type(parameter.default) is not int:
-        raise UsageError(
-            f"'{name}' is no size: its value is {parameter.default!r}. To try other values, use sweep."
-        )
+        raise UsageError(f"'{name}' is no size: its value is {parameter.default!r}. To try other values, use sweep.")
     if not (given or parameter.range):
         raise UsageError(f"'{name}' has no default range. Give one, such as --dim {name}=1:1024.")
     return given or parameter.range  # type: ignore[return-value]
@@ -90,9 +91,7 @@ def depends_on(session: Session, found: Finding, name: str, bounds: tuple[int, i
     for batch in ([low, own - 1], [own + 1, 1 << own.bit_length(), own // 2, high]):
         values = [n for n in dict.fromkeys(batch) if low <= n <= high and n != own]
         tried |= zip(values, session.oracle.ask_all(_probe(found.request, name, n) for n in values))
-        if any(
-            verdict.label not in (found.signature, "invalid", "inconclusive") for verdict in tried.values()
-        ):
+        if any(verdict.label not in (found.signature, "invalid", "inconclusive") for verdict in tried.values()):
             return True
     failing = sorted([own, *(n for n, verdict in tried.items() if verdict.label == found.signature)])
     text = (
@@ -128,9 +127,7 @@ class _Prober:
         return labels
 
 
-def search(
-    session: Session, base: Request, name: str, bounds: tuple[int, int], explain: bool
-) -> list[Finding]:
+def search(session: Session, base: Request, name: str, bounds: tuple[int, int], explain: bool) -> list[Finding]:
     report, target = session.report, base.target.name
     session.progress.step(f"searching {name} in {bounds[0]}:{bounds[1]}")
     prober = _Prober(session, base, name)
@@ -139,15 +136,11 @@ def search(
     result = sizes.search(prober, *bounds, own=own_value(base, name), width=width, most=most)
     stopped = "budget" if result.exhausted else "answered" if result.regions else "no failure"
     seen = dict(sorted(result.seen.items()))
-    report.searches.append(
-        Search(target=target, param=name, low=bounds[0], high=bounds[1], stopped=stopped, seen=seen)
-    )
+    report.searches.append(Search(target=target, param=name, low=bounds[0], high=bounds[1], stopped=stopped, seen=seen))
     if result.exhausted:
         session.note(f"The search over {name} ran out of trials or time; this is the best answer so far.")
     if wavering := [str(n) for n, label in seen.items() if label == "flaky"]:
-        session.note(
-            f"The verdict wavers from run to run at {name} = {', '.join(wavering)}; no rule counts those."
-        )
+        session.note(f"The verdict wavers from run to run at {name} = {', '.join(wavering)}; no rule counts those.")
     if "timeout" in seen.values():
         growth.measure(session, name, prober.verdicts)
     findings = []
@@ -155,7 +148,9 @@ def search(
         failing = [edge.failing for edge in region.edges] or [
             n for n, label in result.seen.items() if label == region.signature
         ]
-        findings.append(Finding(base.at(**{name: failing[0]}), region.signature))
+        failure = prober.verdicts[failing[0]].failure
+        assert failure
+        findings.append(Finding(base.at(**{name: failing[0]}), failure))
         _confirm(session, prober, region, result.seen, explain)
     return findings
 
@@ -163,7 +158,7 @@ def search(
 def _confirm(session: Session, prober: _Prober, region: Region, seen: dict[int, str], explain: bool) -> None:
     """Record the region, as far as fresh processes agree with it."""
     report, name, oracle = session.report, prober.name, session.oracle
-    common = {"target": prober.base.target.name, "param": name, "signature": region.signature}
+    common: dict[str, Any] = {"target": prober.base.target.name, "param": name, "signature": region.signature}
     exact = [edge for edge in region.edges if edge.exact][:_MOST_EDGES]
     points = [n for edge in exact for n in (edge.failing, edge.passing)]
     if not points and region.shape:  # a rule without an edge is confirmed at one point of each kind
@@ -174,8 +169,7 @@ def _confirm(session: Session, prober: _Prober, region: Region, seen: dict[int, 
         ]
     session.progress.step("confirming in fresh processes")
     fresh = {
-        n: oracle.submit(replace(prober.request(n), fresh=True, rerun=False, extra=prober.base.extra))
-        for n in points
+        n: oracle.submit(replace(prober.request(n), fresh=True, rerun=False, extra=prober.base.extra)) for n in points
     }
     traced = (
         cause.start(session, prober.request(exact[0].passing), prober.request(exact[0].failing))
@@ -192,12 +186,10 @@ def _confirm(session: Session, prober: _Prober, region: Region, seen: dict[int, 
                 cause.finish(session, traced, report.boundaries[-1])
         else:
             reason = "a fresh process disagreed" if ends & wrong else _why_open(edge, seen)
-            report.ranges.append(
-                EdgeRange(**common, passing=edge.passing, failing=edge.failing, reason=reason)
-            )
+            report.ranges.append(EdgeRange(**common, passing=edge.passing, failing=edge.failing, reason=reason))
     if wrong:
         session.note(
-            f"At {name} = {', '.join(map(str, sorted(wrong)))} a fresh process gave another verdict, so no rule is stated."
+            f"At {name} = {', '.join(map(str, sorted(wrong)))} a fresh process disagreed, so no rule is stated."
         )
     elif region.shape and all(
         edge.exact or region.shape.pattern.modulus != 1 or _all_invalid(edge, seen) for edge in region.edges
@@ -219,9 +211,6 @@ def _why_open(edge: Edge, seen: dict[int, str]) -> str:
         return "not confirmed in fresh processes"
     labels = _between(edge, seen)
     if _all_invalid(edge, seen):
-        return f"eager rejects {'every size' if len(labels) + 1 == abs(edge.failing - edge.passing) else 'the sizes tried'} between"
-    return (
-        f"the sizes tried between were {' or '.join(sorted(set(labels)))}"
-        if labels
-        else "the search stopped first"
-    )
+        every = len(labels) + 1 == abs(edge.failing - edge.passing)
+        return f"eager rejects {'every size' if every else 'the sizes tried'} between"
+    return f"the sizes tried between were {' or '.join(sorted(set(labels)))}" if labels else "the search stopped first"

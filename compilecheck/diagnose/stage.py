@@ -6,7 +6,7 @@ from typing import Any
 from compilecheck.diagnose.session import FOUND, NO_VERDICT, NOTHING_TO_EXPLAIN, Session
 from compilecheck.diagnose.size import Finding
 from compilecheck.execution.oracle import Answer, OutOfBudget, Request, Verdict
-from compilecheck.model import Ablation, Line, Mutation
+from compilecheck.model import Ablation, Failure, Line, Mutation
 from compilecheck.search import ordered
 from compilecheck.signatures.frames import Frame
 
@@ -22,10 +22,11 @@ Step = dict[str, Any]
 def establish(session: Session, base: Request) -> Finding | None:
     """The failure to chase. Without one, sets the exit code that says why."""
     session.progress.step("running the target")
-    trial = session.oracle.ask(base).trial
-    if trial.status == "fail" and trial.signature:
+    verdict = session.oracle.ask(base)
+    trial = verdict.trial
+    if trial.status == "fail" and verdict.failure:
         session.report.exit_code = FOUND
-        return Finding(base, trial.signature)
+        return Finding(base, verdict.failure)
     session.report.exit_code = NOTHING_TO_EXPLAIN if trial.status == "pass" else NO_VERDICT
     if trial.status == "flaky":
         session.note("The failure is flaky, so a single run of a variation would prove nothing.")
@@ -34,8 +35,8 @@ def establish(session: Session, base: Request) -> Finding | None:
     return None
 
 
-def describe(verdict: Verdict, signature: str) -> str:
-    answer = verdict.answer(signature)
+def describe(verdict: Verdict, chased: Failure) -> str:
+    answer = verdict.answer(chased)
     if answer is not Answer.UNKNOWN:
         return answer.value
     failure = verdict.failure
@@ -54,8 +55,7 @@ def ablate(session: Session, found: Finding) -> list[Step]:
     """Fills in the report's ablation. Returns the steps that might be to blame, likeliest first."""
     oracle, base = session.oracle, found.request
     session.report.ablation = ablation = Ablation()
-    failure = session.report.failure(found.signature)
-    assert failure
+    failure = found.failure
     ablation.direction, ablation.user_line = failure.direction, failure.user_line
     session.progress.step("trying backends and options")
     listing = base.probing("listing steps", steps={}, mutations=True, compile={"backend": "inductor"})
@@ -63,31 +63,24 @@ def ablate(session: Session, found: Finding) -> list[Step]:
     listed, *verdicts = oracle.ask_all([listing, *ladder])
     answers = {}
     for backend, verdict in zip(BACKENDS, [*verdicts, listed]):
-        ablation.outcomes[f"backend={backend}"] = describe(verdict, found.signature)
-        answers[backend] = verdict.answer(found.signature)
+        ablation.outcomes[f"backend={backend}"] = describe(verdict, found.failure)
+        answers[backend] = verdict.answer(found.failure)
     first = next((backend for backend in BACKENDS if answers[backend] is Answer.SAME), None)
     ablation.first_failing_backend = first
     if first and any(answers[backend] is Answer.UNKNOWN for backend in BACKENDS[: BACKENDS.index(first)]):
         session.note(f"A backend before {first} gave no clear answer, so the fault may lie earlier.")
     if failure.stage == "partitioner":
-        ablation.culprit, ablation.mutations = (
-            "the partitioner",
-            _mutations(listed.facts.get("mutations", [])),
-        )
+        ablation.culprit, ablation.mutations = ("the partitioner", _mutations(listed.facts.get("mutations", [])))
     steps: list[Step] = []
     try:
         if first in _SUBSYSTEMS and failure.kind != "timeout":
             if first != "inductor":
                 base = with_option(base, "backend", first)
                 listed = oracle.ask(base.probing("listing steps", steps={}))
-            steps = _narrow(
-                session, Finding(base, found.signature), listed.facts.get("steps", []), _SUBSYSTEMS[first]
-            )
+            steps = _narrow(session, Finding(base, failure), listed.facts.get("steps", []), _SUBSYSTEMS[first])
         session.progress.step("trying options")
-        for verdict in oracle.ask_all(
-            _option_variations(found.request, listed.facts.get("compile_options", {}))
-        ):
-            ablation.outcomes[str(verdict.request.variation)] = describe(verdict, found.signature)
+        for verdict in oracle.ask_all(_option_variations(found.request, listed.facts.get("compile_options", {}))):
+            ablation.outcomes[str(verdict.request.variation)] = describe(verdict, found.failure)
     except OutOfBudget:
         session.note("The budget ran out before the ablation was complete.")
     return steps
@@ -96,9 +89,7 @@ def ablate(session: Session, found: Finding) -> list[Step]:
 def _option_variations(base: Request, own: dict[str, Any]) -> list[Request]:
     # The other modes time kernels or replay CUDA graphs, which takes a real device.
     modes = {"profile": [], "cpu": ["max-autotune"], "cuda": ["reduce-overhead", "max-autotune"]}
-    options: list[tuple[str, Any]] = [
-        ("mode", mode) for mode in ["default", *modes[base.place.environment.device]]
-    ]
+    options: list[tuple[str, Any]] = [("mode", mode) for mode in ["default", *modes[base.place.environment.device]]]
     options += [("dynamic", True), ("dynamic", False), ("fullgraph", not own.get("fullgraph"))]
     own = {"mode": "default"} | own
     return [with_option(base, name, value) for name, value in options if own.get(name) != value]
@@ -107,9 +98,7 @@ def _option_variations(base: Request, own: dict[str, Any]) -> list[Request]:
 def _narrow(session: Session, found: Finding, steps: list[Step], subsystems: tuple[str, ...]) -> list[Step]:
     """Find the first step whose running brings the failure back, with all later ones switched off."""
     ablation = session.report.ablation
-    by_subsystem = {
-        name: own for name in subsystems if (own := [step for step in steps if step["subsystem"] == name])
-    }
+    by_subsystem = {name: own for name in subsystems if (own := [step for step in steps if step["subsystem"] == name])}
 
     def keeping(subsystem: str, count: int) -> Request:
         label = f"{subsystem}: first {count} only" if count else f"without {subsystem}"
@@ -120,13 +109,13 @@ def _narrow(session: Session, found: Finding, steps: list[Step], subsystems: tup
     for names in (subsystems[:-1], subsystems[-1:]):
         names = tuple(name for name in names if name in by_subsystem)
         for name, verdict in zip(names, session.oracle.ask_all(keeping(name, 0) for name in names)):
-            own, answer = by_subsystem[name], verdict.answer(found.signature)
+            own, answer = by_subsystem[name], verdict.answer(found.failure)
             if answer is Answer.SAME:
                 continue
 
             def probe(counts: list[int], name: str = name) -> list[str | None]:
                 verdicts = session.oracle.ask_all(keeping(name, count) for count in counts)
-                return [_label(each.answer(found.signature)) for each in verdicts]
+                return [_label(each.answer(found.failure)) for each in verdicts]
 
             seen = {0: _label(answer), len(own): _label(Answer.SAME)}
             if answer is Answer.UNKNOWN:  # then only the step that raised is worth a try
@@ -139,12 +128,9 @@ def _narrow(session: Session, found: Finding, steps: list[Step], subsystems: tup
             ablation.subsystem = name
             ablation.culprit = _title(name, suspects)
             ablation.direction = suspects[-1].get("direction", ablation.direction)
-            ablation.user_line = (
-                _user_line(suspects[-1].get("stack", ""), found.request) or ablation.user_line
-            )
+            ablation.user_line = _user_line(suspects[-1].get("stack", ""), found.request) or ablation.user_line
             return [*reversed(own[: change.after]), *own[change.after :]]
-    failure = session.report.failure(found.signature)
-    if failure and failure.stage == "decomposition" and "decomposition" in by_subsystem:
+    if found.failure.stage == "decomposition" and "decomposition" in by_subsystem:
         last = by_subsystem["decomposition"][-1]
         ablation.subsystem, ablation.culprit = "decomposition", _title("decomposition", [last])
         return [last]
@@ -166,9 +152,7 @@ def _title(subsystem: str, suspects: list[Step]) -> str:
 def _user_line(stack: str, request: Request) -> Line | None:
     quoted = re.findall(r'File "([^"]+)", line (\d+), in (\S+)\n\s*(.*)', stack)
     frames = [Frame(path, int(line), function, source) for path, line, function, source in quoted]
-    frame = next(
-        (each for each in reversed(frames) if each.is_users or each.path == str(request.target.path)), None
-    )
+    frame = next((each for each in reversed(frames) if each.is_users or each.path == str(request.target.path)), None)
     return Line(file=frame.path, line=frame.line, source=frame.source) if frame else None
 
 

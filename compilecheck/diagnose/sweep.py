@@ -31,9 +31,7 @@ def sweep(
             session.note(f"Nothing was varied. Give values, such as -p {target.sizes[0]}=7,8,9.")
         if shard:
             session.report.shard = shard
-            session.report.grid_id = hashlib.sha256(json.dumps([target.digest, grid]).encode()).hexdigest()[
-                :12
-            ]
+            session.report.grid_id = hashlib.sha256(json.dumps([target.digest, grid]).encode()).hexdigest()[:12]
         return grid[shard[0] - 1 :: shard[1]] if shard else grid
 
     _run(session, name, args, points)
@@ -62,12 +60,8 @@ def _run(session: Session, name: str, args: Sequence[str], points: Any) -> None:
     if failed := next((verdict.request for verdict in verdicts if verdict.trial.failed), None):
         size = failed.size or next(iter(failed.target.sizes), None)
         options = ["--dim", size] if failed.size and failed.size != failed.target.sizes[0] else ["--dim"]
-        kept = replace(
-            failed, params=failed.params if not failed.target.is_scenario else _without(failed.params, size)
-        )
-        report.next_command = (
-            kept.command("bisect", *options) if size else failed.command("bisect", "--stage")
-        )
+        kept = replace(failed, params=failed.params if not failed.target.is_scenario else _without(failed.params, size))
+        report.next_command = kept.command("bisect", *options) if size else failed.command("bisect", "--stage")
 
 
 def _without(params: Params, name: str | None) -> Params:

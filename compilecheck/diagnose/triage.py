@@ -45,12 +45,8 @@ def triage(session: Session, base: Request, files: dict[str, str], versions: str
         reduce.reduce(session, found, lambda source: files.update({"repro.py": source}))
     subject = found
     if trial.seconds > _SLOW_TRIAL and report.reduction and trial.kind != "timeout":
-        subject = Finding(
-            reduce.request_for(report.reduction.source, base.place, report.failures[0]), found.signature
-        )
-        session.note(
-            "The target is slow to compile, so the ablation and the sizes were measured on repro.py."
-        )
+        subject = Finding(reduce.request_for(report.reduction.source, base.place, found.failure), found.failure)
+        session.note("The target is slow to compile, so the ablation and the sizes were measured on repro.py.")
     suspects: list[stage.Step] = []
     with _step(session, "the ablation", 0.35):
         suspects = stage.ablate(session, subject)
@@ -70,9 +66,7 @@ def triage(session: Session, base: Request, files: dict[str, str], versions: str
 def _collect(session: Session, found: Finding, files: dict[str, str]) -> None:
     session.progress.step("collecting logs")
     traced = session.oracle.submit(found.request.probing("collecting logs", artifacts=True))
-    files["collect_env.txt"] = place.ask(
-        session.runner, found.request.place.recipe.python, {"task": "collect_env"}
-    )
+    files["collect_env.txt"] = place.ask(session.runner, found.request.place.recipe.python, {"task": "collect_env"})
     facts = traced.result().facts
     for number, (name, text) in enumerate(facts.get("code", [])):
         files[f"generated/{number:02}_{name}.py"] = text

@@ -25,9 +25,7 @@ _LOOKS = 7  # builds tried between ends that agree
 def split_range(text: str) -> tuple[str, str]:
     first, colon, last = text.partition(":")
     if not (first and colon and last):
-        raise UsageError(
-            f"Cannot read --versions {text}. Write A:B, such as 2.10.0:2.14.0 or 2026-05-01:nightly."
-        )
+        raise UsageError(f"Cannot read --versions {text}. Write A:B, such as 2.10.0:2.14.0 or 2026-05-01:nightly.")
     return first.strip(), last.strip()
 
 
@@ -80,7 +78,7 @@ def bisect(
     judged = sum(each is not None for each in seen.values())
     if judged < len(builds) and labels:
         session.note(
-            f"{judged} of {len(builds)} builds gave a verdict. A change that came and went among the rest would be missed."
+            f"{judged} of {len(builds)} builds gave a verdict. A brief change among the rest could be missed."
         )
     if labels and labels != {"pass"} and not changes:
         session.note("It fails in the same way on every build that gave a verdict.")

@@ -77,22 +77,16 @@ def _tiers(base: Request, suspects: list[stage.Step], first_failing: str | None)
             f"{name}={value}", f"torch.compile(..., {name}={value!r})", stage.with_option(base, name, value)
         )
 
-    operators = list(
-        dict.fromkeys(step["name"] for step in suspects if step["name"].startswith(("aten.", "prims.")))
-    )
+    operators = list(dict.fromkeys(step["name"] for step in suspects if step["name"].startswith(("aten.", "prims."))))
     device = "cpu" if base.place.environment.device == "cpu" else "gpu"
     settings = [
         code(
-            f"{name.partition('config.')[2]}={value}",
-            f"import {name.partition('.config')[0]}.config\n{name} = {value}",
+            f"{name.partition('config.')[2]}={value}", f"import {name.partition('.config')[0]}.config\n{name} = {value}"
         )
         for name, value, devices in _SETTINGS
-        if devices in (device, "any")
-        and (first_failing in ("inductor", None) or not name.startswith(_INDUCTOR))
+        if devices in (device, "any") and (first_failing in ("inductor", None) or not name.startswith(_INDUCTOR))
     ]
-    fallbacks = [
-        code(f"run {name} in ATen", _FALLBACK.format(operator=name)) for name in operators[:_MOST_OPERATORS]
-    ]
+    fallbacks = [code(f"run {name} in ATen", _FALLBACK.format(operator=name)) for name in operators[:_MOST_OPERATORS]]
     options = [option("dynamic", False), option("dynamic", True), option("fullgraph", False)]
     backends = stage.BACKENDS[: stage.BACKENDS.index(first_failing)] if first_failing else stage.BACKENDS[:-1]
     return [fallbacks, settings, options, [option("backend", backend) for backend in backends[-1:]]]

@@ -63,31 +63,23 @@ def _against_control(judgement: Judgement, facts: Facts, job: Job, run: Callable
     if facts.get("outcome") == "missing_error":
         if eager_facts.get("eager_raised"):
             return judgement
-        return Judgement(
-            "inconclusive", f"a call could not be replayed in eager mode ({summary(judgement.traceback)})"
-        )
+        return Judgement("inconclusive", f"a call could not be replayed in eager mode ({summary(judgement.traceback)})")
     if eager.status == "inconclusive":
         return eager
     if eager.status != "pass":
         found = eager.signature
-        return (
-            eager if found is None else Judgement("invalid", f"eager fails too: {summary(eager.traceback)}")
-        )
+        return eager if found is None else Judgement("invalid", f"eager fails too: {summary(eager.traceback)}")
     if facts.get("outcome") != "script_error":
         return judgement
     assert judgement.signature
-    own_check = (
-        judgement.signature.exception in ("AssertionError", "SystemExit") and not judgement.signature.place
-    )
+    own_check = judgement.signature.exception in ("AssertionError", "SystemExit") and not judgement.signature.place
     if own_check and (facts.get("inexact") or job["device"] == "profile"):
         return Judgement(
             "inconclusive",
             "the script's own check fails, but compiled results differ from eager's only by rounding or ties "
             f"({summary(judgement.traceback)})",
         )
-    return replace(
-        judgement, reason="the script fails after a compiled call, and runs to its end in eager mode"
-    )
+    return replace(judgement, reason="the script fails after a compiled call, and runs to its end in eager mode")
 
 
 def _repeat(outcome: Outcome, attempt: Callable[[], Judgement]) -> None:
@@ -102,9 +94,7 @@ def _repeat(outcome: Outcome, attempt: Callable[[], Judgement]) -> None:
     outcome.judgement = next(each for each in failures if _name(each) == chosen)
     if len(names) > 1:
         symptoms = ", ".join(dict.fromkeys(each.signature.exception for each in failures if each.signature))
-        outcome.warnings.append(
-            f"the symptom wavers from run to run ({symptoms}), as it does with heap corruption"
-        )
+        outcome.warnings.append(f"the symptom wavers from run to run ({symptoms}), as it does with heap corruption")
     if len(failures) < len(seen) and any(each.status in ("pass", "invalid") for each in seen):
         outcome.judgement = replace(outcome.judgement, status="flaky")
 
@@ -119,9 +109,7 @@ def _describe_overflow(outcome: Outcome, unguarded: Judgement) -> None:
     assert found
     outcome.attempts, outcome.failed_attempts = 2, 2 if symptom else 1
     if symptom and symptom.kind == "signal":
-        found = replace(
-            found, kind="signal", exception=symptom.exception, message=f"heap corruption: {found.message}"
-        )
+        found = replace(found, kind="signal", exception=symptom.exception, message=f"heap corruption: {found.message}")
         outcome.judgement = replace(outcome.judgement, signature=found, traceback=unguarded.traceback)
     outcome.warnings.append(
         "heap corruption: run plainly, the symptom wavers between an abort, wrong values and none; "

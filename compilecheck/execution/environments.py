@@ -13,7 +13,7 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -49,10 +49,8 @@ def _use_lock(folder: Path) -> IO[str]:
     return open(folder.with_name(f"{folder.name}.use"), "w")
 
 
-def _folder(build: index.Build, packages: tuple[str, ...]) -> Path:
-    key = json.dumps(
-        [str(build.version), without_credentials(build.index or ""), sorted(packages), sys.version]
-    )
+def _folder(build: index.Build, packages: Sequence[str]) -> Path:
+    key = json.dumps([str(build.version), without_credentials(build.index or ""), sorted(packages), sys.version])
     return _root() / f"torch-{build}-{hashlib.sha256(key.encode()).hexdigest()[:8]}"
 
 
@@ -65,9 +63,7 @@ def already_built(settings: Settings) -> index.Build | None:
 
 
 @contextlib.contextmanager
-def using(
-    build: index.Build, packages: tuple[str, ...], triton: bool, say: Callable[[str], None]
-) -> Iterator[str]:
+def using(build: index.Build, packages: Sequence[str], triton: bool, say: Callable[[str], None]) -> Iterator[str]:
     """The interpreter of the build's environment, which no other run may evict meanwhile."""
     for package in packages:
         try:
@@ -111,7 +107,7 @@ def _install(folder: Path, build: index.Build, requirements: list[str]) -> None:
         raise BrokenBuild(f"torch {build} does not install: {problem}")
 
 
-def _create(folder: Path, build: index.Build, packages: tuple[str, ...]) -> None:
+def _create(folder: Path, build: index.Build, packages: Sequence[str]) -> None:
     _remove(folder)
     try:
         if (done := index.uv("venv", "--no-project", "--python", sys.executable, str(folder))).returncode:
@@ -139,7 +135,7 @@ def _create(folder: Path, build: index.Build, packages: tuple[str, ...]) -> None
         imported = done.stdout.split()[-1]
         if Version(imported).public != build.version.public:
             raise BrokenBuild(f"The wheel for torch {build} holds torch {imported}, so it was not used.")
-        folders.write_atomically(folder / "ready.json", json.dumps({"torch": imported, "packages": packages}))
+        folders.write_atomically(folder / "ready.json", json.dumps({"torch": imported, "packages": list(packages)}))
     except BaseException:
         _remove(folder)
         raise

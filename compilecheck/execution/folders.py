@@ -10,9 +10,7 @@ from compilecheck.errors import UsageError
 
 
 def cache() -> Path:
-    return Path(
-        os.environ.get("COMPILECHECK_CACHE") or platformdirs.user_cache_dir("compilecheck")
-    ).absolute()
+    return Path(os.environ.get("COMPILECHECK_CACHE") or platformdirs.user_cache_dir("compilecheck")).absolute()
 
 
 def check_writable(path: Path) -> None:

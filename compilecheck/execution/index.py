@@ -57,19 +57,17 @@ def uv(
     *args: str, text: str | None = None, variables: dict[str, str] | None = None
 ) -> subprocess.CompletedProcess[str]:
     environment = _pip_settings() | dict(os.environ) | (variables or {})
-    return subprocess.run(
-        [find_uv_bin(), *args], input=text or "", capture_output=True, text=True, env=environment
-    )
+    return subprocess.run([find_uv_bin(), *args], input=text or "", capture_output=True, text=True, env=environment)
 
 
 def _pip_settings() -> dict[str, str]:
     """uv reads its own settings but not pip's, which is where many people's index is."""
     home = Path.home()
-    folders = [
+    folders: list[str | Path] = [
         *os.environ.get("XDG_CONFIG_DIRS", "/etc/xdg").split(":"),
         os.environ.get("XDG_CONFIG_HOME", home / ".config"),
     ]
-    files = ["/etc/pip.conf", home / ".pip/pip.conf", *(Path(folder, "pip/pip.conf") for folder in folders)]
+    files = [Path("/etc/pip.conf"), home / ".pip/pip.conf", *(Path(folder, "pip/pip.conf") for folder in folders)]
     config = configparser.RawConfigParser(strict=False)
     try:
         config.read([*files, Path(sys.prefix, "pip.conf"), os.environ.get("PIP_CONFIG_FILE", "")])
@@ -142,11 +140,7 @@ class Index:
         return builds
 
     def _day(self, spec: str) -> datetime.date:
-        day = (
-            self.resolve(spec).date
-            if spec == "nightly"
-            else _date(spec) or _date(spec.rpartition("dev")[2][:8])
-        )
+        day = self.resolve(spec).date if spec == "nightly" else _date(spec) or _date(spec.rpartition("dev")[2][:8])
         if day is None:
             raise UsageError(f"Cannot read a date in '{spec}'. Write it like 2026-05-01.")
         return day
@@ -157,21 +151,9 @@ class Index:
         raise UsageError(f"The index has no {what} for Python {platform.python_version()}. {hint}")
 
     def _release(self, requirement: str) -> Build | None:
-        options = [
-            "--no-deps",
-            "--no-header",
-            "--no-annotate",
-            "--prerelease=disallow",
-            "--python",
-            sys.executable,
-        ]
+        options = ["--no-deps", "--no-header", "--no-annotate", "--prerelease=disallow", "--python", sys.executable]
         done = uv(
-            "pip",
-            "compile",
-            "-",
-            *options,
-            *(["--default-index", self.url] if self.url else []),
-            text=requirement,
+            "pip", "compile", "-", *options, *(["--default-index", self.url] if self.url else []), text=requirement
         )
         if found := re.search(r"^torch==(\S+)", done.stdout, re.MULTILINE):
             return Build(Version(Version(found[1]).public), self.url)
@@ -188,14 +170,10 @@ class Index:
     def _list_nightlies(self) -> list[Build]:
         root = self.url or NIGHTLY_INDEX
         # An index that names its variant is used as it is.
-        candidates = (
-            [root] if re.search(r"/(cpu|cu\d+|rocm[\d.]+|xpu)$", root) else [*self._variants(root), root]
-        )
+        candidates = [root] if re.search(r"/(cpu|cu\d+|rocm[\d.]+|xpu)$", root) else [*self._variants(root), root]
         listed = [builds for url in candidates if (builds := _listing(url))]
         if not listed:
-            raise NoVerdict(
-                f"{without_credentials(root)} lists no torch nightly for this Python and platform."
-            )
+            raise NoVerdict(f"{without_credentials(root)} lists no torch nightly for this Python and platform.")
         # A retired variant keeps its last builds for a while.
         freshest = max(builds[-1].date or datetime.date.min for builds in listed)
         return next(each for each in listed if (freshest - (each[-1].date or freshest)).days <= STALE_DAYS)
@@ -207,9 +185,7 @@ class Index:
         driver = machine.cuda_driver_version() or (99, 0)
         names = {part for link in _links(f"{root}/") for part in re.findall(r"\bcu\d{3}\b(?=/|$)", link)}
         usable = [
-            name
-            for name in names or ("cu126", "cu128", "cu130")
-            if (12, 6) <= (int(name[2:4]), int(name[4])) <= driver
+            name for name in names or ("cu126", "cu128", "cu130") if (12, 6) <= (int(name[2:4]), int(name[4])) <= driver
         ]
         return [f"{root}/{name}" for name in sorted(usable, reverse=True)]
 
@@ -218,9 +194,7 @@ def _version(spec: str) -> Version:
     try:
         version = Version(spec)
     except InvalidVersion:
-        raise UsageError(
-            f"'{spec}' is no torch version. Use one like 2.12.1, latest, nightly or 2026-05-01."
-        ) from None
+        raise UsageError(f"'{spec}' is no torch version. Use one like 2.12.1, latest, nightly or 2026-05-01.") from None
     if version < OLDEST:
         raise UsageError(f"torch {spec} is too old: compilecheck supports 2.9 and later.")
     return version
@@ -262,6 +236,4 @@ def _listing(url: str) -> list[Build]:
             continue
         if name == "torch" and wheel_tags & supported and Build(version).date:
             versions.add(version)
-    return sorted(
-        (Build(version, url) for version in versions), key=lambda build: (build.date, build.version)
-    )
+    return sorted((Build(version, url) for version in versions), key=lambda build: (build.date, build.version))

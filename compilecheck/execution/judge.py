@@ -26,10 +26,7 @@ _MACHINE = [
             r"InvalidCxxCompiler|No working C\+\+ compiler|Failed to find C compiler|cannot execute .cc1plus",
             "no C++ compiler; install g++ or set CXX",
         ),
-        (
-            r"(Python|omp)\.h.{0,3} (No such file|file not found)",
-            "a C header is missing; run compilecheck doctor",
-        ),
+        (r"(Python|omp)\.h.{0,3} (No such file|file not found)", "a C header is missing; run compilecheck doctor"),
         (r"TritonMissing|GPUTooOldForTriton", "no working Triton for this GPU; run compilecheck doctor"),
         (
             r"no NVIDIA driver|not compiled with CUDA|No CUDA GPUs|driver on your system is too old|'Driver' object"
@@ -71,11 +68,7 @@ def _error_in(text: str) -> parse.Error:
 def summary(text: str) -> str:
     """An exception in one line, with the user's own line if the traceback has one."""
     found = signature.of_error(_error_in(text))
-    where = (
-        f" (line {found.user_frame.line} of {found.user_frame.path.rpartition('/')[2]})"
-        if found.user_frame
-        else ""
-    )
+    where = f" (line {found.user_frame.line} of {found.user_frame.path.rpartition('/')[2]})" if found.user_frame else ""
     return f"{found.exception}: {found.message}{where}"
 
 
@@ -98,18 +91,17 @@ def judge(facts: Facts, job: Job) -> Judgement:
         if reason := machine_fault(error):
             return _inconclusive(f"{reason} ({summary(text)})", transient=True)
         if error.exception.endswith("InvalidBackend") and "backend" in job["compile"]:
-            raise UsageError(
-                f"Unknown backend '{job['compile']['backend']}'. Try inductor, aot_eager or eager."
-            )
+            raise UsageError(f"Unknown backend '{job['compile']['backend']}'. Try inductor, aot_eager or eager.")
     if outcome == "fault":
         raise WorkerFault(text)
     if outcome == "broken_install":
-        return _inconclusive(
-            f"torch's compiler does not load; run compilecheck doctor ({summary(text)})", True
-        )
+        return _inconclusive(f"torch's compiler does not load; run compilecheck doctor ({summary(text)})", True)
     if outcome == "unsupported":
         return _inconclusive(f"this torch lacks something that the trial needs ({summary(text)})")
     judgement = _judge_run(facts, job)
+    # A kernel that torch cannot analyse gives the very error that a wrong analysis gives.
+    if judgement.signature and facts.get("unanalysed_kernel") and (job["device"] == "profile" or job.get("needs_analysis")):
+        return _inconclusive("torch could not analyse a Triton kernel, and took all its inputs for mutated")
     if job["device"] == "profile":
         return _doubt_profile(judgement, facts)
     return judgement
@@ -144,9 +136,7 @@ def _judge_run(facts: Facts, job: Job) -> Judgement:
         )
         return Judgement("fail", signature=found, traceback=text, needs_control=True)
     if outcome == "wrong_in_eager":
-        return Judgement(
-            "invalid", f"eager differs from the scenario's reference too: {facts['mismatch']['detail']}"
-        )
+        return Judgement("invalid", f"eager differs from the scenario's reference too: {facts['mismatch']['detail']}")
     if outcome == "mismatch":
         part, nature, detail = (facts["mismatch"][key] for key in ("part", "nature", "detail"))
         title = f"wrong {part}" if nature == "values" else f"wrong {part} {nature}"
@@ -154,23 +144,12 @@ def _judge_run(facts: Facts, job: Job) -> Judgement:
         # Wrong values have no traceback, so the function's name keeps two such bugs apart.
         name = facts["function"]
         found = Signature(
-            signature.make_id("mismatch", part, nature, name),
-            "mismatch",
-            title,
-            detail,
-            "comparison",
-            direction,
-            name,
+            signature.make_id("mismatch", part, nature, name), "mismatch", title, detail, "comparison", direction, name
         )
         return Judgement("fail", detail, _with_caller(found, facts))
     if outcome == "overflow":
         found = Signature(
-            signature.CORRUPTION,
-            "mismatch",
-            "heap corruption",
-            facts["overflow"],
-            "runtime",
-            facts["direction"],
+            signature.CORRUPTION, "mismatch", "heap corruption", facts["overflow"], "runtime", facts["direction"]
         )
         return Judgement("fail", facts["overflow"], _with_caller(found, facts))
     if facts.get("doubts"):
@@ -215,7 +194,7 @@ def _timeout(facts: Facts) -> Judgement:
     limit, phase = facts["timeout"], facts.get("phase", "script")
     hung_in_compiled_code = phase == "compiled" or (phase == "backward" and facts.get("calls"))
     # A long program that happens to be in a compiled call when time runs out has not hung.
-    if not hung_in_compiled_code or facts["phase_seconds"] < limit / 2:
+    if not hung_in_compiled_code or max(facts["phase_seconds"], facts.get("compile_seconds", 0)) < limit / 2:
         return _inconclusive(f"no end within {limit:g} s, but the compiler did not hang; raise --timeout")
     dump = facts.get("stack", "")
     frames = parse.dumped_frames(dump)
@@ -247,9 +226,7 @@ def _doubt_profile(judgement: Judgement, facts: Facts) -> Judgement:
             "torch could not analyse a Triton kernel and took all its inputs for mutated; this needs a real GPU"
         )
     what = (
-        f"{found.exception}: {found.message}"
-        if found
-        else (judgement.reason or "").removeprefix("eager fails too: ")
+        f"{found.exception}: {found.message}" if found else (judgement.reason or "").removeprefix("eager fails too: ")
     )
     if found and found.stage not in stages.COMPILE_STAGES and facts.get("outcome") != "script_error":
         return _inconclusive(f"a GPU profile runs no kernel, so it cannot judge this ({what})")

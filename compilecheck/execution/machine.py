@@ -55,9 +55,7 @@ def _nvidia_smi(*args: str) -> str:
 def gpus() -> list[Gpu]:
     """The visible ones, in CUDA_VISIBLE_DEVICES's order if it is set."""
     listing = _nvidia_smi("--query-gpu=index,uuid,memory.free", "--format=csv,noheader,nounits")
-    rows = [
-        [part.strip() for part in line.split(",")] for line in listing.splitlines() if line.count(",") == 2
-    ]
+    rows = [[part.strip() for part in line.split(",")] for line in listing.splitlines() if line.count(",") == 2]
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     found = []
     for name in [row[0] for row in rows] if visible is None else visible.split(","):
@@ -66,9 +64,7 @@ def gpus() -> list[Gpu]:
         if row is None and not (rows and name.startswith("MIG-")):
             break  # CUDA stops at the first name that it does not know
         # By UUID unless the user chose: CUDA and nvidia-smi may number the cards differently.
-        found.append(
-            Gpu(row[1] if row and visible is None else name, int(row[2]) if row and row[2].isdigit() else 0)
-        )
+        found.append(Gpu(row[1] if row and visible is None else name, int(row[2]) if row and row[2].isdigit() else 0))
     return found
 
 

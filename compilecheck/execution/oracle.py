@@ -4,6 +4,7 @@ import enum
 import hashlib
 import json
 import os
+import re
 import threading
 import time
 from collections import Counter
@@ -25,6 +26,7 @@ from compilecheck.signatures.signature import Signature
 from compilecheck.targets.target import Target
 
 _TRACEBACK_CHARS = 20_000
+_OWN_FRAMES = re.compile(r'  File "[^"\n]*/compilecheck/worker/.*\n(?:    .*\n)*')
 # Variables that change what a compile does, and so whether a logged verdict still holds.
 _RELEVANT = ("TORCH", "TRITON", "CXX", "OMP_NUM_THREADS", "ATEN_CPU_CAPABILITY", "PYTHONPATH")
 
@@ -56,7 +58,7 @@ class Request:
         return replace(self, params=self.params | params)
 
     def varied(self, variation: str, **extra: Any) -> "Request":
-        return replace(self, variation=variation, extra=self.extra | extra, rerun=False, size=None)
+        return replace(self, variation=variation, extra={"cubins": "last"} | self.extra | extra, rerun=False, size=None)
 
     def probing(self, variation: str, **extra: Any) -> "Request":
         """A run whose facts matter, more than its verdict."""
@@ -64,15 +66,11 @@ class Request:
 
     def command(self, action: str = "check", *options: str) -> str:
         changed = [
-            f"{name}={value}"
-            for name, value in self.params.items()
-            if value != self.target.params[name].default
+            f"{name}={value}" for name, value in self.params.items() if value != self.target.params[name].default
         ]
         words = [action, self.target.name, *options, *(word for each in changed for word in ("-p", each))]
         settings = replace(self.place.settings, **self.extra.get("compile", {}))
-        return command_line(
-            [*words, *settings.flags(), *(["--", *self.target.args] if self.target.args else [])]
-        )
+        return command_line([*words, *settings.flags(), *(["--", *self.target.args] if self.target.args else [])])
 
 
 @dataclass(frozen=True)
@@ -82,23 +80,16 @@ class Verdict:
     failure: Failure | None = None
     facts: Facts = field(default_factory=dict)
 
-    def answer(self, signature: str) -> Answer:
-        if self.trial.status == "pass":
+    def answer(self, chased: Failure) -> Answer:
+        # Where the bug is an error that went missing, raising like eager is the right behaviour.
+        if self.trial.status == "pass" or (self.trial.status == "invalid" and chased.kind == "missing_error"):
             return Answer.PASS
-        return (
-            Answer.SAME
-            if self.trial.status == "fail" and self.trial.signature == signature
-            else Answer.UNKNOWN
-        )
+        return Answer.SAME if self.label == chased.id else Answer.UNKNOWN
 
     @property
     def label(self) -> str:
         """The signature of a steady failure, or else the status."""
-        return (
-            self.trial.signature
-            if self.trial.status == "fail" and self.trial.signature
-            else self.trial.status
-        )
+        return self.trial.signature if self.trial.status == "fail" and self.trial.signature else self.trial.status
 
 
 def job_for(request: Request) -> Job:
@@ -128,6 +119,7 @@ def job_for(request: Request) -> Job:
 
 def failure_of(found: Signature, traceback: str, catalogue: Catalogue) -> Failure:
     frame = found.user_frame
+    traceback = _OWN_FRAMES.sub("", traceback)
     if len(traceback) > _TRACEBACK_CHARS:
         traceback = f"{traceback[:_TRACEBACK_CHARS]}\n[cut]"
     return Failure(
@@ -212,7 +204,7 @@ class Oracle:
 
     def _key(self, request: Request, without: str | None = None) -> str:
         job = job_for(replace(request, params={k: v for k, v in request.params.items() if k != without}))
-        facts = [
+        facts: list[object] = [
             job | {"cwd": None, "neighbours": None, "memory_limit": None},
             request.target.digest,
             self._variables,
@@ -311,9 +303,7 @@ class Oracle:
             graph_nodes=facts.get("nodes"),
             time_spent=_shares(facts.get("samples", [])) if found and found.kind == "timeout" else {},
         )
-        return Entry(
-            key=None if judgement.transient else key, trial=trial, failure=failure, environment=environment
-        )
+        return Entry(key=None if judgement.transient else key, trial=trial, failure=failure, environment=environment)
 
 
 def _shares(samples: list[list[str]]) -> dict[str, float]:

@@ -41,9 +41,7 @@ def ask(runner: Runner, python: str, job: Job) -> Any:
         return facts["result"]
     problem = judge.summary(facts["traceback"]) if "traceback" in facts else facts["output"].strip()[-300:]
     if job["task"] == "describe":
-        raise DoesNotImport(
-            f"{os.path.basename(job['path'])} does not import: {problem or 'its process died'}"
-        )
+        raise DoesNotImport(f"{os.path.basename(job['path'])} does not import: {problem or 'its process died'}")
     if job["task"] == "identify" and facts.get("outcome") == "worker_lost":
         raise UsageError(f"{python} did not start as Python 3.10 or later. {problem.rpartition(chr(10))[2]}")
     if "No module named 'torch'" in problem:
@@ -55,12 +53,7 @@ def ask(runner: Runner, python: str, job: Job) -> Any:
 
 def describe(runner: Runner, python: str, target: Target) -> dict[str, Any]:
     """The scenarios in the target's file."""
-    job = {
-        "task": "describe",
-        "path": str(target.path),
-        "source": target.source,
-        "neighbours": target.neighbours,
-    }
+    job = {"task": "describe", "path": str(target.path), "source": target.source, "neighbours": target.neighbours}
     return ask(runner, python, job | {"cwd": os.getcwd()})
 
 
@@ -76,9 +69,7 @@ def interpreter(path: str | None) -> str:
 
 def wants_gpu(settings: Settings, names_cuda: bool) -> bool:
     return (
-        bool(settings.gpu_profile)
-        or settings.device.startswith("cuda")
-        or (settings.device == "auto" and names_cuda)
+        bool(settings.gpu_profile) or settings.device.startswith("cuda") or (settings.device == "auto" and names_cuda)
     )
 
 
@@ -95,9 +86,7 @@ def choose(runner: Runner, python: str, settings: Settings, names_cuda: bool) ->
     if wants_gpu(settings, names_cuda):
         count = runner.gpu_count() if build["cuda"] and not card else 0
         if ":" in settings.device and not card and int(settings.device[5:]) >= count:
-            raise UsageError(
-                f"There is no {settings.device}: torch can use {count} GPUs here. Try --device cuda."
-            )
+            raise UsageError(f"There is no {settings.device}: torch can use {count} GPUs here. Try --device cuda.")
         device = "cuda" if count else "profile"
     if device == "profile":
         gpu = Path(settings.gpu_profile or profiles.DEFAULT).stem
@@ -110,9 +99,7 @@ def choose(runner: Runner, python: str, settings: Settings, names_cuda: bool) ->
         + _digest(build["location"], build["torch"], build["git_version"], build["tritons"], build["python"])
     )
     environment = Environment(
-        id=_digest(build["torch"], build["git_version"], build["tritons"], build["python"], device, profile)[
-            :8
-        ],
+        id=_digest(build["torch"], build["git_version"], build["tritons"], build["python"], device, profile)[:8],
         torch=build["torch"],
         python=build["python"],
         device=device,  # type: ignore[arg-type]

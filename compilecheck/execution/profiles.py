@@ -9,9 +9,7 @@ from compilecheck.errors import UsageError, suggest
 DEFAULT = "h100"
 
 
-def _card(
-    name: str, capability: int, sms: int, threads: int, gib: int, l2_mib: int, shared_kib: int
-) -> dict[str, Any]:
+def _card(name: str, capability: int, sms: int, threads: int, gib: int, l2_mib: int, shared_kib: int) -> dict[str, Any]:
     reserved = 1024 if capability >= 80 else 0  # of each SM's shared memory, by the driver
     return {
         "name": name,

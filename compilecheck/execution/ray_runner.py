@@ -22,9 +22,7 @@ try:
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 except ImportError:
-    raise UsageError(
-        "--ray needs Ray. Install compilecheck with its extra, as in: pip install '.[ray]'"
-    ) from None
+    raise UsageError("--ray needs Ray. Install compilecheck with its extra, as in: pip install '.[ray]'") from None
 
 _GPU_SHARE = 0.25
 _TRIES = 4  # of an attempt whose node is lost
@@ -64,9 +62,7 @@ def _attempt(nodes: dict[str, Any], name: str, recipe: Recipe, job: Job, fresh: 
 class RayRunner:
     def __init__(self, address: str, jobs: int | None) -> None:
         if address == "local":
-            raise UsageError(
-                "--ray takes a running cluster's address, as HOST:PORT. For one machine, drop --ray."
-            )
+            raise UsageError("--ray takes a running cluster's address, as HOST:PORT. For one machine, drop --ray.")
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         try:
             ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
@@ -120,9 +116,7 @@ class RayRunner:
                 break
             share = _GPU_SHARE if job.get("device") == "cuda" else 0
             task = self._task.options(num_cpus=1, num_gpus=share, scheduling_strategy="SPREAD")
-            pending = task.remote(
-                nodes, name, self._portable(recipe), job | {"shipped": "path" in job}, fresh
-            )
+            pending = task.remote(nodes, name, self._portable(recipe), job | {"shipped": "path" in job}, fresh)
             while not ray.wait([pending], timeout=0.2)[0]:
                 if cancel.is_set():
                     for node in nodes.values():

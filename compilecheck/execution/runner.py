@@ -90,10 +90,7 @@ class LocalRunner:
             return self._warm[recipe]
 
     def run(self, recipe: Recipe, job: Job, fresh: bool, cancel: threading.Event) -> Facts:
-        job = job | {
-            "memory_limit": job.get("memory_limit") or self._memory,
-            "toolchain": str(recipe.toolchain),
-        }
+        job = job | {"memory_limit": job.get("memory_limit") or self._memory, "toolchain": str(recipe.toolchain)}
         with contextlib.ExitStack() as stack:
             if job.get("device") == "cuda" and "gpu" not in job:
                 with self._lock:

@@ -35,9 +35,7 @@ class TrialLog:
                 self._open()
             self._write(entry.model_dump_json(exclude_none=True))
         except OSError as error:
-            raise NoVerdict(
-                f"Cannot write {self._path}: {error.strerror}. Make room, then add --resume."
-            ) from None
+            raise NoVerdict(f"Cannot write {self._path}: {error.strerror}. Make room, then add --resume.") from None
 
     def _open(self) -> None:
         if not self._append:
@@ -65,7 +63,7 @@ def _entries(lines: Iterable[bytes]) -> Iterator[Entry]:
 
 
 def reusable(paths: Iterable[Path]) -> dict[str, Entry]:
-    found = {}
+    found: dict[str, Entry] = {}
     for path in paths:
         with contextlib.suppress(OSError), open(path, "rb") as file:
             found |= {entry.key: entry for entry in _entries(file) if entry.key}

@@ -21,13 +21,7 @@ Facts = dict[str, Any]  # what a worker saw in one attempt, before any judgement
 
 _BOOT = Path(__file__).parent.parent / "worker" / "boot.py"
 # These would let a trial read or write the user's caches, or obey a bisection left half done.
-_UNSET = (
-    "TORCH_BISECT_",
-    "TORCH_TRACE",
-    "TRITON_CACHE_MANAGER",
-    "TRITON_REMOTE_CACHE",
-    "PYTEST_CURRENT_TEST",
-)
+_UNSET = ("TORCH_BISECT_", "TORCH_TRACE", "TRITON_CACHE_MANAGER", "TRITON_REMOTE_CACHE", "PYTEST_CURRENT_TEST")
 _REMOTE_CACHES = ("FX_GRAPH", "AUTOGRAD", "AUTOTUNE", "BUNDLED_AUTOTUNE")
 
 

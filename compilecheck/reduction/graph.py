@@ -12,23 +12,9 @@ from compilecheck.search.shrink import shrink
 FirstThatFails = Callable[[list[str]], int | None]
 _IMPORTS = {"math": "import math", "operator": "import operator", "F": "import torch.nn.functional as F"}
 _IMPORTS |= {
-    name: f"from {module} import {name}"
-    for module, name in (("math", "inf"), ("math", "nan"), ("torch", "device"))
+    name: f"from {module} import {name}" for module, name in (("math", "inf"), ("math", "nan"), ("torch", "device"))
 }
-_KNOWN = {
-    "torch",
-    "slice",
-    "Ellipsis",
-    "getattr",
-    "int",
-    "float",
-    "bool",
-    "abs",
-    "min",
-    "max",
-    "complex",
-    *_IMPORTS,
-}
+_KNOWN = {"torch", "slice", "Ellipsis", "getattr", "int", "float", "bool", "abs", "min", "max", "complex", *_IMPORTS}
 
 
 @dataclass(frozen=True)
@@ -51,18 +37,14 @@ class Node:
 
 
 def _reads(node: ast.AST) -> tuple[str, ...]:
-    names = (
-        each.id for each in ast.walk(node) if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Load)
-    )
+    names = (each.id for each in ast.walk(node) if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Load))
     return tuple(dict.fromkeys(names))
 
 
 class Graph:
     def __init__(self, captured: dict[str, Any], style: Style) -> None:
         self.captured, self.style, self.values = captured, style, captured["values"]
-        function = next(
-            node for node in ast.parse(captured["code"]).body if isinstance(node, ast.FunctionDef)
-        )
+        function = next(node for node in ast.parse(captured["code"]).body if isinstance(node, ast.FunctionDef))
         self.nodes: list[Node] = []
         self.outputs: tuple[str, ...] = ()
         for statement in function.body:
@@ -76,18 +58,14 @@ class Graph:
                 code = ast.unparse(statement if is_item else statement.value)
                 reads = _reads(statement)
                 # What a script cannot spell, such as a subgraph, is left out: its result becomes an input.
-                if "higher_order" not in code and all(
-                    name in self.values or name in _KNOWN for name in reads
-                ):
+                if "higher_order" not in code and all(name in self.values or name in _KNOWN for name in reads):
                     self.nodes.append(Node("" if is_item else ast.unparse(target), code, reads))
 
     def script(self, nodes: list[Node]) -> str:
         made = {node.name for node in nodes}
         read = {name for node in nodes for name in node.reads}
         inputs = list(
-            dict.fromkeys(
-                name for node in nodes for name in node.reads if name in self.values and name not in made
-            )
+            dict.fromkeys(name for node in nodes for name in node.reads if name in self.values and name not in made)
         )
         outputs = [
             name
@@ -99,19 +77,11 @@ class Graph:
         names = {name: f"x{n}" if len(inputs) > 1 else "x" for n, name in enumerate(inputs)}
         names |= {name: f"y{n}" for n, name in enumerate(node.name for node in nodes if node.name)}
         body = [
-            f"    {names[node.name]} = {_rename(node.code, names)}"
-            if node.name
-            else f"    {_rename(node.code, names)}"
+            f"    {names[node.name]} = {_rename(node.code, names)}" if node.name else f"    {_rename(node.code, names)}"
             for node in nodes
         ]
         arguments = ", ".join(names[name] for name in inputs)
-        lines = [
-            f"def f({arguments}):",
-            *body,
-            f"    return {', '.join(names[name] for name in outputs)}",
-            "",
-            "",
-        ]
+        lines = [f"def f({arguments}):", *body, f"    return {', '.join(names[name] for name in outputs)}", "", ""]
         lines.append("torch.manual_seed(0)")
         lines += [f"{names[name]} = {self._made_up(self.values[name])}" for name in inputs]
         single = len(outputs) == 1 and "shape" in self.values[outputs[0]]
@@ -125,25 +95,19 @@ class Graph:
         if self.style.simulated:
             text = re.sub(r"""device\(type='cpu'\)|(?<=device=)'cpu'""", "'cuda'", text)
         used = set(re.findall(r"(?<![\w.'\"])\w+(?![\w=])", text))
-        return "\n".join(
-            ["import torch", *(line for name, line in _IMPORTS.items() if name in used), "", "", text, ""]
-        )
+        return "\n".join(["import torch", *(line for name, line in _IMPORTS.items() if name in used), "", "", text, ""])
 
     def _driver(self, arguments: str, differentiable: list[str], single: bool) -> list[str]:
         style = self.style
         options = style.options | ({"dynamic": True} if self.captured["dynamic"] else {})
-        compiled = (
-            f"torch.compile({', '.join(['f', *(f'{name}={value!r}' for name, value in options.items())])})"
-        )
+        compiled = f"torch.compile({', '.join(['f', *(f'{name}={value!r}' for name, value in options.items())])})"
         lines = [] if self.captured["grad_enabled"] else ["torch.set_grad_enabled(False)"]
         for device, dtype in self.captured["autocast"]:
             lines.append(f"torch.autocast({'cuda' if style.on_gpu else device!r}, {dtype}).__enter__()")
         call = f"{{0}}({arguments})"
         if style.backward and differentiable:
             leaves = "torch.utils._pytree.tree_leaves"
-            total = (
-                f"{call}.sum()" if single else f"sum(y.sum() for y in {leaves}({call}) if y.requires_grad)"
-            )
+            total = f"{call}.sum()" if single else f"sum(y.sum() for y in {leaves}({call}) if y.requires_grad)"
             if style.kind == "mismatch":  # a plain sum hides some wrong gradients
                 total = total.replace(".sum()", ".sin().sum()", 1)
             call = f"torch.autograd.grad({total}, [{', '.join(differentiable)}], allow_unused=True)"
@@ -184,9 +148,7 @@ class Graph:
             text = f"torch.{'rand' if low >= 0 and high > 0 else 'randn'}({size[1:-1].rstrip(',') or '()'}{keywords})"
         if order != sorted(order):
             text += f".permute({', '.join(str(order.index(axis)) for axis in range(len(order)))})"
-        return (
-            f"{text}.requires_grad_()" if value["requires_grad"] and self.captured["grad_enabled"] else text
-        )
+        return f"{text}.requires_grad_()" if value["requires_grad"] and self.captured["grad_enabled"] else text
 
 
 def _dense_strides(shape: list[int]) -> list[int]:
@@ -203,7 +165,5 @@ def _rename(code: str, names: dict[str, str]) -> str:
 
 def shrink_graph(graph: Graph, first_that_fails: FirstThatFails) -> tuple[str, int]:
     """The smallest script, and how many operators it has."""
-    nodes = shrink(
-        graph.nodes, lambda parts: first_that_fails([graph.script(part) if part else "" for part in parts])
-    )
+    nodes = shrink(graph.nodes, lambda parts: first_that_fails([graph.script(part) if part else "" for part in parts]))
     return graph.script(nodes), len(nodes)

@@ -143,9 +143,7 @@ def _apply_edits(
     """One walk from the last line to the first. After a success, it goes on from where it was."""
     tried = 0
     while True:
-        nodes = sorted(
-            (n for n in ast.walk(ast.parse(source)) if hasattr(n, "lineno")), key=lambda n: -n.lineno
-        )  # type: ignore[attr-defined]
+        nodes = sorted((n for n in ast.walk(ast.parse(source)) if hasattr(n, "lineno")), key=lambda n: -n.lineno)
         options = [(_position(node), replacement) for node in nodes for replacement in edits(node)][tried:]
         candidates = [_text(_Replace(*option).visit(ast.parse(source))) for option in options[:32]]  # type: ignore[arg-type]
         if not candidates:
@@ -166,13 +164,7 @@ def shrink_sizes(source: str, first_that_fails: FirstThatFails) -> str:
         while failing - passing > 1:
             # A limit tends to be a round number, or the one after it.
             middle = roundest(passing + 1, failing - 1)
-            guess = (
-                guesses.pop(0)
-                if guesses
-                else passing + 1
-                if passing % 8 == 0 and failing - passing > 4
-                else middle
-            )
+            guess = guesses.pop(0) if guesses else passing + 1 if passing % 8 == 0 and failing - passing > 4 else middle
             if first_that_fails([script.with_values(source, table, {name: guess})]) is None:
                 passing = guess
             else:

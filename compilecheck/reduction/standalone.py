@@ -45,11 +45,7 @@ def script(target: Target, params: Params, settings: Settings, device: str) -> s
     tree.body = futures + ast.parse("\n".join(head)).body + rest
     for node in ast.walk(tree):
         if isinstance(node, ast.Call) and ast.unparse(node.func) in ("torch.compile", "run"):
-            if (
-                ast.unparse(node.func) == "run"
-                and not target.is_scenario
-                or any(k.arg is None for k in node.keywords)
-            ):
+            if ast.unparse(node.func) == "run" and not target.is_scenario or any(k.arg is None for k in node.keywords):
                 continue
             options = settings.compile_options
             node.keywords = [keyword for keyword in node.keywords if keyword.arg not in options]
@@ -64,9 +60,7 @@ def script(target: Target, params: Params, settings: Settings, device: str) -> s
 
 def _with_neighbours(body: list[ast.stmt], neighbours: dict[str, str]) -> list[ast.stmt]:
     """Put each local module's text in place of its import. They then share one namespace."""
-    modules = {
-        ".".join(PurePath(path).with_suffix("").parts).removesuffix(".__init__"): path for path in neighbours
-    }
+    modules = {".".join(PurePath(path).with_suffix("").parts).removesuffix(".__init__"): path for path in neighbours}
     done: set[str] = set()
 
     def text_of(module: str) -> list[ast.stmt]:
@@ -74,9 +68,7 @@ def _with_neighbours(body: list[ast.stmt], neighbours: dict[str, str]) -> list[a
             return []
         done.add(module)
         own = ast.parse(neighbours[modules[module]]).body
-        return inline(
-            [each for each in own if not (isinstance(each, ast.If) and "__name__" in ast.unparse(each.test))]
-        )
+        return inline([each for each in own if not (isinstance(each, ast.If) and "__name__" in ast.unparse(each.test))])
 
     def inline(statements: list[ast.stmt]) -> list[ast.stmt]:
         result: list[ast.stmt] = []
@@ -85,11 +77,7 @@ def _with_neighbours(body: list[ast.stmt], neighbours: dict[str, str]) -> list[a
             local = next((name for name in modules if source and f".{name}".endswith(f".{source}")), None)
             if isinstance(statement, ast.ImportFrom) and local and (local == source or statement.level):
                 result += text_of(local)
-                result += [
-                    ast.parse(f"{each.asname} = {each.name}").body[0]
-                    for each in statement.names
-                    if each.asname
-                ]
+                result += [ast.parse(f"{each.asname} = {each.name}").body[0] for each in statement.names if each.asname]
             elif isinstance(statement, ast.Import) and all(each.name in modules for each in statement.names):
                 for each in statement.names:
                     result += (
@@ -118,10 +106,7 @@ class _Unscenario(ast.NodeTransformer):
             ):
                 if statement.name == self.name:
                     ending = self._unfolded(statement)
-            elif not (
-                isinstance(statement, ast.Import | ast.ImportFrom)
-                and "compilecheck" in ast.unparse(statement)
-            ):
+            elif not (isinstance(statement, ast.Import | ast.ImportFrom) and "compilecheck" in ast.unparse(statement)):
                 body.append(statement)
         node.body = body + ending
         self.generic_visit(node)
@@ -148,9 +133,7 @@ class _Unscenario(ast.NodeTransformer):
 
 
 def _own_nodes(node: ast.AST) -> list[ast.AST]:
-    children = [
-        child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.FunctionDef | ast.ClassDef)
-    ]
+    children = [child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.FunctionDef | ast.ClassDef)]
     return [*children, *(each for child in children for each in _own_nodes(child))]
 
 

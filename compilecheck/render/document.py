@@ -14,9 +14,7 @@ def printable(text: str) -> str:
 @dataclass
 class Text:
     text: str
-    style: str = (
-        ""  # heading | answer | dim | warning | pass | invalid | inconclusive | failure0, failure1, ...
-    )
+    style: str = ""  # heading | answer | dim | warning | pass | invalid | inconclusive | failure0, failure1, ...
 
 
 @dataclass

@@ -24,19 +24,12 @@ def grid(report: Report, trials: list[Trial], most_rows: int | None) -> list[Blo
     varying = [name for name in values if len(values[name]) > 1]
     fitting = [name for name in varying if len(values[name]) <= _MOST_COLUMNS]
     sizes = [name for name in fitting if type(points[0].get(name)) is int]
-    across = (
-        " torch"
-        if " torch" in fitting
-        else (sizes or fitting[-1:] or [None])[0]
-        if len(varying) > 1
-        else None
-    )
+    choices = [" torch"] if " torch" in fitting else (sizes or fitting[::-1]) * (len(varying) > 1)
+    across = next(iter(choices), None)
     down = [name for name in varying if name != across]
     rows: dict[tuple[str, ...], dict[str, Trial]] = {}
     for point, trial in zip(points, trials):
-        rows.setdefault(tuple(str(point.get(name, "")) for name in down), {})[
-            str(point.get(across or "", ""))
-        ] = trial
+        rows.setdefault(tuple(str(point.get(name, "")) for name in down), {})[str(point.get(across or "", ""))] = trial
     columns = values[across] if across else [""]
     titles = [f"{across.strip()}={columns[0]}", *columns[1:]] if across else ["result"]
     shown = list(rows.items())

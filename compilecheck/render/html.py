@@ -32,24 +32,16 @@ def _chart(report: Report, target: str, name: str, labels: dict[int, str]) -> Ch
         if trial.target == target and not trial.variation and not trial.fresh:
             seconds.setdefault(trial.params.get(name), trial.seconds)
     chart = Chart(
-        f"{target}: seconds per trial against {name} (log scale)",
-        max([0.1, *(seconds.get(n, 0) for n in labels)]),
+        f"{target}: seconds per trial against {name} (log scale)", max([0.1, *(seconds.get(n, 0) for n in labels)])
     )
 
     def x(n: float) -> float:
-        return round(
-            _LEFT + (_RIGHT - _LEFT) * math.log1p(max(0, n - low)) / (math.log1p(high - low) or 1), 1
-        )
+        return round(_LEFT + (_RIGHT - _LEFT) * math.log1p(max(0, n - low)) / (math.log1p(high - low) or 1), 1)
 
     for n, label in sorted(labels.items()):
         y = round(_BOTTOM - (_BOTTOM - _TOP) * seconds.get(n, 0) / chart.longest, 1)
         chart.marks.append(
-            (
-                x(n),
-                y,
-                legend.style(label),
-                f"{name}={n}: {legend.label(label).text}, {seconds.get(n, 0):.1f} s",
-            )
+            (x(n), y, legend.style(label), f"{name}={n}: {legend.label(label).text}, {seconds.get(n, 0):.1f} s")
         )
         if not chart.ticks or x(n) - chart.ticks[-1][0] > 55:
             chart.ticks.append((x(n), n))
@@ -65,9 +57,7 @@ def _charts(report: Report) -> list[Chart]:
     for name in report.trials[0].params if report.action == "sweep" and report.trials else ():
         # Of the trials at one size, the first stands for all; the grid shows the rest.
         labels = {
-            t.params[name]: t.signature or t.status
-            for t in reversed(report.trials)
-            if type(t.params.get(name)) is int
+            t.params[name]: t.signature or t.status for t in reversed(report.trials) if type(t.params.get(name)) is int
         }
         if len(labels) > 2:
             charts.append(_chart(report, report.trials[0].target, name, labels))  # type: ignore[arg-type]
@@ -83,6 +73,4 @@ def write(report: Report) -> str:
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     blocks = [(type(block).__name__, block) for block in sections(report)]
-    return environment.get_template("report.html.jinja").render(
-        report=report, blocks=blocks, charts=_charts(report)
-    )
+    return environment.get_template("report.html.jinja").render(report=report, blocks=blocks, charts=_charts(report))

@@ -9,6 +9,7 @@ from pathlib import Path
 from compilecheck.model import Report
 from compilecheck.render import markdown, sections, words
 from compilecheck.render.document import Block, Code, Text
+from compilecheck.render.findings import findings
 
 # The only variables that a report records.
 _VARIABLES = (
@@ -50,26 +51,19 @@ def draft(report: Report, collect_env: str | None) -> str:
     ]
     if known:
         opening.append(
-            Text(
-                f"A known issue has the same signature; consider commenting there: {known.title} {known.url or ''}"
-            )
+            Text(f"A known issue has the same signature; consider commenting there: {known.title} {known.url or ''}")
         )
     if report.reduction:
         opening.append(Code(report.reduction.source, "python"))
     settings = " ".join(f"{name}={os.environ[name]}" for name in _VARIABLES if name in os.environ)
-    parts = {
-        "🐛 Describe the bug": [*opening, *sections.findings(report), *sections.limits(report)],
+    parts: dict[str, list[Block]] = {
+        "🐛 Describe the bug": [*opening, *findings(report), *sections.limits(report)],
         "Error logs": [
             Code(failure.traceback or words.headline(failure), "", "Traceback"),
             Text("Attach the log in torch_trace/, or what tlparse makes of it."),
         ],
-        "Versions": [
-            Code(collect_env or place, "", "collect_env"),
-            *([Code(settings, "sh")] if settings else []),
-        ],
+        "Versions": [Code(collect_env or place, "", "collect_env"), *([Code(settings, "sh")] if settings else [])],
     }
     title = markdown.escape(f"[{words.stage(failure.stage)}] {words.headline(failure)}"[:120])
     body = "\n".join(f"### {heading}\n\n{markdown.write(blocks)}" for heading, blocks in parts.items())
-    return (
-        f"# {title}\n\n<!-- Drafted by compilecheck. Read it, and post it under your own name. -->\n\n{body}"
-    )
+    return f"# {title}\n\n<!-- Drafted by compilecheck. Read it, and post it under your own name. -->\n\n{body}"

@@ -15,9 +15,7 @@ def escape(text: str) -> str:
         return part if part.startswith("https") else entities.get(part, f"\\{part}")
 
     return re.sub(
-        rf"{_URL}|[\\`*\[\]<>&|~$@#!\n]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|^[-+=]",
-        safe,
-        printable(text).strip(),
+        rf"{_URL}|[\\`*\[\]<>&|~$@#!\n]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|^[-+=]", safe, printable(text).strip()
     )
 
 
@@ -40,8 +38,7 @@ def _block(block: Block) -> str:
         if not block.header or not rows:
             return "\n".join(f"- **{first}**: {': '.join(rest)}" for first, *rest in rows)
         return "\n".join(
-            f"| {' | '.join(row)} |"
-            for row in [[*map(escape, block.header)], ["---"] * len(block.header), *rows]
+            f"| {' | '.join(row)} |" for row in [[*map(escape, block.header)], ["---"] * len(block.header), *rows]
         )
     text = escape(block.text)
     return f"#### {text}" if "heading" in block.style else f"**{text}**" if block.style == "answer" else text

@@ -28,9 +28,7 @@ def csv(report: Report) -> str:
     else:
         frame = report.to_frame()
     cells = [[_cell(value) for value in row] for row in frame.itertuples(index=False)]
-    return pandas.DataFrame(cells, columns=[_cell(name) for name in frame.columns], dtype=object).to_csv(
-        index=False
-    )
+    return pandas.DataFrame(cells, columns=[_cell(name) for name in frame.columns], dtype=object).to_csv(index=False)
 
 
 def _cases(report: Report) -> Iterator[tuple[str, str, float, str | None, str, str | None]]:
@@ -51,12 +49,7 @@ def _cases(report: Report) -> Iterator[tuple[str, str, float, str | None, str, s
     places = {place.id: words.environment(place) for place in report.environments}
     outcomes = {"fail": "failure", "flaky": "failure", "invalid": "skipped", "inconclusive": "error"}
     for trial in report.trials:
-        parts = [
-            words.point(trial.params),
-            trial.variation,
-            "fresh" * trial.fresh,
-            "compile-only" * trial.compile_only,
-        ]
+        parts = [words.point(trial.params), trial.variation, "fresh" * trial.fresh, "compile-only" * trial.compile_only]
         name = f"{' '.join(filter(None, parts)) or 'as given'} [{places.get(trial.environment, '')}]"
         yield (
             trial.target,
@@ -82,9 +75,7 @@ def junit(report: Report) -> str:
         if outcome:
             failure = report.failure(signature)
             message = f"{message}: {words.headline(failure)} ({words.where(failure)})" if failure else message
-            ElementTree.SubElement(case, outcome, message=printable(message)).text = failure and printable(
-                failure.traceback
-            )
+            ElementTree.SubElement(case, outcome, message=printable(message)).text = printable(failure.traceback if failure else '')
     for attribute, path in (
         ("tests", "testcase"),
         ("failures", "*/failure"),
@@ -110,14 +101,8 @@ def annotations(report: Report) -> list[str]:
         if change.worse:
             failure = report.failure(change.after)
             place = ""
-            if (
-                failure
-                and failure.user_line
-                and not (file := os.path.relpath(failure.user_line.file)).startswith("..")
-            ):
+            if failure and failure.user_line and not (file := os.path.relpath(failure.user_line.file)).startswith(".."):
                 place = f"file={value(file)},line={failure.user_line.line},"
             detail = words.headline(failure) if failure else f"{change.before} is now {change.after}"
-            lines.append(
-                f"::error {place}title={value(f'{change.change}: {change.subject}')}::{data(detail)}"
-            )
+            lines.append(f"::error {place}title={value(f'{change.change}: {change.subject}')}::{data(detail)}")
     return lines

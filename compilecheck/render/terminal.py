@@ -11,29 +11,21 @@ from compilecheck.render.document import Block, Code, Table, Text, printable
 _STYLES = {"heading": "bold", "answer": "bold cyan", "dim": "dim", "warning": "yellow", "pass": "green"}
 _STYLES |= {"invalid": "dim", "inconclusive": "yellow", "flaky": "yellow", "timeout": "magenta"}
 _STYLES |= {
-    f"failure{n}": colour
-    for n, colour in enumerate(["red", "magenta", "blue", "cyan", "bright_red", "bright_magenta"])
+    f"failure{n}": colour for n, colour in enumerate(["red", "magenta", "blue", "cyan", "bright_red", "bright_magenta"])
 }
 
 
 def _text(block: Text) -> text.Text:
     # A rich Text, never a string: a string would be read as markup.
-    return text.Text(
-        printable(block.text), " ".join(_STYLES.get(name, "") for name in block.style.split()).strip()
-    )
+    return text.Text(printable(block.text), " ".join(_STYLES.get(name, "") for name in block.style.split()).strip())
 
 
 def _table(block: Table) -> table.Table:
     drawn = table.Table(
-        box=box.SIMPLE_HEAD if block.header else None,
-        show_header=bool(block.header),
-        show_edge=False,
-        pad_edge=False,
+        box=box.SIMPLE_HEAD if block.header else None, show_header=bool(block.header), show_edge=False, pad_edge=False
     )
     for number, title in enumerate(block.header or [""] * len(block.rows[0])):
-        drawn.add_column(
-            text.Text(printable(title)), overflow="fold", no_wrap=not block.header and not number
-        )
+        drawn.add_column(text.Text(printable(title)), overflow="fold", no_wrap=not block.header and not number)
     for row in block.rows:
         drawn.add_row(*map(_text, row))
     return drawn

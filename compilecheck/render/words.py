@@ -1,8 +1,8 @@
 """How the parts of a report are put into words, the same in every format."""
 
 import itertools
-import os
 import string
+from pathlib import PureWindowsPath
 
 from compilecheck.model import Environment, Failure, Line, Params, Report, Trial
 from compilecheck.render.document import Text
@@ -42,9 +42,7 @@ def point(params: Params) -> str:
 
 
 def line(place: Line | None) -> str | None:
-    return (
-        place and f"{os.path.basename(place.file.replace(chr(92), '/'))}:{place.line}  {place.source}".strip()
-    )
+    return f"{PureWindowsPath(place.file).name}:{place.line}  {place.source}".strip() if place else None
 
 
 def environment(place: Environment) -> str:
@@ -59,9 +57,7 @@ def runs(seen: dict[int, str]) -> list[tuple[str, str]]:
         found.append(
             (
                 label,
-                ", ".join(map(str, values))
-                if len(values) <= 3
-                else f"{values[0]}..{values[-1]} ({len(values)} tried)",
+                ", ".join(map(str, values)) if len(values) <= 3 else f"{values[0]}..{values[-1]} ({len(values)} tried)",
             )
         )
     return found
@@ -78,13 +74,7 @@ class Legend:
         return string.ascii_uppercase[number] if 0 <= number < 26 else signature or ""
 
     def style(self, label: str) -> str:
-        return (
-            f"failure{self._order[label] % 6}"
-            if label in self._order
-            else label
-            if label.isalpha()
-            else "failure0"
-        )
+        return f"failure{self._order[label] % 6}" if label in self._order else label if label.isalpha() else "failure0"
 
     def label(self, label: str) -> Text:
         """For a search's label: a signature or a status."""

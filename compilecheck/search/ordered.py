@@ -29,9 +29,7 @@ def explore(probe: Probe, count: int, seen: dict[int, str | None], width: int = 
     """
     while True:
         wanted = _ends(count, seen) or [
-            position
-            for change in changes(seen)
-            for position in _spaced(change.before, change.after, seen, width)
+            position for change in changes(seen) for position in _spaced(change.before, change.after, seen, width)
         ]
         if not wanted and looks:
             gaps = sorted(itertools.pairwise(sorted(seen)), key=lambda gap: gap[0] - gap[1])
@@ -50,8 +48,4 @@ def _ends(count: int, seen: dict[int, str | None]) -> list[int]:
 
 def _spaced(low: int, high: int, seen: dict[int, str | None], count: int) -> list[int]:
     untried = [position for position in range(low + 1, high) if position not in seen]
-    return (
-        list(dict.fromkeys(untried[len(untried) * k // (count + 1)] for k in range(1, count + 1)))
-        if untried
-        else []
-    )
+    return list(dict.fromkeys(untried[len(untried) * k // (count + 1)] for k in range(1, count + 1))) if untried else []

@@ -29,11 +29,7 @@ class Pattern:
     def text(self, name: str) -> str:
         if self.modulus is None:
             return f"{name} is {'' if self.holds else 'not '}a power of two"
-        return (
-            ""
-            if self.modulus == 1
-            else f"{name} % {self.modulus} {'==' if self.holds else '!='} {self.remainder}"
-        )
+        return "" if self.modulus == 1 else f"{name} % {self.modulus} {'==' if self.holds else '!='} {self.remainder}"
 
     def nearest(self, n: int, step: int, low: int, high: int) -> int | None:
         """The first size from `n` on, going by `step` (1 or -1), that meets the condition."""
@@ -51,12 +47,7 @@ _PATTERNS = [
     Pattern(None, holds=False),
     Pattern(2, 0, False),
     *(Pattern(m, 0, holds) for m in _MODULI for holds in (True, False) if m > 2 or holds),
-    *(
-        Pattern(m, r, holds)
-        for m in (3, 4, 5, 6, 7, 8, 16, 32)
-        for r in range(1, m)
-        for holds in (True, False)
-    ),
+    *(Pattern(m, r, holds) for m in (3, 4, 5, 6, 7, 8, 16, 32) for r in range(1, m) for holds in (True, False)),
 ]
 
 

@@ -100,11 +100,7 @@ class _Search:
         self.random = random.Random(0)
 
     def new(self, sizes: Iterable[int | None]) -> list[int]:
-        return [
-            n
-            for n in dict.fromkeys(sizes)
-            if n is not None and self.low <= n <= self.high and n not in self.seen
-        ]
+        return [n for n in dict.fromkeys(sizes) if n is not None and self.low <= n <= self.high and n not in self.seen]
 
     def run(self, sizes: Iterable[int | None]) -> bool:
         """Whether there was anything new to probe."""
@@ -119,9 +115,7 @@ class _Search:
         return True
 
     def signatures(self) -> list[str]:
-        return list(
-            dict.fromkeys(label for label in self.seen.values() if label != PASS and label not in UNKNOWN)
-        )
+        return list(dict.fromkeys(label for label in self.seen.values() if label != PASS and label not in UNKNOWN))
 
     def known(self, name: str) -> dict[int, bool]:
         return {n: label == name for n, label in self.seen.items() if label not in UNKNOWN}
@@ -153,18 +147,16 @@ class _Search:
         return None if n is None else -(-n // self.stride) * self.stride
 
     def follow(self, name: str) -> Shape | None:
-        challenged = False
+        challenged = set()
         while fits := shapes.fitting(self.known(name)):
             shape = fits[0]
             if self.run(self.close_in(shape)):
                 continue
-            if not challenged:
+            if (claim := shape.text("n")) not in challenged:
+                challenged.add(claim)
                 self.run(self.challenges(shape))
-                challenged = self.holds(name, {name: shape})
             elif not self.run(self.against_rivals(shape, fits[1:])):
                 return shape if self.is_supported(shape, name) else self.trace_edges(name)
-            else:
-                challenged = self.holds(name, {name: shape})
         return self.trace_edges(name)
 
     def trace_edges(self, name: str) -> Shape | None:
@@ -188,9 +180,8 @@ class _Search:
                 sizes.append(extreme)
             else:  # an end with no verdict is searched towards, like a passing one
                 outside = extreme if outside is None else outside
-                sizes += self.split(
-                    *sorted((inside if outside is None else outside, inside)), pattern, self.width
-                )
+                a, b = sorted((inside if outside is None else outside, inside))
+                sizes += self.split(a, b, pattern, self.width)
         if shape.below is not None:  # an edge may be reported only between adjacent sizes
             sizes += [] if self.new(sizes) else [shape.first - 1]
         if shape.above is not None:
@@ -203,9 +194,7 @@ class _Search:
         if b - a < 2 or len(unknown) >= _PATIENCE + (self.stride > 1) * _PATIENCE:
             return []
         # A limit tends to sit right beside a round number.
-        beside = [
-            n for n, end in ((a + 1, a), (b - 1, b)) if end % 8 == 0 and end == roundest(a, b) and b - a > 4
-        ]
+        beside = [n for n, end in ((a + 1, a), (b - 1, b)) if end % 8 == 0 and end == roundest(a, b) and b - a > 4]
         found: list[int] = []
         for n in itertools.chain(beside if self.stride == 1 else (), itertools.islice(_halving(a, b), 64)):
             n = self.snapped(n) or n if len(unknown) < _PATIENCE else n
@@ -228,9 +217,13 @@ class _Search:
                 continue
             near = b - 1 if toward < 0 else a + 1
             round_one = roundest(a + 1, b - 1)
-            sizes += [near, round_one, self.spread(a, b, 0, 0.5) | 1, self.spread(a, b, 0.5, 1) // 3 * 3]
+            sizes += [near, round_one, self.spread(a, b, 0, 0.5) | 1]
+            # Multiples of every small number: all in one size where it fits.
+            for factor in (840,) if b // 840 > a // 840 else (24, 35) if b - a >= 35 else (6, 5, 7):
+                multiples = range(-(-a // factor) * factor, b + 1, factor)
+                sizes += multiples[len(multiples) // 2 :][:1]
             if a == first:
-                sizes += [a + 2, self.spread(a, b, 0.3, 1) // 8 * 8]
+                sizes += [a + 2, self.spread(a, b, 0.3, 1)]
             if shape.pattern != ALWAYS:
                 opposite = Pattern(shape.pattern.modulus, shape.pattern.remainder, not shape.pattern.holds)
                 for pattern in (shape.pattern, opposite) if a == first else (shape.pattern,):
@@ -252,9 +245,12 @@ class _Search:
         """Points at which shapes that are hardly more complex predict otherwise."""
         sizes: list[int] = []
         for rival in rivals:
-            if rival.cost > shape.cost + (
-                0.7 if shape.pattern != ALWAYS else 0
-            ) and rival.pattern.modulus not in (2, 3, 4, 8):
+            if rival.cost > shape.cost + (0.7 if shape.pattern != ALWAYS else 0) and rival.pattern.modulus not in (
+                2,
+                3,
+                4,
+                8,
+            ):
                 continue
             if (
                 rival.exceptions
@@ -270,14 +266,8 @@ class _Search:
     def is_supported(self, shape: Shape, name: str) -> bool:
         if shape.pattern == ALWAYS:
             return True
-        inside = [
-            n
-            for n in self.known(name)
-            if shape.first <= n <= shape.last or shape.below is shape.above is None
-        ]
-        return (
-            min(sum(map(shape.pattern, inside)), sum(not shape.pattern(n) for n in inside)) >= _EVIDENCE - 1
-        )
+        inside = [n for n in self.known(name) if shape.first <= n <= shape.last or shape.below is shape.above is None]
+        return min(sum(map(shape.pattern, inside)), sum(not shape.pattern(n) for n in inside)) >= _EVIDENCE - 1
 
     def region(self, name: str, stated: dict[str, Shape | None]) -> Region:
         shape = stated.get(name) if self.holds(name, stated) else None
@@ -285,9 +275,7 @@ class _Search:
         edges = []
         for a, b in itertools.pairwise(points):
             for passing, failing in ((a, b), (b, a)):
-                if (self.seen[passing], self.seen[failing]) == (PASS, name) and _is_edge(
-                    shape, passing, failing
-                ):
+                if (self.seen[passing], self.seen[failing]) == (PASS, name) and _is_edge(shape, passing, failing):
                     edges.append(Edge(passing, failing))
         return Region(name, shape, edges, len(points))
 

@@ -5,7 +5,7 @@ import gzip
 import io
 import re
 from collections.abc import Callable, Iterator
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 LINE_CHARS = 8192  # the rest of a longer line is dropped
 _CHUNK = 1 << 20
@@ -22,30 +22,30 @@ _PREFIX = re.compile(
             rf"(?P<logged>[EWIV]\d{{4}} {_TIME} \d+ \S+:\d+\](?: \[[\d/_!-]+\])?"  # torch's logger
             rf"|(?:ERROR|WARNING) \d\d-\d\d {_TIME}(?: \[?[\w./]+:\d+\])?)(?: |$)",
             r"##\[error\]",
-            r">(?: (?! {2,}(?!File ))|$|(?=>))",  # a quote, but not pytest's mark on a source line
+            r"(?P<quoted>>)(?: |$|(?=>))",
         ]
     )
 )
 # Any error has one of these, so text without them can be passed over in bulk.
-_SIGN = re.compile(
-    r"File |Traceback|Error|Exception|Fatal|\.py[: ]|dumped|free\(|malloc|corrupt|munmap|Unsupported"
-)
+_SIGN = re.compile(r"File |Traceback|Error|Exception|Fatal|\.py[: ]|dumped|free\(|malloc|corrupt|munmap|Unsupported|def ")
 
 
 class Line(NamedTuple):
     text: str
     stream: str = ""  # which rank or worker wrote it
-    logged: bool = False  # it came through a logger, not from a dying program
+    loggers: int = 0  # how many it came through; a dying program writes through none
+    quoted: bool = False  # by Markdown, or as pytest marks the line that failed
 
 
 def clean(raw: str) -> Line:
     text = _COLOUR.sub("", raw) if "[" in raw else raw
-    stream, logged = "", False
+    stream, loggers, quoted = "", 0, False
     while found := _PREFIX.match(text):
         stream += found["stream"] or ""
-        logged = logged or bool(found["logged"])
+        loggers += bool(found["logged"])
+        quoted = quoted or bool(found["quoted"])
         text = text[found.end() :]
-    return Line(text.replace("\xa0", " ").rstrip(), stream, logged)
+    return Line(text.replace("\xa0", " ").rstrip(), stream, loggers, quoted)
 
 
 def _encoding(head: bytes) -> str:
@@ -58,9 +58,9 @@ def _encoding(head: bytes) -> str:
 
 def read(source: IO[bytes], busy: Callable[[], bool]) -> Iterator[str]:
     """The lines of `source`, in bounded memory. While not `busy()`, dull stretches are skipped."""
-    stream = io.BufferedReader(source)  # type: ignore[type-var]
+    stream: Any = io.BufferedReader(source)  # type: ignore[type-var]
     if stream.peek(2).startswith(b"\x1f\x8b"):
-        stream = io.BufferedReader(gzip.GzipFile(fileobj=stream))  # type: ignore[arg-type]
+        stream = io.BufferedReader(gzip.GzipFile(fileobj=stream))
     text = io.TextIOWrapper(stream, _encoding(stream.peek(512)[:512]), errors="replace")
     partial = ""
     while chunk := text.read(_CHUNK):

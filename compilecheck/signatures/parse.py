@@ -25,14 +25,10 @@ _PYTEST_DEF = re.compile(r"\s+(?:async )?def (\w+)\(")
 _MARKED_SOURCE = re.compile(r"-*> *(\d{1,9}) (.*)")
 _NAME = r"(?:[A-Za-z_]\w*\.)*[A-Z_]\w*"
 _RAISED = re.compile(rf"({_NAME})(?::(?: (.*))?)?$")
-_LOOKS_RAISED = re.compile(
-    r"(Error|Exception|Failed|Unsupported|Interrupt|Exit|Iteration|Exceeded)$|^torch\."
-)
+_LOOKS_RAISED = re.compile(r"(Error|Exception|Failed|Unsupported|Interrupt|Exit|Iteration|Exceeded)$|^torch\.")
 _BARE = re.compile(r"(torch\._(dynamo|inductor)|triton)\.[\w.]+: ")
 _CHAIN = ("The above exception was the direct cause", "During handling of the above exception")
-_USER_CODE = re.compile(
-    r"(Found from|from user code|User code|Original traceback|User stack)\b", re.IGNORECASE
-)
+_USER_CODE = re.compile(r"(Found from|from user code|User code|Original traceback|User stack)\b", re.IGNORECASE)
 _FATAL = re.compile(
     r"Fatal Python error: (Segmentation fault|Aborted|Floating.point exception|Bus error|Illegal instruction)"
 )
@@ -53,7 +49,7 @@ class Error:
     message: list[str] = field(default_factory=list)
     cause: "Error | None" = None
     is_signal: bool = False
-    logged: bool = False
+    loggers: int = 0
     user_frames: list[Frame] = field(default_factory=list)  # those that the message quotes
 
     def as_text(self) -> str:
@@ -86,7 +82,7 @@ class _Reader:
         )
         goes_on = self.chained or (nested and self.quiet < 8)
         done = self.close()
-        self.error, self.quiet = Error(logged=line.logged), 0
+        self.error, self.quiet = Error(loggers=line.loggers), 0
         if done and goes_on:
             if done.cause:
                 done.cause.cause = None  # a long chain must not grow without bound
@@ -101,8 +97,8 @@ class _Reader:
             text = text[1:].lstrip() if not (error and error.exception) else text[4:]
         if _START.search(text):
             return self._begin(line)
-        if done := self._feed_fatal(line):
-            return done if isinstance(done, Error) else None
+        if fatal := _FATAL.search(text) or _SHELL.search(text) or HEAP.match(text.strip()):
+            return self._feed_fatal(fatal)
         if error and text.strip().startswith(_CHAIN):
             self.chained, self.quiet = True, 0
         elif frame := _frame(text):
@@ -118,7 +114,7 @@ class _Reader:
             self.by_pytest, self.quiet = from_pytest, 0
             return done
         else:
-            self._feed_source(text)
+            self._feed_source(text, line.quoted)
         return self.close() if self.quiet > _PATIENCE else None
 
     def _is_raised(self, text: str, name: str, from_pytest: bool) -> bool:
@@ -128,24 +124,19 @@ class _Reader:
             return bool(_LOOKS_RAISED.search(name))
         waiting = self.error is not None and bool(self.error.frames) and not self.error.exception
         # An unindented name right under a frame is an exception, whatever it is called.
-        return waiting and (
-            bool(_LOOKS_RAISED.search(name)) or (self.quiet <= 3 and not text.startswith(" "))
-        )
+        return waiting and (bool(_LOOKS_RAISED.search(name)) or (self.quiet <= 3 and not text.startswith(" ")))
 
-    def _feed_fatal(self, line: lines.Line) -> Error | bool:
-        found = _FATAL.search(line.text) or _SHELL.search(line.text) or HEAP.match(line.text.strip())
-        if not found:
-            return False
-        same_crash = self.error and self.error.is_signal and self.quiet < 12
-        if same_crash and self.error and (found.re is _SHELL or not self.error.frames):
-            return self.close() or True if found.re is _SHELL else True
+    def _feed_fatal(self, found: re.Match[str]) -> Error | None:
+        """One crash may be told three times: by glibc, by Python's dump, and by the shell."""
+        if self.error and self.error.is_signal and self.quiet < 12 and found.re is not HEAP:
+            if found.re is _SHELL:
+                return self.close()
+            if not self.error.frames:
+                return None
         done = self.close()
-        name = "SIGABRT" if found.re is HEAP else _SIGNALS[found[1][:3]]
-        self.error, self.quiet = (
-            Error(exception=name, message=[found[0] if found.re is HEAP else ""], is_signal=True),
-            0,
-        )
-        return done or True
+        name, message = ("SIGABRT", found[0]) if found.re is HEAP else (_SIGNALS[found[1][:3]], "")
+        self.error, self.quiet = Error(exception=name, message=[message], is_signal=True), 0
+        return done
 
     def _feed_frame(self, frame: Frame, line: lines.Line) -> Error | None:
         error, done = self.error, None
@@ -184,15 +175,15 @@ class _Reader:
         if len(error.message) < _MOST_MESSAGE:
             error.message.append(text[:1000] if len(error.message) > 2 else text)
 
-    def _feed_source(self, text: str) -> None:
+    def _feed_source(self, text: str, quoted: bool) -> None:
         frames = self.error.frames if self.error and not self.error.exception else []
         if (defined := _PYTEST_DEF.match(text)) and not self.function:
             self.function = defined[1]
+        if quoted and self.function and text.startswith("  "):
+            self.source = text.strip()
         if marked := _MARKED_SOURCE.match(text.strip()):
             if frames:
                 frames[-1] = frames[-1]._replace(line=int(marked[1]), source=marked[2].strip())
-        elif text.startswith(">  "):
-            self.source = text[1:].strip()
         elif frames and not frames[-1].source and self.quiet <= 2 and not text.strip()[:1].isdigit():
             frames[-1] = frames[-1]._replace(source=text.strip())
 
@@ -215,7 +206,7 @@ class Parser:
     """Keeps the lines of interleaved ranks apart."""
 
     def __init__(self) -> None:
-        self._readers: dict[tuple[str, bool], _Reader] = {}
+        self._readers: dict[tuple[str, int], _Reader] = {}
 
     def busy(self) -> bool:
         return bool(self._readers)
@@ -224,11 +215,11 @@ class Parser:
         """Each error, with the name of the stream that it came on."""
         for number, raw in enumerate(raw_lines):
             line = lines.clean(raw)
-            key = (line.stream, line.logged)
+            key = (line.stream, line.loggers)
             reader = self._readers.get(key) or _Reader()
             if error := reader.feed(line):
                 yield line.stream, error
-            if reader.error or reader.function or reader.source:
+            if reader.error or (reader.function and reader.quiet < _PATIENCE):
                 self._readers[key] = reader
             else:
                 self._readers.pop(key, None)
@@ -239,7 +230,7 @@ class Parser:
                 yield stream, error
         self._readers.clear()
 
-    def _close_idle(self, active: tuple[str, bool]) -> Iterator[tuple[str, Error]]:
+    def _close_idle(self, active: tuple[str, int]) -> Iterator[tuple[str, Error]]:
         """A rank that has died writes no more lines, so nothing else would end its error."""
         for key, reader in list(self._readers.items()):
             idle = reader.quiet > 20 or len(self._readers) > _MOST_STREAMS // 2

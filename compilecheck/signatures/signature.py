@@ -21,9 +21,7 @@ _FAKE_CALL = re.compile(
 )
 _DIAGNOSTIC = re.compile(r"\b(?:fatal )?error(?: C\d+)?: (.*)")
 # Frames that only pass an error on.
-_PLUMBING = re.compile(
-    r"eval_frame|_dynamo/exc\.py|_dynamo/external_utils|virtualized|ops_handler|fx/interpreter"
-)
+_PLUMBING = re.compile(r"eval_frame|_dynamo/exc\.py|_dynamo/external_utils|virtualized|ops_handler|fx/interpreter")
 _VOLATILE = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
@@ -105,9 +103,7 @@ def of_error(error: parse.Error) -> Signature:
     last = raiser or (None if in_compiler or not frames else frames[-1])
     place = f"{raiser.module}:{raiser.function}" if raiser else ""
     # With no words of its own, an error is known by the line that raised it.
-    wordless = (
-        last.source if last and not re.search(r"[a-z]{3}", re.sub(r"<\w+>", "", normalise(message))) else ""
-    )
+    wordless = last.source if last and not re.search(r"[a-z]{3}", re.sub(r"<\w+>", "", normalise(message))) else ""
     everything = [*outer.frames, *frames]
     return Signature(
         id=make_id(exception, normalise(message), place, operator, re.sub(r"\s+", "", wordless)),
@@ -170,9 +166,9 @@ def _first_line(text: str) -> str:
 
 def _triton_message(text: str, cause: parse.Error | None) -> str:
     """Triton quotes the kernel, points at a line with a caret, and then says what is wrong."""
-    found = re.search(r"^\s*\^\s*\n(\S.*)", text, re.MULTILINE)
+    found = re.search(r"^ *\^\n *(\S.*)", text, re.MULTILINE)
     while not found and cause:
         if "CompilationError" not in cause.exception:
             return cause.message[0]
-        found, cause = re.search(r"^\s*\^\s*\n(\S.*)", "\n".join(cause.message), re.MULTILINE), cause.cause
+        found, cause = re.search(r"^ *\^\n *(\S.*)", "\n".join(cause.message), re.MULTILINE), cause.cause
     return re.sub(r"^\w+\([\"'](.*)[\"']\)$", r"\1", found[1]) if found else "the kernel does not compile"

@@ -3,16 +3,7 @@
 import json
 from pathlib import Path
 
-from compilecheck.model import (
-    SCHEMA_VERSION,
-    Change,
-    ChangeKind,
-    Record,
-    Report,
-    Trial,
-    parse_saved,
-    read_saved,
-)
+from compilecheck.model import SCHEMA_VERSION, Change, ChangeKind, Record, Report, Trial, parse_saved, read_saved
 from compilecheck.render import words
 
 PASS = "pass"
@@ -45,9 +36,7 @@ def subject_of(target: str, params: object, place: str) -> str:
 
 def failing_sizes(report: Report, target: str, param: str) -> str | None:
     """What a search found, in a form that stays the same from night to night. None if it is unsure."""
-    search = next(
-        (each for each in reversed(report.searches) if (each.target, each.param) == (target, param)), None
-    )
+    search = next((each for each in reversed(report.searches) if (each.target, each.param) == (target, param)), None)
     if (
         search is None
         or search.stopped == "budget"
@@ -94,15 +83,11 @@ def changes(old: Baseline, new: Baseline) -> list[Change]:
     for subject in {**new.results, **old.results}:
         before, after = old.results.get(subject), new.results.get(subject)
         if judged := _result_change(before, after):
-            found.append(
-                Change(subject=subject, change=judged[0], worse=judged[1], before=before, after=after)
-            )
+            found.append(Change(subject=subject, change=judged[0], worse=judged[1], before=before, after=after))
     for subject in {**new.boundaries, **old.boundaries}:
         before, after = old.boundaries.get(subject), new.boundaries.get(subject)
         if judged := _boundary_change(before, after):
-            found.append(
-                Change(subject=subject, change=judged[0], worse=judged[1], before=before, after=after)
-            )
+            found.append(Change(subject=subject, change=judged[0], worse=judged[1], before=before, after=after))
     return found
 
 
@@ -170,6 +155,4 @@ def compare(report: Report, old_path: Path, new_path: Path) -> None:
     report.changes = changes(old, new)
     report.exit_code = exit_code(report.changes, new)
     if old.results and new.results and not old.results.keys() & new.results.keys():
-        report.notes.append(
-            "The two runs have no point in common: their targets, parameters or devices differ."
-        )
+        report.notes.append("The two runs have no point in common: their targets, parameters or devices differ.")

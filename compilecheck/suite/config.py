@@ -28,9 +28,7 @@ class Entry(_Table):
 
     @property
     def grid(self) -> dict[str, list[Any]]:
-        return {
-            name: values if isinstance(values, list) else [values] for name, values in self.params.items()
-        }
+        return {name: values if isinstance(values, list) else [values] for name, values in self.params.items()}
 
 
 class Suite(_Table):
@@ -85,11 +83,7 @@ def _explain(path: Path, error: Any) -> str:
     elif error["type"] == "list_type" and key != "targets":
         problem = f"must be a list. Write {key} = [{error['input']!r}]"
     else:
-        problem = (
-            "is missing."
-            if error["type"] == "missing"
-            else f"{error['msg'].lower()}, not {error['input']!r}."
-        )
+        problem = "is missing." if error["type"] == "missing" else f"{error['msg'].lower()}, not {error['input']!r}."
     return f"{path}{_line_of(path, parts, key)}: {place or 'the suite'}: {problem}"
 
 
@@ -102,7 +96,5 @@ def _line_of(path: Path, parts: tuple[Any, ...], key: str) -> str:
         if parts[:1] == ("targets",) and len(parts) > 1 and parts[1] < len(starts)
         else min(own, default=0)
     )
-    found = [
-        number for number, text in lines if number >= start and re.search(rf"\b{re.escape(key)}\s*=", text)
-    ]
+    found = [number for number, text in lines if number >= start and re.search(rf"\b{re.escape(key)}\s*=", text)]
     return f":{found[0]}" if found else f":{start}" if start else ""

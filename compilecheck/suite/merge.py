@@ -18,9 +18,7 @@ def load(paths: Sequence[Path]) -> tuple[Report, bool]:
     reports = [_open(path) for path in paths]
     sharded = [report for report in reports if report.shard]
     if len({(report.grid_id, report.shard and report.shard[1]) for report in sharded}) > 1:
-        raise UsageError(
-            "These shards come from different sweeps: their targets, grids or shard counts differ."
-        )
+        raise UsageError("These shards come from different sweeps: their targets, grids or shard counts differ.")
     numbers = [report.shard[0] for report in sharded if report.shard]
     if len(set(numbers)) < len(numbers):
         raise UsageError("One shard was given twice. Give each shard's report once.")
@@ -31,19 +29,13 @@ def load(paths: Sequence[Path]) -> tuple[Report, bool]:
         return merged, True
     total = sharded[0].shard[1]
     finished = {
-        number
-        for number, report in zip(numbers, sharded)
-        if report.exit_code is not None and not report.interrupted
+        number for number, report in zip(numbers, sharded) if report.exit_code is not None and not report.interrupted
     }
     missing = [str(number) for number in range(1, total + 1) if number not in finished]
     merged.shard, merged.exit_code = None, verdict_code(merged.trials) or (NO_VERDICT if missing else 0)
-    merged.trials.sort(
-        key=lambda trial: [value if type(value) is int else 0 for value in trial.params.values()]
-    )
+    merged.trials.sort(key=lambda trial: [value if type(value) is int else 0 for value in trial.params.values()])
     if missing:
-        merged.notes.append(
-            f"Incomplete: shard {', '.join(missing)} of {total} is missing or did not finish."
-        )
+        merged.notes.append(f"Incomplete: shard {', '.join(missing)} of {total} is missing or did not finish.")
     return merged, not missing
 
 

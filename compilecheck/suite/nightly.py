@@ -11,7 +11,7 @@ from compilecheck.diagnose.session import NO_VERDICT, PASSED, Session
 from compilecheck.errors import NoVerdict, UsageError
 from compilecheck.execution import folders, index, place, profiles
 from compilecheck.execution.oracle import OutOfBudget, Request
-from compilecheck.model import Night, Report
+from compilecheck.model import Change, Night, Report
 from compilecheck.render import words
 from compilecheck.settings import Settings
 from compilecheck.suite import baseline, config
@@ -33,12 +33,7 @@ class _Origin:
 
 
 def run(
-    session: Session,
-    path: Path,
-    baseline_path: Path | None,
-    update: bool,
-    earlier: list[Report],
-    budget: float | None,
+    session: Session, path: Path, baseline_path: Path | None, update: bool, earlier: list[Report], budget: float | None
 ) -> None:
     report, suite = session.report, config.load(path)
     baseline_path = baseline_path or path.parent / suite.baseline
@@ -52,25 +47,18 @@ def run(
     entries = [(entry, _read(path, number, entry)) for number, entry in enumerate(suite.targets, 1)]
     given = session.settings
     builds = given.torch.split(",") if given.torch else [] if given.python else suite.torch
-    new, origins, complete = Baseline(), {}, True
-    for build in builds or [None]:
-        extras = (
-            {"index": given.index or suite.index, "packages": given.packages or tuple(suite.packages)}
-            if build
-            else {}
-        )
-        settings = replace(given, torch=build, **extras)  # type: ignore[arg-type]
+    new, complete = Baseline(), True
+    origins: dict[str, _Origin] = {}
+    for build in builds or [""]:
+        extras = {"index": given.index or suite.index, "packages": given.packages or suite.packages} if build else {}
+        settings = replace(given, torch=build or None, **extras)  # type: ignore[arg-type]
         with contextlib.ExitStack() as warm:  # the targets of one build share their warm parents
             for entry, target in entries:
                 chosen = given.device != "auto" or given.gpu_profile
                 for device in [None] if chosen else entry.devices or suite.devices:
-                    here = replace(
-                        _on(settings, device), timeout=given.timeout or entry.timeout or suite.timeout
-                    )
+                    here = replace(_on(settings, device), timeout=given.timeout or entry.timeout or suite.timeout)
                     try:
-                        origins |= _run_entry(
-                            session, warm, entry, target, here, new, several=len(builds) > 1
-                        )
+                        origins |= _run_entry(session, warm, entry, target, here, new, several=len(builds) > 1)
                     except (NoVerdict, place.DoesNotImport) as error:  # tonight's torch may be the reason
                         session.note(f"Not run: {error}")
                         complete = False
@@ -100,11 +88,7 @@ def _read(path: Path, number: int, entry: config.Entry) -> targets.Target:
 def _on(settings: Settings, device: str | None) -> Settings:
     if device is None:
         return settings
-    return (
-        replace(settings, gpu_profile=device)
-        if device in profiles.BUILT_IN
-        else replace(settings, device=device)
-    )
+    return replace(settings, gpu_profile=device) if device in profiles.BUILT_IN else replace(settings, device=device)
 
 
 def _run_entry(
@@ -128,12 +112,8 @@ def _run_entry(
         new.results[subject] = baseline.result_of(verdict.trial)
         origins[subject] = _Origin(read, verdict.request, build)
         if verdict.failure:
-            new.failures[verdict.failure.id] = (
-                f"{verdict.failure.exception} in {words.where(verdict.failure)}"
-            )
-    base = Request(
-        target, where, target.point({key: values for key, values in entry.grid.items() if len(values) == 1})
-    )
+            new.failures[verdict.failure.id] = f"{verdict.failure.exception} in {words.where(verdict.failure)}"
+    base = Request(target, where, target.point({key: values for key, values in entry.grid.items() if len(values) == 1}))
     for dim in map(parse_dim, entry.boundaries):
         param = dim.name or next(iter(target.sizes), "")
         rules = len(session.report.rules)
@@ -171,9 +151,7 @@ def _update(session: Session, path: Path, old: Baseline, new: Baseline, complete
     session.note(f"Wrote the baseline {path}, with {words.count(altered, 'change')}.")
 
 
-def _last_good(
-    subject: str, before: str | None, build: str, old: Baseline, earlier: list[Report]
-) -> str | None:
+def _last_good(subject: str, before: str | None, build: str, old: Baseline, earlier: list[Report]) -> str | None:
     """The newest build known to give the baseline's result."""
     for night in [*(baseline.of_report(report) for report in reversed(earlier)), old]:
         if night.results.get(subject) == before and build in night.torch:
@@ -183,7 +161,7 @@ def _last_good(
 
 def _explain(session: Session, old: Baseline, origins: dict[str, _Origin], earlier: list[Report]) -> None:
     """One point of each new failure of each target: when it came, then at which sizes."""
-    chosen = {}
+    chosen: dict[tuple[str, str | None], Change] = {}
     for change in session.report.changes:
         if change.worse and change.subject in origins and change.change != "flaky":
             chosen.setdefault((origins[change.subject].target.name, change.after), change)
@@ -195,19 +173,12 @@ def _explain(session: Session, old: Baseline, origins: dict[str, _Origin], earli
         try:
             if good and good != now and settings.torch and index.is_nightly(good) == index.is_nightly(now):
                 params = {name: [value] for name, value in request.params.items()}
-                with contextlib.suppress(
-                    NoVerdict, UsageError
-                ):  # such as a good build that is no longer listed
+                with contextlib.suppress(NoVerdict, UsageError):  # such as a good build that is no longer listed
                     versions.bisect(session, origin.target, params, f"{good}:{now}", settings, looks=0)
                 if not any(each.target == request.target.name for each in session.report.transitions):
                     session.note(f"{change.subject}: no build between {good} and {now} could be blamed.")
-            if request.target.sizes and not any(
-                each.target == request.target.name for each in session.report.searches
-            ):
-                with session.on(origin.target, replace(settings, torch=settings.torch and now)) as (
-                    target,
-                    where,
-                ):
+            if request.target.sizes and not any(each.target == request.target.name for each in session.report.searches):
+                with session.on(origin.target, replace(settings, torch=settings.torch and now)) as (target, where):
                     size.bisect(session, Request(target, where, request.params), Dim())
         except OutOfBudget:
             session.note("The budget ran out before every new failure was explained.")

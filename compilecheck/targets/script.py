@@ -57,10 +57,7 @@ def _call_name(call: ast.Call) -> str:
 def _shapes(tree: ast.Module) -> Iterator[tuple[str, list[ast.expr]]]:
     """Each shape that is written out, with a name for what it shapes."""
     owners = {
-        id(part): name
-        for node in ast.walk(tree)
-        for name, value in _assignments(node)
-        for part in ast.walk(value)
+        id(part): name for node in ast.walk(tree) for name, value in _assignments(node) for part in ast.walk(value)
     }
     nodes = [node for node in ast.walk(tree) if isinstance(node, ast.Call | ast.Assign)]
     used = {
@@ -104,9 +101,9 @@ def slots(tree: ast.Module) -> dict[str, Slot]:
                 name = name if name not in found else f"{name}_line{node.lineno}"
                 literals[value] = found.setdefault(name, Slot(value, is_literal=True))
             literals[value].places.append(node)
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Call) and _LAYERS.fullmatch(_call_name(node)):
-            for argument in node.args[:2]:
+    for call in ast.walk(tree):
+        if isinstance(call, ast.Call) and _LAYERS.fullmatch(_call_name(call)):
+            for argument in call.args[:2]:
                 if type(value := constant(argument)) is int and value > 1 and value in literals:
                     literals[value].places.append(argument)
     return found
@@ -116,18 +113,11 @@ def with_values(source: str, table: dict[str, Slot], values: Params) -> str:
     """Every line keeps its number, so that tracebacks point into the user's file."""
     lines = source.encode().split(b"\n")  # the parser counts columns in bytes
     edits = [
-        (node, value)
-        for name, value in values.items()
-        if value != table[name].value
-        for node in table[name].places
+        (node, value) for name, value in values.items() if value != table[name].value for node in table[name].places
     ]
     for node, value in sorted(edits, key=lambda edit: (edit[0].lineno, edit[0].col_offset), reverse=True):
         first, last = node.lineno - 1, (node.end_lineno or node.lineno) - 1
-        text = (
-            repr(value)
-            if value == value and value not in (float("inf"), -float("inf"))
-            else f"float('{value}')"
-        )
+        text = repr(value) if value == value and value not in (float("inf"), -float("inf")) else f"float('{value}')"
         padded = text if first == last else f"({text}" + "\n" * (last - first) + ")"
         joined = lines[first][: node.col_offset] + padded.encode() + lines[last][node.end_col_offset :]
         lines[first : last + 1] = joined.split(b"\n")

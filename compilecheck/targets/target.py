@@ -66,11 +66,7 @@ class Target:
 
     def parameter(self, name: str) -> Parameter:
         if name not in self.params:
-            hint = (
-                suggest(name, self.params)
-                if self.params
-                else "It has no variable or shape that could be varied."
-            )
+            hint = suggest(name, self.params) if self.params else "It has no variable or shape that could be varied."
             raise UsageError(f"{self.name} has no parameter '{name}'. {hint}")
         return self.params[name]
 
@@ -88,17 +84,11 @@ class Target:
         for name, choices in typed.items():
             if len(choices) != 1:
                 raise UsageError(f"This command takes one value for '{name}'. To try several, use sweep.")
-        defaults = (
-            {name: parameter.default for name, parameter in self.params.items()} if self.is_scenario else {}
-        )
+        defaults = {name: parameter.default for name, parameter in self.params.items()} if self.is_scenario else {}
         return defaults | {name: choices[0] for name, choices in typed.items()}
 
     def grid(self, given: dict[str, list[Any]]) -> list[Params]:
-        axes = (
-            {name: list(p.sweep or [p.default]) for name, p in self.params.items()}
-            if self.is_scenario
-            else {}
-        )
+        axes = {name: list(p.sweep or [p.default]) for name, p in self.params.items()} if self.is_scenario else {}
         axes |= self.typed(given)
         if (count := math.prod(map(len, axes.values()))) > GRID_POINTS:
             raise UsageError(
@@ -144,12 +134,9 @@ def from_source(name: str, path: Path, source: str, args: tuple[str, ...] = ()) 
         args,
         is_scenario,
         neighbours=neighbours,
-        names_cuda=any(map(cuda.names_cuda, trees))
-        or any(cuda.is_device(arg.rpartition("=")[2]) for arg in args),
+        names_cuda=any(map(cuda.names_cuda, trees)) or any(cuda.is_device(arg.rpartition("=")[2]) for arg in args),
     )
-    params = {
-        name: Parameter(slot.value, range=_default_range(slot.value)) for name, slot in target.slots.items()
-    }
+    params = {name: Parameter(slot.value, range=_default_range(slot.value)) for name, slot in target.slots.items()}
     return replace(target, params=params)
 
 
@@ -157,9 +144,7 @@ def with_scenario(target: Target, described: dict[str, Any]) -> Target:
     """Complete a scenario target with what a worker found in its file."""
     chosen = target.scenario or (next(iter(described)) if len(described) == 1 else None)
     if chosen not in described:
-        problem = (
-            f"no scenario '{chosen}'" if chosen else f"{len(described)} scenarios: add :NAME to the path"
-        )
+        problem = f"no scenario '{chosen}'" if chosen else f"{len(described)} scenarios: add :NAME to the path"
         raise UsageError(f"{target.path.name} has {problem}. {suggest(chosen or '', described)}")
     found = described[chosen]
     params = {
@@ -167,9 +152,7 @@ def with_scenario(target: Target, described: dict[str, Any]) -> Target:
         for name, each in found["params"].items()
     }
     # In a file of several, one CUDA scenario must not send the others to a GPU.
-    on_gpu = found["device"] != "cpu" or (
-        target.names_cuda and all(s["device"] == "cpu" for s in described.values())
-    )
+    on_gpu = found["device"] != "cpu" or (target.names_cuda and all(s["device"] == "cpu" for s in described.values()))
     extras = {key: found[key] for key in ("summary", "timeout", "known", "expected")}
     return replace(target, scenario=chosen, params=params, names_cuda=on_gpu, **extras)
 
@@ -198,11 +181,7 @@ def _defines_scenario(tree: ast.Module) -> bool:
         if isinstance(node, ast.ImportFrom) and node.module == "compilecheck":
             names |= {alias.asname or "scenario" for alias in node.names if alias.name in ("scenario", "*")}
         elif isinstance(node, ast.Import):
-            names |= {
-                f"{alias.asname or alias.name}.scenario"
-                for alias in node.names
-                if alias.name == "compilecheck"
-            }
+            names |= {f"{alias.asname or alias.name}.scenario" for alias in node.names if alias.name == "compilecheck"}
     return bool(names) and any(
         isinstance(node, ast.Name | ast.Attribute) and ast.unparse(node) in names for node in ast.walk(tree)
     )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from compilecheck.errors import UsageError
 from compilecheck.model import Value
 
-_RANGE = re.compile(r"(?:([^=:]+)=)?(-?[\d_]{1,19}):(-?[\d_]{1,19})")
+_RANGE = re.compile(r"(?:([^=:]+)=)?(-?[0-9]{1,18}):(-?[0-9]{1,18})")
 _WORDS: dict[str, Value] = {"true": True, "false": False, "none": None}
 
 
@@ -23,14 +23,10 @@ def parse_dim(text: str) -> Dim:
     text = text.strip()
     if not text or text.isidentifier():
         return Dim(text or None)
-    try:
-        found = _RANGE.fullmatch(text)
-        low, high = (int(found[2]), int(found[3])) if found else ()
-    except ValueError:
-        raise UsageError(
-            f"Cannot read the range '{text}'. Write LO:HI or NAME=LO:HI, such as dim=1:65536."
-        ) from None
-    assert found
+    found = _RANGE.fullmatch(text)
+    if not found:
+        raise UsageError(f"Cannot read the range '{text}'. Write LO:HI or NAME=LO:HI, such as dim=1:65536.")
+    low, high = int(found[2]), int(found[3])
     if low > high:
         raise UsageError(f"The range {low}:{high} is reversed. Did you mean {high}:{low}?")
     return Dim(found[1], (low, high))

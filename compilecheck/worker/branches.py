@@ -6,6 +6,7 @@ import contextlib
 import functools
 import gc
 import hashlib
+import importlib
 import json
 import os
 import sys
@@ -58,11 +59,7 @@ def _look_up(node: ast.AST, variables: Mapping[str, Any]) -> Any:
         return getattr(owner, "__dict__", {}).get(node.attr)
     if isinstance(node, ast.Subscript):
         items, index = _look_up(node.value, variables), _look_up(node.slice, variables)
-        return (
-            items[index]
-            if type(items) in (list, tuple) and type(index) is int and 0 <= index < len(items)
-            else None
-        )
+        return items[index] if type(items) in (list, tuple) and type(index) is int and 0 <= index < len(items) else None
     return getattr(node, "value", None)
 
 
@@ -177,10 +174,9 @@ class Tracer:
 def force(branch: dict[str, Any]) -> None:
     """Make the `if` at a line go `branch["outcome"]` whenever it sees `branch["values"]`."""
     path = _ROOT + branch["file"]
+    importlib.import_module(branch["file"].removesuffix(".py").removesuffix("/__init__").replace("/", "."))
     tree = ast.parse(Path(path).read_bytes())
-    statement = next(
-        node for node in ast.walk(tree) if isinstance(node, ast.If) and node.lineno == branch["line"]
-    )
+    statement = next(node for node in ast.walk(tree) if isinstance(node, ast.If) and node.lineno == branch["line"])
     names = _names(statement.test)
     channel.state(branch_source=f"if {ast.unparse(statement.test)}:")
 
@@ -198,12 +194,7 @@ def force(branch: dict[str, Any]) -> None:
 
 
 def _enclosing(code: types.CodeType, line: int) -> list[types.CodeType]:
-    inner = [
-        each
-        for const in code.co_consts
-        if isinstance(const, types.CodeType)
-        for each in _enclosing(const, line)
-    ]
+    inner = [each for const in code.co_consts if isinstance(const, types.CodeType) for each in _enclosing(const, line)]
     return [code, *inner] if inner or any(number == line for _, _, number in code.co_lines()) else []
 
 

@@ -24,11 +24,7 @@ def _sketch(value: Any) -> Any:
     numbers = value.detach().abs() if value.is_complex() else value.detach()
     finite = numbers.double()[numbers.isfinite()]
     if finite.numel():
-        sketch |= {
-            "low": finite.min().item(),
-            "high": finite.max().item(),
-            "spread": finite.std(correction=0).item(),
-        }
+        sketch |= {"low": finite.min().item(), "high": finite.max().item(), "spread": finite.std(correction=0).item()}
     if value.numel() <= _LITERAL_ELEMENTS and not value.is_complex():
         sketch["values"] = repr(value.tolist())
     return sketch
@@ -63,11 +59,7 @@ def backend(graph: Any, _inputs: Any) -> Any:
         recorder = _Recorder(graph)
         result = recorder.run(*args)
         symbolic = any(isinstance(node.meta.get("example_value"), torch.SymInt) for node in graph.graph.nodes)
-        captured = {
-            "code": graph.graph.python_code("self").src,
-            "values": recorder.sketches,
-            "dynamic": symbolic,
-        }
+        captured = {"code": graph.graph.python_code("self").src, "values": recorder.sketches, "dynamic": symbolic}
         channel.add(captured=[captured | {"autocast": autocast, "grad_enabled": torch.is_grad_enabled()}])
         return result
 

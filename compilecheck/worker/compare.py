@@ -95,17 +95,13 @@ def _dense(value: Any) -> torch.Tensor | None:
 
 def _difference(path: str, value: Any, evidence: Evidence, tolerance: Tolerance) -> Difference | None:
     expected = evidence.eager[path]
-    if isinstance(value, torch.Tensor) != isinstance(expected, torch.Tensor) or (value is None) != (
-        expected is None
-    ):
+    if isinstance(value, torch.Tensor) != isinstance(expected, torch.Tensor) or (value is None) != (expected is None):
         return Difference("structure", f"{_brief(value)}, but {_brief(expected)} in eager")
     if isinstance(expected, torch.Tensor):
         if value.dtype != expected.dtype:
             return Difference("dtype", f"{value.dtype}, but {expected.dtype} in eager")
         if _shape(value) != _shape(expected):
-            return Difference(
-                "shape", f"shape {tuple(_shape(value))}, but {tuple(_shape(expected))} in eager"
-            )
+            return Difference("shape", f"shape {tuple(_shape(value))}, but {tuple(_shape(expected))} in eager")
         if value.device != expected.device:
             return Difference("structure", f"on {value.device}, but on {expected.device} in eager")
     got, eager = _dense(value), _dense(expected)
@@ -115,9 +111,7 @@ def _difference(path: str, value: Any, evidence: Evidence, tolerance: Tolerance)
     # A Python float may well have come from a float32 tensor.
     precision = eager.dtype if isinstance(expected, torch.Tensor) else torch.float32
     values = _Values(path, got, eager, evidence)
-    wrong = (
-        values.wrong_floats(precision, tolerance) if eager.is_floating_point() else values.wrong_integers()
-    )
+    wrong = values.wrong_floats(precision, tolerance) if eager.is_floating_point() else values.wrong_integers()
     return values.explain(wrong) if wrong.any() else None
 
 
@@ -193,21 +187,14 @@ class _Values:
         wrong &= beyond(self.eager, noise)
         for other in variants:
             wrong &= other.isfinite() == self.eager.isfinite()
-        if (
-            not wrong.any()
-            and _WORSE * noise > _largest(self.eager) > 0
-            and not self.path.startswith(GRADIENT)
-        ):
+        if not wrong.any() and _WORSE * noise > _largest(self.eager) > 0 and not self.path.startswith(GRADIENT):
             channel.warn(f"{self.path} swings widely with rounding or ties, so comparing it says little")
         return wrong
 
     def explain(self, wrong: torch.Tensor) -> Difference:
         gap = (self.got.double() - self.eager.double()).abs().nan_to_num(nan=float("inf"))
         worst = int(torch.where(wrong, gap, -1).flatten().argmax())
-        at = [
-            int(index)
-            for index in torch.unravel_index(torch.tensor(worst, device="cpu"), wrong.shape or (1,))
-        ]
+        at = [int(index) for index in torch.unravel_index(torch.tensor(worst, device="cpu"), wrong.shape or (1,))]
         got, eager, exact = (
             None if tensor is None else _number(tensor.flatten()[worst].item())
             for tensor in (self.got, self.eager, self._from(self.evidence.float64))

@@ -32,9 +32,7 @@ def install(card: dict[str, Any]) -> None:
     """Must run before Dynamo is imported: it binds these functions by name."""
     properties = types.SimpleNamespace(**{"gcnArchName": "", "max_threads_per_block": 1024} | card)
     torch.cuda.get_device_properties = lambda device=None: properties
-    torch.cuda.is_bf16_supported = lambda including_emulation=True: (
-        including_emulation or properties.major >= 8
-    )
+    torch.cuda.is_bf16_supported = lambda including_emulation=True: including_emulation or properties.major >= 8
     torch.cuda.current_device = lambda: 0
     torch.cuda.device_count = lambda: 1
     torch.cuda.is_available = lambda: False  # or torch would go on to start a driver
@@ -92,9 +90,7 @@ def _pretend_to_triton(capability: int) -> None:
         return None
 
     JITFunction.run = compile_without_launch
-    Autotuner.run = lambda tuner, *args, **kwargs: tuner.fn.run(
-        *args, **kwargs, **tuner.configs[0].all_kwargs()
-    )
+    Autotuner.run = lambda tuner, *args, **kwargs: tuner.fn.run(*args, **kwargs, **tuner.configs[0].all_kwargs())
 
 
 def _check_faithful(graph: Any) -> None:
@@ -102,12 +98,9 @@ def _check_faithful(graph: Any) -> None:
     for module in graph.modules():
         for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
             target = str(node.target)
-            if node.op == "call_function" and (
-                "scaled_dot_product" in target or "multi_head_attention" in target
-            ):
+            if node.op == "call_function" and ("scaled_dot_product" in target or "multi_head_attention" in target):
                 channel.finish(
-                    "finished",
-                    unfaithful="attention picks its kernel by device, before a GPU profile applies",
+                    "finished", unfaithful="attention picks its kernel by device, before a GPU profile applies"
                 )
 
 
@@ -132,9 +125,7 @@ def _compile_on_fake_gpu(graph: Any, inputs: Any, **options: Any) -> Any:
         try:
             return graph.forward(*args)
         except Exception as error:
-            channel.finish(
-                "finished", unfaithful=f"the graph compiled, but cannot be run on a CPU to go on: {error}"
-            )
+            channel.finish("finished", unfaithful=f"the graph compiled, but cannot be run on a CPU to go on: {error}")
 
     graph.recompile()
     return make_boxed_func(carry_on)

@@ -48,9 +48,7 @@ class Tap:
     def attach(self, results: Results) -> None:
         inputs, self._inputs = self._inputs, {}  # hooks that held their own nodes would never be freed
         outputs = {
-            edge: path
-            for edge, path in _edges(results.items()).items()
-            if edge not in inputs and self._is_new(edge[0])
+            edge: path for edge, path in _edges(results.items()).items() if edge not in inputs and self._is_new(edge[0])
         }
         for (node, index), path in outputs.items():
             node.register_prehook(functools.partial(self._enter, index, path))

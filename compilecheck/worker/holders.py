@@ -86,9 +86,7 @@ def of_generator(source: Any) -> Holder | None:
         return holder(source.getstate, source.setstate)
     if type(source).__module__.startswith("numpy.random"):
         if hasattr(source, "bit_generator"):
-            return holder(
-                lambda: source.bit_generator.state, functools.partial(setattr, source.bit_generator, "state")
-            )
+            return holder(lambda: source.bit_generator.state, functools.partial(setattr, source.bit_generator, "state"))
         if hasattr(source, "get_state"):
             return holder(source.get_state, source.set_state)
     return None

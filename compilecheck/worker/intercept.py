@@ -101,9 +101,7 @@ def _running(mode: str, phase: str) -> Iterator[None]:
         _inside.mode = None
 
 
-def _run_call(
-    original: Any, compiled: Any, reference: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Any:
+def _run_call(original: Any, compiled: Any, reference: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if _job.get("eager_only"):
         try:
             with _running("eager", "eager"):
@@ -168,9 +166,7 @@ def _run_backward(run: Callable[[], Any], partial: bool) -> Any:
             if not _compares():
                 continue
             if not tap.sees_everything:
-                channel.warn(
-                    "gradients that flow through a view of a call's input or output were not compared"
-                )
+                channel.warn("gradients that flow through a view of a call's input or output were not compared")
                 continue
             try:
                 got, evidence = _replay_backward(tap, partial)
@@ -210,14 +206,10 @@ def _check(got: Results, evidence: Evidence) -> None:
                 compare.warn_if_empty(evidence.eager)
                 return
             if call.expected is not call.function:
-                own = compare.first_mismatch(
-                    call.replay(call.function, evidence.cotangents), evidence, tolerance
-                )
+                own = compare.first_mismatch(call.replay(call.function, evidence.cotangents), evidence, tolerance)
                 if own:
                     channel.finish("wrong_in_eager", mismatch=own)
         except Exception as error:
             channel.doubt(f"the results could not be compared: {type(error).__name__}: {error}")
             return
-    channel.finish(
-        "mismatch", mismatch=mismatch, function=_job.get("function") or _job["scenario"] or call.name
-    )
+    channel.finish("mismatch", mismatch=mismatch, function=_job.get("function") or _job["scenario"] or call.name)

@@ -28,11 +28,7 @@ def run(job: Job, folder: str) -> None:
     else:
         from compilecheck.worker import environment
 
-        tasks = {
-            "identify": environment.identify,
-            "examine": environment.examine,
-            "collect_env": environment.collect,
-        }
+        tasks = {"identify": environment.identify, "examine": environment.examine, "collect_env": environment.collect}
         try:
             result = tasks[job["task"]]()
         except Exception as error:

@@ -32,9 +32,7 @@ class _Flow:
         self.scope, self.variables, self.stored = function.fn.__globals__, variables, stored
         self.returned: Any = _NONE
         tree = ast.parse(textwrap.dedent(function.src))
-        statements = sorted(
-            (node for node in ast.walk(tree) if isinstance(node, ast.stmt)), key=lambda s: s.lineno
-        )
+        statements = sorted((node for node in ast.walk(tree) if isinstance(node, ast.stmt)), key=lambda s: s.lineno)
         for statement in statements * 2:  # twice, for what a loop carries round
             self._execute(statement)
 

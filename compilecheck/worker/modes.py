@@ -11,15 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from compilecheck.worker.tensors import is_plain, wide_dtype
 
 # Operators that pick positions by value, with the dimension that they use by default.
-_SELECTING = {
-    "argmax": None,
-    "argmin": None,
-    "max": None,
-    "min": None,
-    "topk": -1,
-    "sort": -1,
-    "kthvalue": -1,
-}
+_SELECTING = {"argmax": None, "argmin": None, "max": None, "min": None, "topk": -1, "sort": -1, "kthvalue": -1}
 _SELECTING |= {"median": None, "nanmedian": None, "mode": -1, "cummax": None, "cummin": None}
 _UNINITIALISED = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided")
 
@@ -50,9 +42,7 @@ class Float64(TorchDispatchMode):
         if op.is_view:
             return op(*args, **kwargs)
         if _is_random(op):  # the stream of random numbers depends on the dtype
-            result = op(
-                *_cast_floats(args, lambda dtype: self.narrow if dtype.is_floating_point else dtype), **kwargs
-            )
+            result = op(*_cast_floats(args, lambda dtype: self.narrow if dtype.is_floating_point else dtype), **kwargs)
             return args[0].copy_(result) if op._schema.is_mutable else _cast_floats(result, wide_dtype)
         if op._schema.is_mutable:
             return op(*args, **kwargs)

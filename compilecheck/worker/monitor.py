@@ -45,9 +45,7 @@ def attend(link: socket.socket, scratch: str, prepare: Callable[[], None]) -> No
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _child(
-    link: socket.socket, folder: str, facts: int, output: int, prepare: Callable[[], None]
-) -> NoReturn:
+def _child(link: socket.socket, folder: str, facts: int, output: int, prepare: Callable[[], None]) -> NoReturn:
     try:
         os.setsid()
         os.dup2(output, 1)

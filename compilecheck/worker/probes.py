@@ -126,11 +126,7 @@ def _steer_steps(plan: dict[str, Any]) -> None:
 def _watch_mutation_analysis() -> None:
     from torch._higher_order_ops import triton_kernel_wrap as wrap
 
-    name = (
-        "identify_accessed_tensors"
-        if hasattr(wrap, "identify_accessed_tensors")
-        else "identify_mutated_tensors"
-    )
+    name = "identify_accessed_tensors" if hasattr(wrap, "identify_accessed_tensors") else "identify_mutated_tensors"
     analyse = getattr(wrap, name)
 
     def recorded(kernel: Any, *args: Any, **kwargs: Any) -> Any:

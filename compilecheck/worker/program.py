@@ -39,9 +39,7 @@ def run_script(job: Job) -> None:
         if stop.code not in (0, None):
             raise
         lines = [
-            line
-            for frame, line in traceback.walk_tb(stop.__traceback__)
-            if frame.f_code.co_filename == job["path"]
+            line for frame, line in traceback.walk_tb(stop.__traceback__) if frame.f_code.co_filename == job["path"]
         ]
         tree = ast.parse(job["source"])
         if not all(_is_last(tree, line) for line in lines):
@@ -51,7 +49,7 @@ def run_script(job: Job) -> None:
 def _is_last(node: ast.AST, line: int, last: bool = True) -> bool:
     """Whether nothing would have followed this line in its function or module."""
     for field in ("body", "orelse", "finalbody", "handlers"):
-        block = getattr(node, field, None)
+        block: Any = getattr(node, field, None)
         for statement in block if isinstance(block, list) else []:
             if statement.lineno <= line <= statement.end_lineno:
                 ends = last and statement is block[-1] and not isinstance(statement, ast.For | ast.While)
@@ -119,9 +117,7 @@ def run_scenario(job: Job, device: str) -> None:
     from compilecheck.worker import intercept
 
     scenario = _scenarios(job)[job["scenario"]]
-    values: dict[str, Any] = {name: param.default for name, param in _parameters(scenario).items()} | job[
-        "params"
-    ]
+    values: dict[str, Any] = {name: param.default for name, param in _parameters(scenario).items()} | job["params"]
     if "device" in inspect.signature(scenario.build).parameters:
         values["device"] = device
     case = scenario.build(**values)
@@ -131,8 +127,6 @@ def run_scenario(job: Job, device: str) -> None:
     if case.backward:
         outputs = [leaf for leaf in pytree.tree_leaves(result) if getattr(leaf, "requires_grad", False)]
         if not outputs:
-            raise ValueError(
-                "backward=True, but no output requires a gradient: set requires_grad on an input"
-            )
+            raise ValueError("backward=True, but no output requires a gradient: set requires_grad on an input")
         # Random weights: under a plain sum, the gradient of a softmax or a norm is all zero.
         torch.autograd.backward(outputs, [torch.randn_like(output) for output in outputs])

@@ -36,9 +36,7 @@ class Walk:
         self.numbers: dict[str, bool | int | float | None] = {}
         self.holders: list[Holder] = []
         self._seen: dict[Any, Any] = {}
-        self._queue: deque[tuple[str, Any, bool]] = deque(
-            (name, value, True) for name, value in roots.items()
-        )
+        self._queue: deque[tuple[str, Any, bool]] = deque((name, value, True) for name, value in roots.items())
         while self._queue:  # breadth first, so that a path is the shortest one
             self._visit(*self._queue.popleft())
 
@@ -50,9 +48,7 @@ class Walk:
         elif isinstance(value, bool | int | float | None):
             if plain:
                 self.numbers[path] = value
-        elif not isinstance(value, str | bytes) and (
-            isinstance(value, tuple) or self._first_visit(id(value), value)
-        ):
+        elif not isinstance(value, str | bytes) and (isinstance(value, tuple) or self._first_visit(id(value), value)):
             self._open(path, value, plain)
 
     def _first_visit(self, key: Any, value: Any) -> bool:
@@ -67,9 +63,7 @@ class Walk:
         if isinstance(value, dict):
             self.holders.append(holders.of_dict(value))
             labels = (repr(key) if isinstance(key, str | int) else f"#{n}" for n, key in enumerate(value))
-            self._follow(
-                ((f"{path}[{label}]", item) for label, item in zip(labels, dict.values(value))), plain
-            )
+            self._follow(((f"{path}[{label}]", item) for label, item in zip(labels, dict.values(value))), plain)
         elif isinstance(value, list | deque | set | tuple):
             if not isinstance(value, tuple):
                 self.holders.append(holders.of_collection(value))
@@ -83,9 +77,7 @@ class Walk:
             return
         elif isinstance(value, functools.partial):
             self.holders.append(holders.of_partial(value))
-            self._follow(
-                [(path, value.func), (f"{path}.args", value.args), (f"{path}.keywords", value.keywords)]
-            )
+            self._follow([(path, value.func), (f"{path}.args", value.args), (f"{path}.keywords", value.keywords)])
         elif holder := holders.of_generator(value) or holders.of_array(value):
             self.holders.append(holder)
         elif isinstance(value, staticmethod | classmethod):
@@ -122,9 +114,7 @@ class Walk:
         self._follow([(path, type(value))])
 
     def _open_function(self, function: types.FunctionType) -> None:
-        if (function.__module__ or "").startswith("torch._dynamo") or hasattr(
-            function, "_compilecheck_observed"
-        ):
+        if (function.__module__ or "").startswith("torch._dynamo") or hasattr(function, "_compilecheck_observed"):
             self._follow([("", getattr(function, "__wrapped__", None))])
             return
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
@@ -135,9 +125,7 @@ class Walk:
                 self._follow([(name, holders.cell_value(cell, "", None))])
         if function.__code__.co_filename.startswith(_LIBRARIES):
             return
-        self.holders.append(
-            holders.of_attribute(function, ["__defaults__"], functools.partial(getattr, function))
-        )
+        self.holders.append(holders.of_attribute(function, ["__defaults__"], functools.partial(getattr, function)))
         self._follow([(f"{function.__name__}.defaults", function.__defaults__)])
         self._open_globals(function.__globals__, _names_in(function.__code__), "")
 
@@ -152,9 +140,7 @@ class Walk:
 
 
 def _names_in(code: types.CodeType) -> list[str]:
-    inner = (
-        name for const in code.co_consts if isinstance(const, types.CodeType) for name in _names_in(const)
-    )
+    inner = (name for const in code.co_consts if isinstance(const, types.CodeType) for name in _names_in(const))
     return [*code.co_names, *inner]
 
 

@@ -108,7 +108,7 @@ def install(track: bool) -> None:
     """With `track`, calls on CPU tensors are told apart from calls on the pretended GPU."""
     global _placement, _tracking
     vars(builtins)[cuda.STAND_IN_NAME] = cuda.STAND_IN
-    sys.meta_path.insert(sys.meta_path.index(importlib.machinery.PathFinder), _Finder)  # type: ignore[arg-type]
+    sys.meta_path.insert(sys.meta_path.index(importlib.machinery.PathFinder), _Finder)
     _placement, _tracking = _Placement(), track
     _placement.__enter__()
 
@@ -159,6 +159,4 @@ def watching_call() -> Iterator[None]:
         _placement.seen = None
     _call_on_cpu = seen == {True}
     if len(seen) == 2:
-        channel.state(
-            unfaithful="a compiled call mixes CPU and CUDA tensors, which a GPU profile cannot keep apart"
-        )
+        channel.state(unfaithful="a compiled call mixes CPU and CUDA tensors, which a GPU profile cannot keep apart")

@@ -35,18 +35,14 @@ class Call:
     def __init__(self, function: Any, reference: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         owner = function.__self__ if inspect.ismethod(function) else function
         is_module = isinstance(owner, torch.nn.Module)
-        self.name = (
-            type(owner).__name__ if is_module else getattr(function, "__name__", type(function).__name__)
-        )
+        self.name = type(owner).__name__ if is_module else getattr(function, "__name__", type(function).__name__)
         name = "model" if is_module else "function"
         self.function, self.expected = function, reference or function
         self.roots = {"args": args, "kwargs": dict(kwargs), name: function, "reference": reference}
         self.snapshot = Snapshot(self.roots)
         self.grad_enabled = torch.is_grad_enabled()
         self.autocast = {
-            device: torch.get_autocast_dtype(device)
-            for device in ("cpu", "cuda")
-            if torch.is_autocast_enabled(device)
+            device: torch.get_autocast_dtype(device) for device in ("cpu", "cuda") if torch.is_autocast_enabled(device)
         }
         self.is_random = False
 
@@ -71,9 +67,7 @@ class Call:
                 leaf.grad = None
             if paths:
                 weights = [cotangents[path].to(results[path].dtype) for path in paths]
-                torch.autograd.backward(
-                    [results[path] for path in paths], weights, inputs=list(leaves.values())
-                )
+                torch.autograd.backward([results[path] for path in paths], weights, inputs=list(leaves.values()))
             return {
                 GRADIENT + path: torch.zeros_like(leaf) if leaf.grad is None else leaf.grad
                 for path, leaf in leaves.items()
@@ -89,10 +83,7 @@ class Call:
 
 
 def _random_state() -> list[bytes]:
-    generators = [
-        torch.default_generator,
-        *(torch.cuda.default_generators if torch.cuda.is_initialized() else ()),
-    ]
+    generators = [torch.default_generator, *(torch.cuda.default_generators if torch.cuda.is_initialized() else ())]
     with redirect.suspended():
         return [bytes(generator.get_state().tolist()) for generator in generators]
 
@@ -112,10 +103,10 @@ class Evidence:
 
     @functools.cached_property
     def float64(self) -> Results:
-        dtypes = [
-            tensor.dtype for tensor in self.call.snapshot.originals.values() if tensor.is_floating_point()
-        ]
-        return self._attempt(modes.Float64(dtypes[0] if dtypes else torch.get_default_dtype()), widen=True)
+        dtypes = [tensor.dtype for tensor in self.call.snapshot.originals.values() if tensor.is_floating_point()]
+        mode = modes.Float64(dtypes[0] if dtypes else torch.get_default_dtype())
+        # Higher-order operators, such as flex_attention, refuse a mode but take wide inputs.
+        return self._attempt(mode, widen=True) or self._attempt(None, widen=True)
 
     @functools.cached_property
     def wobbled(self) -> list[Results]:

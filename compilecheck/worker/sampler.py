@@ -13,13 +13,14 @@ INTERVAL = 0.25
 
 
 def start() -> None:
-    # A raw daemon: the target's own threads and hooks see nothing of it but its name.
     threading.Thread(target=_sample, name="compilecheck-sampler", daemon=True).start()
 
 
 def _sample() -> None:
+    now = time.monotonic()
     while True:
         time.sleep(INTERVAL)
+        before, now = now, time.monotonic()
         if channel.current_phase() not in ("compiled", "backward"):
             continue
         # CUDA's backward runs, and so compiles, on a thread of its own: take the deepest stack.
@@ -28,4 +29,7 @@ def _sample() -> None:
             for top in sys._current_frames().values()
         ]
         frames = [Frame(path, 0, name) for path, name in reversed(max(stacks, key=len))]
-        channel.add(samples=[[stages.stage_of(frames), stages.direction_of(frames)]])
+        stage = stages.stage_of(frames)
+        channel.add(
+            samples=[[stage, stages.direction_of(frames)]], compile_seconds=(now - before) * (stage != "runtime")
+        )

@@ -46,9 +46,7 @@ class Snapshot:
         walk = Walk(roots)
         self.originals = walk.tensors
         generators = filter(None, map(holders.of_generator, _default_generators()))
-        self._contents = [
-            (holder, holder.read()) for holder in (holders.of_dict(roots), *walk.holders, *generators)
-        ]
+        self._contents = [(holder, holder.read()) for holder in (holders.of_dict(roots), *walk.holders, *generators)]
         freeze = Copier()
         self._frozen = {id(tensor): freeze(tensor) for tensor in walk.tensors.values()}
         self._links = {id(tensor): (tensor.is_leaf, tensor.requires_grad) for tensor in walk.tensors.values()}
@@ -69,11 +67,7 @@ class Snapshot:
         try:
             for holder, items in self._contents:
                 _fill(holder, [_swap(item, copies) for item in items])
-            yield {
-                path: made[id(tensor)][1]
-                for path, tensor in self.originals.items()
-                if self._links[id(tensor)][1]
-            }
+            yield {path: made[id(tensor)][1] for path, tensor in self.originals.items() if self._links[id(tensor)][1]}
         finally:
             for holder, items in current:
                 _fill(holder, items)

@@ -17,9 +17,7 @@ def is_plain(tensor: torch.Tensor) -> bool:
     return (
         type(tensor) in (torch.Tensor, torch.nn.Parameter)
         and tensor.layout == torch.strided
-        and not (
-            tensor.is_quantized or tensor.is_nested or tensor.is_meta or tensor.is_conj() or tensor.is_neg()
-        )
+        and not (tensor.is_quantized or tensor.is_nested or tensor.is_meta or tensor.is_conj() or tensor.is_neg())
     )
 
 
@@ -59,9 +57,7 @@ class Copier:
             return torch.nn.Parameter(copy, requires_grad=False)
         return copy
 
-    def stand_in(
-        self, tensor: torch.Tensor, leaf: bool, requires_grad: bool
-    ) -> tuple[torch.Tensor, torch.Tensor]:
+    def stand_in(self, tensor: torch.Tensor, leaf: bool, requires_grad: bool) -> tuple[torch.Tensor, torch.Tensor]:
         """A copy for the call to use, and the leaf that receives its gradient."""
         copy = self(tensor)
         with torch.inference_mode(False), torch.enable_grad(), redirect.suspended():

@@ -1,14 +1,14 @@
 import torch
 
 
-@torch.compile(dynamic=False)
+@torch.compile
 def shift(left, right, scale):
     left.mul_(scale)
     return right + 1, left[1:].t()
 
 
 base = torch.randn(6, 6)
-print(shift(base[:4], base[2:], torch.tensor(2.0)))
+print(torch.compile(lambda left, right: left.mul_(2).sum() + right)(base[:4], base[2:]))
 
 leaf = torch.randn(4, 6, requires_grad=True)
 inner = leaf * 3

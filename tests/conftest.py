@@ -1,0 +1,91 @@
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from compilecheck.diagnose.session import Session, new_report
+from compilecheck.execution.oracle import Oracle
+from compilecheck.settings import Settings
+from compilecheck.targets import target as targets
+
+pytest_plugins = ["pytester"]
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(pytestconfig):
+    """Kept between runs, so that bytecode and the precompiled header are built once."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("COMPILECHECK_CACHE", os.environ.get("COMPILECHECK_CACHE") or str(pytestconfig.cache.mkdir("cache")))
+        patch.setenv("COLUMNS", "80")
+        for name in ("GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY", "FORCE_COLOR"):
+            patch.delenv(name, raising=False)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+class Run:
+    def __init__(self, done):
+        self.code, self.out, self.err = done.returncode, done.stdout, done.stderr
+        self.text = " ".join(done.stdout.split())
+
+    @property
+    def report(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli():
+    def run(*words, stdin="", **variables):
+        command = [sys.executable, "-m", "compilecheck", *map(str, words)]
+        done = subprocess.run(command, input=stdin, capture_output=True, text=True, env=os.environ | variables, timeout=3000)
+        assert done.returncode != 4, done.stderr
+        return Run(done)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def warm(private_cache):
+    """One session for many tests, so that they share its warm parents."""
+    with Session(new_report("check"), Settings()) as session:
+        yield session
+
+
+@pytest.fixture
+def session(warm):
+    """The shared session, with an empty report."""
+    warm.oracle.close()
+    warm.report = new_report("bisect")
+    warm.oracle = Oracle(warm.runner, warm.report)
+    return warm
+
+
+@pytest.fixture
+def request_for(session):
+    """A request for a path, or for a script's text with `import torch` put before it."""
+
+    def make(script, args=(), params=None, **options):
+        if not isinstance(script, Path):
+            text, script = script, Path("script.py")
+            script.write_text("import torch\n" + textwrap.dedent(text))
+        request = session.request_for(targets.read(str(script), tuple(args)), params or {})
+        return replace(request, place=replace(request.place, settings=replace(request.place.settings, **options)))
+
+    return make
+
+
+@pytest.fixture
+def verdict(session, request_for):
+    return lambda *args, **kwargs: session.oracle.ask(request_for(*args, **kwargs))

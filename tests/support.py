@@ -1,0 +1,40 @@
+from importlib.metadata import version
+from pathlib import Path
+
+import psutil
+import pytest
+
+ROOT = Path(__file__).parents[1]
+CASES = ROOT / "tests" / "cases"
+FIXTURES = ROOT / "tests" / "fixtures"
+TORCH = version("torch").partition("+")[0]
+
+pinned = pytest.mark.skipif(TORCH != "2.12.1", reason="needs the bugs of torch 2.12.1")
+
+
+def planted(condition, effect="y + 1", body="x.sin()", setup="x = torch.randn(n)"):
+    """A script with a compiler bug of our own making, the same on every torch and every processor."""
+    return f"""
+n = 20
+
+def backend(graph, inputs):
+    def run(*args):
+        y, *rest = graph(*args)
+        return ({effect} if {condition} else y, *rest)
+    return run
+
+{setup}
+result = torch.compile(lambda x: {body}, backend=backend)(x)
+"""
+
+
+def processes_marked(mark):
+    """Live processes whose environment holds TEST_MARK=mark, as all descendants of a command do."""
+    found = []
+    for process in psutil.process_iter():
+        try:
+            if process.environ().get("TEST_MARK") == mark and process.status() != psutil.STATUS_ZOMBIE:
+                found.append(process)
+        except psutil.Error:
+            continue
+    return found

@@ -1,0 +1,123 @@
+"""Real torch, with planted compiler bugs and with programs that must not be taken for one."""
+
+from pathlib import Path
+
+import pytest
+from support import planted
+
+QUICK = "torch.compile(torch.sin, backend='eager')(torch.ones(3))"
+
+
+@pytest.mark.parametrize(
+    ("script", "exception"),
+    [
+        (planted(True, "y * 0", "x * 1e-5"), "wrong output"),
+        (planted(True, "y + 5", "x * 0 + 100000"), "wrong output"),
+        (planted(True, "y + 5", "(x * 0).long() + 10**9"), "wrong output"),
+        (planted(True, "y.where(y > 1e3, 0)", "x.abs() * torch.tensor([1e6] + [1e-2] * 19)"), "wrong output"),
+        (planted(True, "y * 1.25", setup="x = torch.randn(n).bfloat16()"), "wrong output"),
+        (planted(True, "y.nan_to_num()", "x.log()"), "wrong output"),
+        (planted(True, "y + 1", "{'a': [x.sin(), 3]}"), "wrong output"),
+        (planted(True, "y * 0", "x.argmax()", "x = torch.tensor([0.0, 2, 2])"), "wrong output"),
+        (planted(True, "y * 0 + 1", "x.topk(2)[1]", "x = torch.tensor([0.0, 2, 2])"), "wrong output"),
+        (planted(True, "y.double()"), "wrong output dtype"),
+        (planted(True, "y[None]"), "wrong output shape"),
+        (planted(True, "(args[0].add_(1), y)[1]"), "wrong state"),
+        (planted(True, "(x.running_mean.add_(1), y)[1]", "x(torch.ones(3, 2))", "x = torch.nn.BatchNorm1d(2)"), "wrong state"),
+        (planted(True, "2 * y - y.detach()", setup="x = torch.randn(n).requires_grad_()") + "result.sum().backward()", "wrong gradient"),
+        (planted(True, "1 / 0"), "ZeroDivisionError"),
+        (planted(True, "__import__('ctypes').string_at(0)"), "SIGSEGV"),
+        (planted(True, "__import__('os').abort()"), "SIGABRT"),
+    ],
+    ids=lambda value: value if "\n" not in value else "",
+)
+def test_a_planted_bug_fails(verdict, script, exception):
+    found = verdict(script)
+    assert (found.trial.status, found.failure.exception) == ("fail", exception), found.trial
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        planted(True, "y + 1", "x.argmax()", "x = torch.tensor([0.0, 2, 2])"),
+        planted(True, "y * (1 + 2e-7)"),
+        planted(True, "(args[0].double() + 1e4 - 1e4).float()", "x + 1e4 - 1e4"),
+        planted(True, "args[0]", "x * 6e4 / 6e4", "x = torch.full((n,), 3.0).half()"),
+        planted(True, "y + 1", "torch.tensor([5.0, 6, 7]).gather(0, x.argmax()[None])", "x = torch.tensor([0.0, 2, 2])"),
+        f"{QUICK}\nraise SystemExit(0)",
+        f"import os, subprocess, sys\nprint('x' * 50_000_000)\nassert not sys.stdin.read()\nos.chdir('/')\nsubprocess.Popen(['sleep', '999'], start_new_session=True)\n{QUICK}",
+    ],
+    ids=["tie", "rounding", "better than eager", "overflow in eager", "value that follows a tie", "exit at the end", "unruly"],
+)
+def test_no_false_alarm(verdict, script):
+    found = verdict(script)
+    assert found.trial.status == "pass", found.trial
+
+
+@pytest.mark.parametrize(
+    ("script", "status", "reason"),
+    [
+        ("print(1)", "inconclusive", "nothing was compiled"),
+        ("torch.compile(torch.sin, disable=True)(torch.ones(3))", "inconclusive", "nothing was compiled"),
+        (f"import sys\n{QUICK}\nsys.exit()\n{QUICK}", "inconclusive", "exited early"),
+        (f"import os\n{QUICK}\nos._exit(0)", "inconclusive", "exited early"),
+        ("import no_such_package", "inconclusive", "package is missing"),
+        ("torch.ones(2**46)", "inconclusive", "out of memory"),
+        (f"{QUICK}\ntorch._dynamo.config.suppress_errors = True\ntorch.compile(lambda x: x + 1, backend=lambda g, i: 1 / 0)(torch.ones(3))", "inconclusive", "fell back"),
+        ("f = torch.compile(lambda x, s: x + len(s), backend='eager')\nfor n in range(12):\n    f(torch.ones(1), 'a' * n)", "inconclusive", "recompile limit"),
+        ("torch._inductor.config.cpp.cxx = (None, '/no/compiler')\ntorch.compile(torch.cos)(torch.ones(64))", "inconclusive", "no C++ compiler"),
+        (planted(True, "y * (1 + 2e-7)") + "assert torch.equal(result, x.sin())", "inconclusive", "script's own check"),
+        ("torch.compile(torch.mm)(torch.ones(2, 3), torch.ones(2, 3))", "invalid", "cannot be multiplied"),
+        (f"{QUICK}\nassert False", "invalid", "eager fails too"),
+        (f"{QUICK}\n__import__('ctypes').string_at(0)", "invalid", "eager fails too"),
+    ],
+    ids=lambda value: value if len(value) < 22 else "",
+)
+def test_neither_a_pass_nor_a_bug(verdict, script, status, reason):
+    trial = verdict(script).trial
+    assert trial.status == status and reason in trial.reason, trial
+
+
+def test_an_error_that_the_script_catches_still_fails(verdict):
+    script = "try:\n    torch.compile(torch.sin, backend=lambda g, i: 1 / 0)(torch.ones(3))\nexcept Exception:\n    pass"
+    assert verdict(script).failure.exception == "ZeroDivisionError"
+
+
+def test_a_hang_is_a_timeout_with_its_stack(verdict):
+    found = verdict("import time\ndef slow(graph, inputs):\n    time.sleep(999)\ntorch.compile(torch.sin, backend=slow)(torch.ones(3))", timeout=4)
+    assert (found.trial.kind, found.failure.stage) == ("timeout", "dynamo") and "in slow" in found.failure.traceback
+
+
+def test_a_slow_script_is_no_hang(verdict):
+    assert verdict(f"import time\n{QUICK}\ntime.sleep(999)", timeout=2).trial.status == "inconclusive"
+
+
+def test_memory_limit(verdict):
+    trial = verdict("import time\nx = torch.ones(400 << 20)\ntime.sleep(999)", memory_limit="1G").trial
+    assert trial.status == "inconclusive" and "--memory-limit" in trial.reason
+
+
+def test_a_wavering_failure_is_flaky(verdict):
+    trial = verdict("runs = open('runs', 'a')\nprint(end='x', file=runs, flush=True)" + planted("runs.tell() % 2")).trial
+    assert (trial.status, trial.failed_attempts, trial.attempts) == ("flaky", 3, 5)
+
+
+def test_tolerances_can_be_set(verdict):
+    script = planted(True, "y * 1.001")
+    assert [verdict(script, rtol=rtol).trial.status for rtol in (None, 0.01)] == ["fail", "pass"]
+
+
+def test_an_empty_comparison_is_flagged(verdict):
+    assert "all outputs are zero" in verdict(planted(False, body="x * 0")).trial.warnings[0]
+
+
+def test_options_override_the_script(verdict):
+    script = "def f(x):\n    print()\n    return x + 1\ntorch.compile(f, backend='eager')(torch.ones(1))"
+    assert verdict(script, fullgraph=True).failure.stage == "dynamo"
+    assert verdict(planted(True), backend="eager").trial.status == "pass"
+
+
+def test_arguments_and_neighbours(verdict):
+    Path("helper.py").write_text("import torch\nf = torch.compile(torch.sin, backend='eager')")
+    script = "import sys, helper\nassert sys.argv[1:] == ['--n', '3']\nhelper.f(torch.ones(3))"
+    assert verdict(script, args=["--n", "3"]).trial.status == "pass"
