@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from package_index import PackageIndex
 
 from compilecheck.diagnose.session import Session, new_report
 from compilecheck.execution.oracle import Oracle
@@ -23,7 +24,9 @@ settings.load_profile("seeded")
 def private_cache(pytestconfig):
     """Kept between runs, so that bytecode and the precompiled header are built once."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("COMPILECHECK_CACHE", os.environ.get("COMPILECHECK_CACHE") or str(pytestconfig.cache.mkdir("cache")))
+        patch.setenv(
+            "COMPILECHECK_CACHE", os.environ.get("COMPILECHECK_CACHE") or str(pytestconfig.cache.mkdir("cache"))
+        )
         patch.setenv("COLUMNS", "80")
         for name in ("GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY", "FORCE_COLOR"):
             patch.delenv(name, raising=False)
@@ -49,7 +52,9 @@ class Run:
 def cli():
     def run(*words, stdin="", **variables):
         command = [sys.executable, "-m", "compilecheck", *map(str, words)]
-        done = subprocess.run(command, input=stdin, capture_output=True, text=True, env=os.environ | variables, timeout=3000)
+        done = subprocess.run(
+            command, input=stdin, capture_output=True, text=True, env=os.environ | variables, timeout=3000
+        )
         assert done.returncode != 4, done.stderr
         return Run(done)
 
@@ -89,3 +94,14 @@ def request_for(session):
 @pytest.fixture
 def verdict(session, request_for):
     return lambda *args, **kwargs: session.oracle.ask(request_for(*args, **kwargs))
+
+
+@pytest.fixture
+def index(tmp_path, monkeypatch):
+    """An empty nightly index, which is also where every other package comes from."""
+    served = PackageIndex(tmp_path / "index")
+    served.add("simple", "numpy", "1.0", {})
+    monkeypatch.setenv("UV_DEFAULT_INDEX", f"{served.url}/simple")
+    monkeypatch.setenv("GITHUB_API_URL", served.url)
+    yield served
+    served.close()

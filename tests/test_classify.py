@@ -76,7 +76,9 @@ FORMS = {
     "indented": prefixed("    "),
     "fence": lambda text: f"It fails:\n\n```python\n{text}```\nAny ideas?\n",
     "windows": lambda text: re.sub(r'File "(/[^"]*)"', lambda m: 'File "C:' + m[1].replace("/", "\\") + '"', text),
-    "other paths and lines": lambda text: re.sub(r'(torch/[^"]*", line )', r"\g<1>1", text).replace("/home/user", "/opt/x"),
+    "other paths and lines": lambda text: re.sub(r'(torch/[^"]*", line )', r"\g<1>1", text).replace(
+        "/home/user", "/opt/x"
+    ),
     "pytest short": as_pytest_short,
     "pytest long": as_pytest_long,
     "notebook": as_notebook,
@@ -114,7 +116,9 @@ def test_every_form_gives_the_same_result(form):
 
 
 def test_interleaved_ranks_are_kept_apart():
-    texts = [BUGS[name].read_text() for name in ("scan_then_argmax", "softmax_indexed_mask_keyerror", "scan_then_argmax")]
+    texts = [
+        BUGS[name].read_text() for name in ("scan_then_argmax", "softmax_indexed_mask_keyerror", "scan_then_argmax")
+    ]
     ranks = [prefixed(f"[rank{n}]: ")(text).splitlines(keepends=True) for n, text in enumerate(texts)]
     mixed = "".join(line for row in range(200) for rank in ranks for line in rank[row : row + 1])
     assert essentials(classify(mixed)) == essentials(classify("".join(texts)))
@@ -123,7 +127,9 @@ def test_interleaved_ranks_are_kept_apart():
 
 def test_a_traceback_cut_short_keeps_its_id_and_entry():
     whole = BUGS["scan_then_argmax"].read_text()
-    (short,) = classify(whole[whole.rindex('  File "') :].replace("/home/user/venv/lib/python3.12/site-packages", "..."))
+    (short,) = classify(
+        whole[whole.rindex('  File "') :].replace("/home/user/venv/lib/python3.12/site-packages", "...")
+    )
     assert (short.id, short.known.name) == (classify(whole)[0].id, "split-scan-reduction")
 
 
@@ -155,7 +161,11 @@ def test_fatal_signals():
     )
     (crash,) = classify(dump.format("Segmentation fault") + "Segmentation fault (core dumped)\n")
     assert (crash.kind, crash.exception, crash.count, crash.user_line.line) == ("signal", "SIGSEGV", 1, 14)
-    (heap,) = classify("".join(f"{words}\n{dump.format('Aborted')}" for words in ("corrupted size vs. prev_size", "free(): invalid size")))
+    (heap,) = classify(
+        "".join(
+            f"{words}\n{dump.format('Aborted')}" for words in ("corrupted size vs. prev_size", "free(): invalid size")
+        )
+    )
     assert (heap.id, heap.count) == (signature.CORRUPTION, 2)
 
 
@@ -166,7 +176,11 @@ def test_a_saved_notebook():
 
 
 def test_an_ordinary_error_is_not_the_compilers(cli):
-    run = cli("classify", "-", stdin='Traceback (most recent call last):\n  File "a.py", line 1, in f\n    1 / 0\nZeroDivisionError: no\n')
+    run = cli(
+        "classify",
+        "-",
+        stdin='Traceback (most recent call last):\n  File "a.py", line 1, in f\n    1 / 0\nZeroDivisionError: no\n',
+    )
     assert run.code == 1 and "not the compiler" in run.text
 
 
@@ -193,11 +207,28 @@ def test_classify_never_imports_torch():
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
-REAL_LINES = sorted({line[:300] for path in LOGS for form in (str, as_pytest_long, as_notebook) for line in form(path.read_text()).splitlines()[:90]})
-ODD_LINES = ["Fatal Python error: Aborted", "free(): invalid pointer", "E   KeyError: 1", "a.py:3: KeyError", "Thread 0x1", "During handling of the above exception"]
+REAL_LINES = sorted(
+    {
+        line[:300]
+        for path in LOGS
+        for form in (str, as_pytest_long, as_notebook)
+        for line in form(path.read_text()).splitlines()[:90]
+    }
+)
+ODD_LINES = [
+    "Fatal Python error: Aborted",
+    "free(): invalid pointer",
+    "E   KeyError: 1",
+    "a.py:3: KeyError",
+    "Thread 0x1",
+    "During handling of the above exception",
+]
 
 
-@given(st.lists(st.one_of(st.sampled_from(REAL_LINES), st.sampled_from(ODD_LINES), st.text()), max_size=40), st.binary(max_size=20))
+@given(
+    st.lists(st.one_of(st.sampled_from(REAL_LINES), st.sampled_from(ODD_LINES), st.text()), max_size=40),
+    st.binary(max_size=20),
+)
 def test_any_text_is_read_without_a_crash(rows, noise):
     parser = parse.Parser()
     data = "\n".join(rows).encode(errors="replace") + noise

@@ -14,7 +14,9 @@ pytestmark = pytest.mark.skipif(bool(machine.gpus()), reason="CUDA targets take 
 
 
 @pinned
-@pytest.mark.parametrize("case", ["scan_then_argmax", "flex_decode_gqa_query_window", "user_triton_float_arg_fp64_loop"])
+@pytest.mark.parametrize(
+    "case", ["scan_then_argmax", "flex_decode_gqa_query_window", "user_triton_float_arg_fp64_loop"]
+)
 def test_gives_the_signature_that_a_real_gpu_gave(verdict, case):
     (logged,) = compilecheck.classify(FIXTURES / "logs" / f"{case}.2.11.0.log").failures
     trial = verdict(CASES / "cuda" / f"{case}.py").trial
@@ -22,7 +24,9 @@ def test_gives_the_signature_that_a_real_gpu_gave(verdict, case):
 
 
 def test_cuda_in_an_import_and_in_the_compiled_code(verdict):
-    Path("layers.py").write_text("import torch\nnet = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Dropout()).cuda()")
+    Path("layers.py").write_text(
+        "import torch\nnet = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Dropout()).cuda()"
+    )
     script = """
         from layers import net
         x = torch.ones(3, 4, device=f"cuda:{0}")

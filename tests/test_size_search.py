@@ -65,7 +65,9 @@ def test_a_lone_exception_is_named():
 
 
 def test_signatures_get_their_own_regions():
-    result = sizes.search(lambda values: {n: "b" if n > 500 else "a" if n > 40 else "pass" for n in values}, 1, 1024, 50)
+    result = sizes.search(
+        lambda values: {n: "b" if n > 500 else "a" if n > 40 else "pass" for n in values}, 1, 1024, 50
+    )
     assert {each.signature: each.shape.text("n") for each in result.regions} == {"a": "41 <= n <= 500", "b": "n >= 501"}
 
 

@@ -36,14 +36,19 @@ def read(source, encoding="utf-8"):
 @pytest.mark.parametrize(("newline", "encoding"), [("\n", "utf-8"), ("\r\n", "utf-8-sig")])
 def test_finds_variables_and_shape_literals(newline, encoding):
     target = read(SCRIPT.replace("\n", newline), encoding)
-    assert {name: target.params[name].default for name in target.sizes} == dict(B=2, T=16, depth=3, tokens=13, x_dim0=7, x_dim1=48)
+    assert {name: target.params[name].default for name in target.sizes} == dict(
+        B=2, T=16, depth=3, tokens=13, x_dim0=7, x_dim1=48
+    )
 
 
 def test_new_values_keep_every_line_in_place():
     changed = read(SCRIPT).source_at({"T": 5, "tokens": 100, "x_dim1": 3, "rate": 0.25})
     assert changed.count("\n") == SCRIPT.count("\n") and Path("s.py").read_text() == SCRIPT
     text = ast.unparse(ast.parse(changed))
-    assert all(part in text for part in ("(2, 5)", "tokens = 100", "randn(7, 3)", "full((3,), 6)", "Linear(3, 5)", "rate = 0.25"))
+    assert all(
+        part in text
+        for part in ("(2, 5)", "tokens = 100", "randn(7, 3)", "full((3,), 6)", "Linear(3, 5)", "rate = 0.25")
+    )
 
 
 def test_cuda_in_a_neighbour_counts():

@@ -23,8 +23,15 @@ QUICK = "torch.compile(torch.sin, backend='eager')(torch.ones(3))"
         (planted(True, "y.double()"), "wrong output dtype"),
         (planted(True, "y[None]"), "wrong output shape"),
         (planted(True, "(args[0].add_(1), y)[1]"), "wrong state"),
-        (planted(True, "(x.running_mean.add_(1), y)[1]", "x(torch.ones(3, 2))", "x = torch.nn.BatchNorm1d(2)"), "wrong state"),
-        (planted(True, "2 * y - y.detach()", setup="x = torch.randn(n).requires_grad_()") + "result.sum().backward()", "wrong gradient"),
+        (
+            planted(True, "(x.running_mean.add_(1), y)[1]", "x(torch.ones(3, 2))", "x = torch.nn.BatchNorm1d(2)"),
+            "wrong state",
+        ),
+        (
+            planted(True, "2 * y - y.detach()", setup="x = torch.randn(n).requires_grad_()")
+            + "result.sum().backward()",
+            "wrong gradient",
+        ),
         (planted(True, "1 / 0"), "ZeroDivisionError"),
         (planted(True, "__import__('ctypes').string_at(0)"), "SIGSEGV"),
         (planted(True, "__import__('os').abort()"), "SIGABRT"),
@@ -43,11 +50,21 @@ def test_a_planted_bug_fails(verdict, script, exception):
         planted(True, "y * (1 + 2e-7)"),
         planted(True, "(args[0].double() + 1e4 - 1e4).float()", "x + 1e4 - 1e4"),
         planted(True, "args[0]", "x * 6e4 / 6e4", "x = torch.full((n,), 3.0).half()"),
-        planted(True, "y + 1", "torch.tensor([5.0, 6, 7]).gather(0, x.argmax()[None])", "x = torch.tensor([0.0, 2, 2])"),
+        planted(
+            True, "y + 1", "torch.tensor([5.0, 6, 7]).gather(0, x.argmax()[None])", "x = torch.tensor([0.0, 2, 2])"
+        ),
         f"{QUICK}\nraise SystemExit(0)",
         f"import os, subprocess, sys\nprint('x' * 50_000_000)\nassert not sys.stdin.read()\nos.chdir('/')\nsubprocess.Popen(['sleep', '999'], start_new_session=True)\n{QUICK}",
     ],
-    ids=["tie", "rounding", "better than eager", "overflow in eager", "value that follows a tie", "exit at the end", "unruly"],
+    ids=[
+        "tie",
+        "rounding",
+        "better than eager",
+        "overflow in eager",
+        "value that follows a tie",
+        "exit at the end",
+        "unruly",
+    ],
 )
 def test_no_false_alarm(verdict, script):
     found = verdict(script)
@@ -63,9 +80,21 @@ def test_no_false_alarm(verdict, script):
         (f"import os\n{QUICK}\nos._exit(0)", "inconclusive", "exited early"),
         ("import no_such_package", "inconclusive", "package is missing"),
         ("torch.ones(2**46)", "inconclusive", "out of memory"),
-        (f"{QUICK}\ntorch._dynamo.config.suppress_errors = True\ntorch.compile(lambda x: x + 1, backend=lambda g, i: 1 / 0)(torch.ones(3))", "inconclusive", "fell back"),
-        ("f = torch.compile(lambda x, s: x + len(s), backend='eager')\nfor n in range(12):\n    f(torch.ones(1), 'a' * n)", "inconclusive", "recompile limit"),
-        ("torch._inductor.config.cpp.cxx = (None, '/no/compiler')\ntorch.compile(torch.cos)(torch.ones(64))", "inconclusive", "no C++ compiler"),
+        (
+            f"{QUICK}\ntorch._dynamo.config.suppress_errors = True\ntorch.compile(lambda x: x + 1, backend=lambda g, i: 1 / 0)(torch.ones(3))",
+            "inconclusive",
+            "fell back",
+        ),
+        (
+            "f = torch.compile(lambda x, s: x + len(s), backend='eager')\nfor n in range(12):\n    f(torch.ones(1), 'a' * n)",
+            "inconclusive",
+            "recompile limit",
+        ),
+        (
+            "torch._inductor.config.cpp.cxx = (None, '/no/compiler')\ntorch.compile(torch.cos)(torch.ones(64))",
+            "inconclusive",
+            "no C++ compiler",
+        ),
         (planted(True, "y * (1 + 2e-7)") + "assert torch.equal(result, x.sin())", "inconclusive", "script's own check"),
         ("torch.compile(torch.mm)(torch.ones(2, 3), torch.ones(2, 3))", "invalid", "cannot be multiplied"),
         (f"{QUICK}\nassert False", "invalid", "eager fails too"),
@@ -79,12 +108,17 @@ def test_neither_a_pass_nor_a_bug(verdict, script, status, reason):
 
 
 def test_an_error_that_the_script_catches_still_fails(verdict):
-    script = "try:\n    torch.compile(torch.sin, backend=lambda g, i: 1 / 0)(torch.ones(3))\nexcept Exception:\n    pass"
+    script = (
+        "try:\n    torch.compile(torch.sin, backend=lambda g, i: 1 / 0)(torch.ones(3))\nexcept Exception:\n    pass"
+    )
     assert verdict(script).failure.exception == "ZeroDivisionError"
 
 
 def test_a_hang_is_a_timeout_with_its_stack(verdict):
-    found = verdict("import time\ndef slow(graph, inputs):\n    time.sleep(999)\ntorch.compile(torch.sin, backend=slow)(torch.ones(3))", timeout=4)
+    found = verdict(
+        "import time\ndef slow(graph, inputs):\n    time.sleep(999)\ntorch.compile(torch.sin, backend=slow)(torch.ones(3))",
+        timeout=4,
+    )
     assert (found.trial.kind, found.failure.stage) == ("timeout", "dynamo") and "in slow" in found.failure.traceback
 
 
@@ -98,7 +132,9 @@ def test_memory_limit(verdict):
 
 
 def test_a_wavering_failure_is_flaky(verdict):
-    trial = verdict("runs = open('runs', 'a')\nprint(end='x', file=runs, flush=True)" + planted("runs.tell() % 2")).trial
+    trial = verdict(
+        "runs = open('runs', 'a')\nprint(end='x', file=runs, flush=True)" + planted("runs.tell() % 2")
+    ).trial
     assert (trial.status, trial.failed_attempts, trial.attempts) == ("flaky", 3, 5)
 
 

@@ -2,13 +2,12 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from dataclasses import replace
 
 from compilecheck.diagnose.session import Session
 from compilecheck.diagnose.size import Finding
 from compilecheck.execution import folders
-from compilecheck.execution.oracle import Answer, OutOfBudget, Request, Verdict
+from compilecheck.execution.oracle import Answer, OutOfBudget, Request
 from compilecheck.execution.place import Place
 from compilecheck.model import Failure, Reduction
 from compilecheck.reduction import graph, passes, standalone
@@ -45,22 +44,11 @@ class _Reducer:
         return replace(request.varied("reduction", cubins=cubins, needs_analysis=True), scratch=True)
 
     def first_that_fails(self, sources: list[str]) -> int | None:
-        """Candidates run in parallel, in order. Those after the first success are dropped."""
-        oracle = self.session.oracle
-        usable = ((n, source) for n, source in enumerate(sources) if passes.is_plausible(source))
-        window: list[tuple[int, Future[Verdict]]] = []
-        try:
-            while True:
-                while len(window) < oracle.runner.jobs and (item := next(usable, None)):
-                    window.append((item[0], oracle.submit(self.request(item[1]))))
-                if not window:
-                    return None
-                position, future = window.pop(0)
-                if future.result().answer(self.failure) is Answer.SAME:
-                    self.keep(sources[position])
-                    return position
-        finally:
-            oracle.cancel_all()
+        requests = (self.request(source) if passes.is_plausible(source) else None for source in sources)
+        position = self.session.oracle.first(requests, lambda verdict: verdict.answer(self.failure) is Answer.SAME)
+        if position is not None:
+            self.keep(sources[position])
+        return position
 
     def keep(self, source: str) -> None:
         self.session.report.reduction = Reduction(

@@ -118,7 +118,7 @@ def _narrow(session: Session, found: Finding, steps: list[Step], subsystems: tup
                 return [_label(each.answer(found.failure)) for each in verdicts]
 
             seen = {0: _label(answer), len(own): _label(Answer.SAME)}
-            if answer is Answer.UNKNOWN:  # then only the step that raised is worth a try
+            if answer is Answer.UNKNOWN:  # then only the last step, which raised, is worth a try
                 seen |= dict.fromkeys(range(len(own) - 1))
             ordered.explore(probe, len(own) + 1, seen, min(session.runner.jobs, 4))
             change = next(iter(ordered.changes(seen)), None)

@@ -77,9 +77,7 @@ def bisect(
     labels = set(seen.values()) - {None}
     judged = sum(each is not None for each in seen.values())
     if judged < len(builds) and labels:
-        session.note(
-            f"{judged} of {len(builds)} builds gave a verdict. A brief change among the rest could be missed."
-        )
+        session.note(f"{judged} of {len(builds)} builds gave a verdict. A brief change among the rest could be missed.")
     if labels and labels != {"pass"} and not changes:
         session.note("It fails in the same way on every build that gave a verdict.")
     return NO_VERDICT if judged < 2 else NOTHING_TO_EXPLAIN if labels == {"pass"} else FOUND

@@ -1,15 +1,16 @@
 """Workarounds, each proved by running the very lines that are offered."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 
 from compilecheck.diagnose import stage
 from compilecheck.diagnose.session import Session
 from compilecheck.diagnose.size import Finding
-from compilecheck.execution.oracle import Request
+from compilecheck.execution.oracle import Answer, Request, Verdict
 from compilecheck.model import Workaround
+from compilecheck.search.shrink import shrink
 
 _ENOUGH = 3
-_MOST_OPERATORS = 6
+_SINGLE_OPERATORS = 2
 _INDUCTOR, _FUNCTORCH, _DYNAMO = "torch._inductor.config", "torch._functorch.config", "torch._dynamo.config"
 # Least invasive first: the setting, its value, and the devices on which it does anything.
 _SETTINGS = [
@@ -35,58 +36,67 @@ _SETTINGS = [
 ]
 _FALLBACK = """\
 from torch._inductor import decomposition, lowering
-op = torch.ops.{operator}
-decomposition.decompositions.pop(op, None)
-decomposition.fast_random_decomps.cache_clear()
-lowering.make_fallback(op, warn=False, override_decomp=True)"""
-
-
-@dataclass
-class _Candidate:
-    title: str
-    code: str
-    request: Request
+for op in [{operators}]:
+    decomposition.decompositions.pop(op, None)
+    lowering.make_fallback(op, warn=False, override_decomp=True)
+decomposition.fast_random_decomps.cache_clear()"""
 
 
 def search(session: Session, found: Finding, suspects: list[stage.Step]) -> None:
-    """Uses the ablation's results, so run that first."""
+    """Uses the ablation's results, so run that first. Only a pass counts: another error is no workaround."""
     session.progress.step("trying workarounds")
-    report, width = session.report, session.runner.jobs
-    for tier in _tiers(found.request, suspects, report.ablation.first_failing_backend):
-        for start in range(0, len(tier), width):
-            batch = tier[start : start + width]
-            for candidate, verdict in zip(batch, session.oracle.ask_all(each.request for each in batch)):
-                # Only a pass counts. Another error is no workaround.
-                if verdict.trial.status == "pass" and len(report.workarounds) < _ENOUGH:
-                    compared = not verdict.trial.compile_only
-                    report.workarounds.append(
-                        Workaround(title=candidate.title, code=candidate.code, values_compared=compared)
-                    )
-            if len(report.workarounds) >= _ENOUGH:
+    report, base, width = session.report, found.request, session.runner.jobs
+    first_failing = report.ablation.first_failing_backend or "inductor"
+
+    def offer(requests: list[Request], enough: int) -> None:
+        for start in range(0, len(requests), width):
+            if len(report.workarounds) >= enough:
                 return
-        if report.workarounds and tier and tier[0].title.startswith("dynamic"):
-            return  # giving up Inductor is offered only when nothing else works
-
-
-def _tiers(base: Request, suspects: list[stage.Step], first_failing: str | None) -> list[list[_Candidate]]:
-    def code(title: str, lines: str) -> _Candidate:
-        return _Candidate(title, lines, base.varied(title, setup=lines))
-
-    def option(name: str, value: object) -> _Candidate:
-        return _Candidate(
-            f"{name}={value}", f"torch.compile(..., {name}={value!r})", stage.with_option(base, name, value)
-        )
+            for verdict in session.oracle.ask_all(requests[start : start + width]):
+                if verdict.answer(found.failure) is Answer.PASS and len(report.workarounds) < enough:
+                    report.workarounds.append(_workaround(verdict))
 
     operators = list(dict.fromkeys(step["name"] for step in suspects if step["name"].startswith(("aten.", "prims."))))
+    offer([_in_aten(base, [name]) for name in operators[:_SINGLE_OPERATORS]], 1)
+    if operators and not report.workarounds:
+        offer(_fewest_in_aten(session, found, operators), 1)
     device = "cpu" if base.place.environment.device == "cpu" else "gpu"
     settings = [
-        code(
-            f"{name.partition('config.')[2]}={value}", f"import {name.partition('.config')[0]}.config\n{name} = {value}"
-        )
+        _with_setting(base, name, value)
         for name, value, devices in _SETTINGS
-        if devices in (device, "any") and (first_failing in ("inductor", None) or not name.startswith(_INDUCTOR))
+        if devices in (device, "any") and (first_failing == "inductor" or not name.startswith(_INDUCTOR))
     ]
-    fallbacks = [code(f"run {name} in ATen", _FALLBACK.format(operator=name)) for name in operators[:_MOST_OPERATORS]]
-    options = [option("dynamic", False), option("dynamic", True), option("fullgraph", False)]
-    backends = stage.BACKENDS[: stage.BACKENDS.index(first_failing)] if first_failing else stage.BACKENDS[:-1]
-    return [fallbacks, settings, options, [option("backend", backend) for backend in backends[-1:]]]
+    options = [("dynamic", False), ("dynamic", True), ("fullgraph", False)]
+    offer([*settings, *(stage.with_option(base, *option) for option in options)], _ENOUGH)
+    # Giving up part of the compiler is offered only when nothing else works.
+    earlier = stage.BACKENDS[: stage.BACKENDS.index(first_failing)]
+    offer([stage.with_option(base, "backend", name) for name in reversed(earlier)], 1)
+
+
+def _with_setting(base: Request, name: str, value: object) -> Request:
+    package, _, setting = name.partition(".config.")
+    return base.varied(f"{setting}={value}", setup=f"import {package}.config\n{name} = {value}")
+
+
+def _in_aten(base: Request, operators: list[str]) -> Request:
+    code = _FALLBACK.format(operators=", ".join(f"torch.ops.{name}" for name in operators))
+    return base.varied(f"run {', '.join(operators)} in ATen", setup=code)
+
+
+def _fewest_in_aten(session: Session, found: Finding, operators: list[str]) -> list[Request]:
+    """When no single operator will do, start from all of them and drop as many as possible."""
+
+    def first_that_passes(choices: list[list[str]]) -> int | None:
+        requests = (replace(_in_aten(found.request, choice), scratch=True) for choice in choices)
+        return session.oracle.first(requests, lambda verdict: verdict.answer(found.failure) is Answer.PASS)
+
+    if first_that_passes([operators]) is None:
+        return []
+    return [_in_aten(found.request, shrink(operators, first_that_passes))]
+
+
+def _workaround(verdict: Verdict) -> Workaround:
+    extra = verdict.request.extra
+    options = ", ".join(f"{name}={value!r}" for name, value in extra.get("compile", {}).items())
+    code = extra.get("setup") or f"torch.compile(..., {options})"
+    return Workaround(title=str(verdict.request.variation), code=code, values_compared=not verdict.trial.compile_only)

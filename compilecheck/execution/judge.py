@@ -100,7 +100,11 @@ def judge(facts: Facts, job: Job) -> Judgement:
         return _inconclusive(f"this torch lacks something that the trial needs ({summary(text)})")
     judgement = _judge_run(facts, job)
     # A kernel that torch cannot analyse gives the very error that a wrong analysis gives.
-    if judgement.signature and facts.get("unanalysed_kernel") and (job["device"] == "profile" or job.get("needs_analysis")):
+    if (
+        judgement.signature
+        and facts.get("unanalysed_kernel")
+        and (job["device"] == "profile" or job.get("needs_analysis"))
+    ):
         return _inconclusive("torch could not analyse a Triton kernel, and took all its inputs for mutated")
     if job["device"] == "profile":
         return _doubt_profile(judgement, facts)
@@ -221,10 +225,6 @@ def _doubt_profile(judgement: Judgement, facts: Facts) -> Judgement:
         return _inconclusive(f"{facts['unfaithful']}; this needs a real GPU")
     if judgement.status == "pass" or facts.get("on_cpu"):
         return judgement
-    if found and facts.get("unanalysed_kernel"):
-        return _inconclusive(
-            "torch could not analyse a Triton kernel and took all its inputs for mutated; this needs a real GPU"
-        )
     what = (
         f"{found.exception}: {found.message}" if found else (judgement.reason or "").removeprefix("eager fails too: ")
     )

@@ -2,12 +2,13 @@
 
 import enum
 import hashlib
+import itertools
 import json
 import os
 import re
 import threading
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field, replace
@@ -172,6 +173,22 @@ class Oracle:
                 raise error
         return [future.result() for future in futures]
 
+    def first(self, requests: Iterable[Request | None], wanted: Callable[[Verdict], bool]) -> int | None:
+        """The position of the first wanted verdict. Trials run ahead in parallel, and are dropped once useless."""
+        remaining = ((position, request) for position, request in enumerate(requests) if request)
+        window: deque[tuple[int, Future[Verdict]]] = deque()
+        try:
+            while True:
+                for position, request in itertools.islice(remaining, self.runner.jobs - len(window)):
+                    window.append((position, self.submit(request)))
+                if not window:
+                    return None
+                position, future = window.popleft()
+                if wanted(future.result()):
+                    return position
+        finally:
+            self.cancel_all()
+
     def submit(self, request: Request) -> Future[Verdict]:
         """Asking the same thing twice in one run costs one trial."""
         key = self._key(request)
@@ -209,7 +226,7 @@ class Oracle:
             request.target.digest,
             self._variables,
         ]
-        facts += [request.place.environment.id, request.fresh, request.rerun, request.keep_facts]
+        facts += [request.place.environment.id, request.fresh, request.rerun, request.keep_facts, request.scratch]
         return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:24]
 
     def _answer(self, request: Request, key: str) -> Verdict:

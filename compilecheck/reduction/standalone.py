@@ -1,6 +1,7 @@
 """Turns any target into one plain script, with its neighbours, arguments and options written in."""
 
 import ast
+import itertools
 from pathlib import PurePath
 
 from compilecheck.model import Params
@@ -42,7 +43,9 @@ def script(target: Target, params: Params, settings: Settings, device: str) -> s
         tree = _Unscenario(str(target.scenario), params, "cpu" if device == "cpu" else "cuda").visit(tree)
     futures = [each for each in tree.body if isinstance(each, ast.ImportFrom) and each.module == "__future__"]
     rest = [each for each in tree.body if each not in futures and ast.unparse(each) != "import torch"]
-    tree.body = futures + ast.parse("\n".join(head)).body + rest
+    imports = list(itertools.takewhile(lambda each: isinstance(each, ast.Import | ast.ImportFrom), rest))
+    first, *prelude = ast.parse("\n".join(head)).body
+    tree.body = [*futures, first, *imports, *prelude, *rest[len(imports) :]]
     for node in ast.walk(tree):
         if isinstance(node, ast.Call) and ast.unparse(node.func) in ("torch.compile", "run"):
             if ast.unparse(node.func) == "run" and not target.is_scenario or any(k.arg is None for k in node.keywords):

@@ -75,7 +75,9 @@ def junit(report: Report) -> str:
         if outcome:
             failure = report.failure(signature)
             message = f"{message}: {words.headline(failure)} ({words.where(failure)})" if failure else message
-            ElementTree.SubElement(case, outcome, message=printable(message)).text = printable(failure.traceback if failure else '')
+            ElementTree.SubElement(case, outcome, message=printable(message)).text = printable(
+                failure.traceback if failure else ""
+            )
     for attribute, path in (
         ("tests", "testcase"),
         ("failures", "*/failure"),

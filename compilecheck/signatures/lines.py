@@ -27,7 +27,9 @@ _PREFIX = re.compile(
     )
 )
 # Any error has one of these, so text without them can be passed over in bulk.
-_SIGN = re.compile(r"File |Traceback|Error|Exception|Fatal|\.py[: ]|dumped|free\(|malloc|corrupt|munmap|Unsupported|def ")
+_SIGN = re.compile(
+    r"File |Traceback|Error|Exception|Fatal|\.py[: ]|dumped|free\(|malloc|corrupt|munmap|Unsupported|def "
+)
 
 
 class Line(NamedTuple):

@@ -84,6 +84,8 @@ def _pretend_to_triton(capability: int) -> None:
     launch = JITFunction.run
 
     def compile_without_launch(kernel: Any, *args: Any, **kwargs: Any) -> Any:
+        if any(redirect.is_on_cpu(each) for each in (*args, *kwargs.values()) if isinstance(each, torch.Tensor)):
+            raise ValueError("a Triton kernel cannot read a tensor that was left in host memory")
         channel.state(kernels_skipped=True)
         if channel.current_phase() in ("eager", "script"):  # a kernel that never compiles is not torch's bug
             return launch(kernel, *args, **kwargs | {"warmup": True})

@@ -70,8 +70,8 @@ class _Placement(TorchFunctionMode):
         if name == "cpu" or device is not None:
             on_cpu = name == "cpu" or (isinstance(device, str) and device is not cuda.STAND_IN)
         else:
-            on_cpu = all(map(_is_on_cpu, inputs)) and (bool(inputs) or not _default_is_cuda())
-        if inputs and result is inputs[0] and name in ("to", "cpu") and on_cpu != _is_on_cpu(result):
+            on_cpu = all(map(is_on_cpu, inputs)) and (bool(inputs) or not _default_is_cuda())
+        if inputs and result is inputs[0] and name in ("to", "cpu") and on_cpu != is_on_cpu(result):
             result = result.clone()  # a move between devices is a copy
         for tensor in pytree.tree_leaves(result):
             if isinstance(tensor, torch.Tensor):
@@ -92,7 +92,7 @@ def _default_is_cuda() -> bool:
     return getattr(sys.modules.get("torch.utils._device"), "CURRENT_DEVICE", None) is not None
 
 
-def _is_on_cpu(tensor: torch.Tensor) -> bool:
+def is_on_cpu(tensor: torch.Tensor) -> bool:
     try:
         return getattr(tensor.untyped_storage(), _TAG, False)
     except RuntimeError:  # a wrapper without storage

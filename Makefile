@@ -1,0 +1,49 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+INSTALLED = $(VENV)/.installed
+# Another torch for the tests, such as: make long TORCH=2.16.0 VENV=.venv-2.16
+TORCH ?=
+
+.PHONY: demo test lint corpus long versions faults bench nightly schema
+
+$(INSTALLED): pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	test -x $(BIN)/uv || $(BIN)/python -m pip install --quiet --constraint constraints.txt uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev]' \
+		$(if $(TORCH),torch==$(TORCH),--constraint constraints.txt)
+	touch $@
+
+demo: $(INSTALLED)
+	$(BIN)/compilecheck bisect cumprod --dim --gpu-profile h100
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	$(BIN)/pytest -n 2 --dist loadfile
+
+corpus: $(INSTALLED)
+	$(BIN)/pytest -n 2 -m '' tests/test_corpus.py
+
+faults: $(INSTALLED)
+	$(BIN)/pytest -m long tests/test_faults.py
+
+versions: $(INSTALLED)
+	$(BIN)/pytest -m long tests/test_real_builds.py
+
+long: $(INSTALLED)
+	$(BIN)/pytest -n 2 -m '' --ignore tests/test_real_builds.py
+
+bench: $(INSTALLED)
+	$(BIN)/python benchmarks/run.py $(ONLY)
+
+nightly: $(INSTALLED)
+	$(BIN)/compilecheck nightly $(OPTIONS)
+
+schema: $(INSTALLED)
+	$(BIN)/python -c 'import json, compilecheck; print(json.dumps(compilecheck.Report.model_json_schema(), indent=1))' \
+		> docs/report.schema.json

@@ -1,0 +1,53 @@
+name: compilecheck nightly
+description: Run a project's torch.compile suite, and fail only when something got worse.
+inputs:
+  options:
+    description: Further options for `compilecheck nightly`, separated by spaces.
+    default: ""
+  python-version:
+    description: The Python for compilecheck and for the torch environments that it builds.
+    default: "3.12"
+  disk-limit:
+    description: Older torch environments are evicted beyond this.
+    default: 8G
+  name:
+    description: Names the artifact and the history. Give each job its own.
+    default: compilecheck
+runs:
+  using: composite
+  steps:
+    - uses: actions/setup-python@v5
+      with:
+        python-version: ${{ inputs.python-version }}
+    - name: Install compilecheck
+      shell: bash
+      # Without torch: the controller never imports it, and each build gets its own environment.
+      run: |
+        python -m venv "$RUNNER_TEMP/compilecheck"
+        "$RUNNER_TEMP/compilecheck/bin/pip" install --quiet uv
+        echo "torch; sys_platform == 'never'" > "$RUNNER_TEMP/no-torch.txt"
+        "$RUNNER_TEMP/compilecheck/bin/uv" pip install --quiet --python "$RUNNER_TEMP/compilecheck/bin/python" \
+          --override "$RUNNER_TEMP/no-torch.txt" "$GITHUB_ACTION_PATH"
+    - uses: actions/cache/restore@v4
+      with:
+        path: compilecheck-reports/nightly.json
+        key: ${{ inputs.name }}-history-${{ github.run_id }}-${{ github.run_attempt }}
+        restore-keys: ${{ inputs.name }}-history-
+    - name: Run the suite
+      shell: bash
+      env:
+        OPTIONS: ${{ inputs.options }}
+        COMPILECHECK_ENV_LIMIT: ${{ inputs.disk-limit }}
+      run: |
+        read -ra options <<< "$OPTIONS"
+        "$RUNNER_TEMP/compilecheck/bin/compilecheck" nightly -o compilecheck-reports "${options[@]}"
+    - uses: actions/cache/save@v4
+      if: ${{ !cancelled() }}
+      with:
+        path: compilecheck-reports/nightly.json
+        key: ${{ inputs.name }}-history-${{ github.run_id }}-${{ github.run_attempt }}
+    - uses: actions/upload-artifact@v4
+      if: always()
+      with:
+        name: ${{ inputs.name }}
+        path: compilecheck-reports

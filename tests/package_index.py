@@ -1,0 +1,56 @@
+"""A PEP 503 index on loopback, laid out like PyTorch's nightly index."""
+
+import datetime
+import functools
+import http.server
+import threading
+import urllib.parse
+import zipfile
+from pathlib import Path
+
+
+def nightly(days_ago, local="cpu"):
+    return f"2.99.0.dev{datetime.date.today() - datetime.timedelta(days_ago):%Y%m%d}+{local}"
+
+
+class Quiet(http.server.SimpleHTTPRequestHandler):
+    def log_message(self, *args):
+        pass
+
+
+class PackageIndex:
+    def __init__(self, root):
+        self.root = Path(root)
+        self.root.mkdir(exist_ok=True)
+        self.server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Quiet, directory=root))
+        self.url = f"http://127.0.0.1:{self.server.server_port}"
+        threading.Thread(target=self.server.serve_forever, daemon=True).start()
+
+    def close(self):
+        self.server.shutdown()
+        self.server.server_close()
+
+    def add(self, variant, name, version, files, requires=()):
+        """`files` maps a name in the wheel to its text, or to a path to copy."""
+        folder = self.root / variant / name
+        folder.mkdir(parents=True, exist_ok=True)
+        info = f"{name}-{version}.dist-info"
+        metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+        files = files | {
+            f"{info}/METADATA": metadata + "".join(f"Requires-Dist: {each}\n" for each in requires),
+            f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        }
+        files[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in [*files, f"{info}/RECORD"])
+        with zipfile.ZipFile(folder / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
+            for path, content in files.items():
+                wheel.write(content, path) if isinstance(content, Path) else wheel.writestr(path, content)
+        wheels = (each.name for each in folder.glob("*.whl"))
+        links = (f'<a href="/{variant}/{name}/{urllib.parse.quote(each)}">{each}</a><br>' for each in wheels)
+        (folder / "index.html").write_text(f"<html><body>{''.join(links)}</body></html>")
+
+    def add_torch(self, version, code=None, variant="cpu", commit="0", requires=()):
+        files = {
+            "torch/version.py": f"__version__ = {version!r}\ncuda = None\ngit_version = {commit * 40!r}\n",
+            "torch/__init__.py": code or "from torch.version import __version__",
+        }
+        self.add(variant, "torch", version, files, requires)

@@ -1,0 +1,94 @@
+"""Size, scope, cause, stage, workaround and reduction, against real torch."""
+
+import textwrap
+from pathlib import Path
+
+import pytest
+from support import CASES, pinned, planted
+
+from compilecheck.diagnose import reduce, scope, size, stage, workarounds
+from compilecheck.targets.values import Dim
+
+ARGMAX = CASES / "cpu" / "argmax_in_larger_graph.py"
+
+
+def test_bare_dim_finds_the_size_that_matters(session, request_for):
+    script = planted("y.shape[1] > 12 and y.shape[1] % 4", setup="x = torch.randn(3, n + 1)")
+    size.bisect(session, request_for(script), Dim(), explain=False)
+    assert [rule.text for rule in session.report.rules] == ["n >= 12 and n % 4 != 3"]
+    assert [(each.param, each.matters) for each in session.report.scope] == [("x_dim0", False)]
+
+
+def test_a_fresh_process_that_disagrees_withholds_the_boundary(session, request_for):
+    forked = "'compilecheck.worker.server' in sys.modules and '_serve_many' in ''.join(traceback.format_stack())"
+    script = f"import sys, traceback\nforked = {forked}" + planted("forked and len(y) > 9")
+    size.bisect(session, request_for(script), Dim("n", (7, 12)), explain=False)
+    assert not session.report.boundaries and not session.report.rules
+    assert session.report.ranges[0].reason == "a fresh process disagreed"
+
+
+def test_a_timeout_is_growth_not_a_boundary(session, request_for):
+    script = """
+        import time
+        n = 2
+        def slow(graph, inputs):
+            time.sleep(999 * (n > 3))
+            return graph
+        torch.compile(torch.sin, backend=slow)(torch.ones(n))
+    """
+    size.bisect(session, request_for(script, timeout=4), Dim("n", (1, 4096)))
+    (growth,) = session.report.growth
+    assert not session.report.boundaries and not session.report.rules and session.report.exit_code == 0
+    assert growth.timed_out == 4 and [point[0] for point in growth.points] == [1, 2, 3]
+    assert growth.time_spent == {"dynamo": 1.0}
+
+
+def test_scope_over_choices(session, request_for):
+    script = "import sys\nwide = True" + planted("wide")
+    found = stage.establish(session, request_for(script))
+    scope.find(session, found)
+    assert {each.param: each.matters for each in session.report.scope} == {"wide": True, "n": False}
+
+
+@pinned
+def test_stage_workaround_and_reduction_of_a_wrong_index(session, request_for):
+    found = stage.establish(session, request_for(ARGMAX))
+    workarounds.search(session, found, stage.ablate(session, found)[:1])
+    ablation = session.report.ablation
+    assert (ablation.first_failing_backend, ablation.culprit) == ("inductor", "the lowering of aten.argmax.default")
+    assert (ablation.direction, ablation.user_line.line) == ("forward", 7)
+    assert "aten.argmax" in session.report.workarounds[0].code and session.report.workarounds[0].values_compared
+    reduce.reduce(session, found)
+    result = session.report.reduction
+    assert result.operators <= 4 and result.lines <= 20 and "assert_close" in result.source
+    assert result.verified == "with plain python in a fresh process"
+
+
+@pinned
+@pytest.mark.parametrize(
+    ("case", "backend", "culprit"),
+    [
+        ("backward_mutates_saved_output_partitioner", "aot_eager", "the partitioner"),
+        ("lerp_bool_endpoints_decomp_error", "aot_eager_decomp_partition", "the decomposition of aten.lerp.Tensor"),
+        ("int_softmax_eager_rejects", "aot_eager_decomp_partition", "the decomposition of aten._softmax.default"),
+    ],
+)
+def test_first_failing_backend(session, request_for, case, backend, culprit):
+    stage.ablate(session, stage.establish(session, request_for(CASES / "cpu" / f"{case}.py")))
+    assert (session.report.ablation.first_failing_backend, session.report.ablation.culprit) == (backend, culprit)
+
+
+def test_a_script_is_reduced_with_its_neighbour_written_in(session, request_for):
+    tally = (
+        (CASES / "cpu" / "backward_mutates_saved_output_partitioner.py").read_text().partition("value = torch.randn")[0]
+    )
+    Path("layers.py").write_text(tally + "def unused():\n    return 1\n")
+    script = """
+        from layers import step
+        noise = torch.ones(5).sum()
+        print(torch.compile(step, backend="aot_eager")(torch.randn(32, requires_grad=True)), noise)
+    """
+    reduce.reduce(session, stage.establish(session, request_for(textwrap.dedent(script))))
+    result = session.report.reduction
+    assert result.verified and "class Tally" in result.source
+    assert not any(word in result.source for word in ("layers", "unused", "noise", "32"))

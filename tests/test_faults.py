@@ -1,0 +1,99 @@
+"""Nothing is lost, and nothing is left running."""
+
+import json
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+import uuid
+from pathlib import Path
+
+import pytest
+from support import processes_marked
+
+SCRIPT = """
+import subprocess, time, torch
+n = 1
+subprocess.Popen(["sleep", "999"], start_new_session=True)
+torch.compile(torch.sin, backend="eager")(torch.ones(n))
+time.sleep(0.3)
+"""
+LOG = Path("out.trials.jsonl")
+
+
+def sweep_words(points):
+    return ["sweep", "slow.py", "-p", "n=" + ",".join(map(str, range(1, points + 1))), "--json", "out.json", "--resume"]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 240
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def logged():
+    rows = LOG.read_text().splitlines()[1:] if LOG.exists() else []
+    return [json.loads(row)["trial"] for row in rows if row.endswith("}}")]
+
+
+def interrupt(words, when, how):
+    mark = uuid.uuid4().hex
+    command = subprocess.Popen(
+        [sys.executable, "-m", "compilecheck", *words],
+        env=os.environ | {"TEST_MARK": mark, "TMPDIR": os.getcwd()},
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    wait_until(when)
+    command.send_signal(how)
+    command.wait()
+    wait_until(lambda: not processes_marked(mark))
+    return command.returncode
+
+
+def test_ctrl_c_and_kill_then_resume(cli):
+    Path("slow.py").write_text(SCRIPT)
+    assert interrupt(sweep_words(16), lambda: len(logged()) >= 2, signal.SIGINT) == 130
+    first = json.loads(Path("out.json").read_text())
+    assert first["interrupted"] and len(first["trials"]) == len(logged()) < 16
+
+    interrupt(
+        sweep_words(16), lambda: sum(not each["resumed"] for each in logged()) > len(first["trials"]), signal.SIGKILL
+    )
+    assert not list(Path().glob("compilecheck-*")) and not list(Path().glob("torchinductor*"))
+    finished = {each["params"]["n"] for each in logged()}
+    with LOG.open("a") as log:
+        log.write('{"key": "cut sho')
+    assert f"{len(finished)} pass" in cli("report", LOG).text
+
+    assert cli(*sweep_words(16)).code == 0
+    trials = json.loads(Path("out.json").read_text())["trials"]
+    assert len(trials) == 16 and {each["params"]["n"] for each in trials if each["resumed"]} == finished
+
+    Path("slow.py").write_text(SCRIPT + "# changed")
+    cli(*sweep_words(2))
+    assert not any(each["resumed"] for each in json.loads(Path("out.json").read_text())["trials"])
+
+
+def test_a_full_disk_stops_the_run_with_a_message(cli):
+    Path("slow.py").write_text(SCRIPT)
+    LOG.symlink_to("/dev/full")
+    run = cli(*sweep_words(6))
+    assert run.code == 3 and "No space left on device. Make room, then add --resume" in run.text
+
+
+@pytest.mark.long
+def test_twenty_kills_at_random_moments(cli):
+    Path("slow.py").write_text(SCRIPT)
+    chance, finished = random.Random(0), set()
+    for _ in range(20):
+        moment = time.monotonic() + chance.uniform(0.2, 10)
+        interrupt(sweep_words(200), lambda moment=moment: time.monotonic() > moment, signal.SIGKILL)
+        assert finished <= (finished := {each["params"]["n"] for each in logged()})
+    assert finished and cli(*sweep_words(200)).code == 0
+    assert {
+        each["params"]["n"] for each in json.loads(Path("out.json").read_text())["trials"] if each["resumed"]
+    } == finished
+    assert sorted(each["params"]["n"] for each in logged() if not each["resumed"]) == list(range(1, 201))

@@ -1,0 +1,61 @@
+"""A real two-node Ray cluster, on loopback only."""
+
+import ipaddress
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+from support import planted
+
+
+@pytest.fixture
+def cluster(monkeypatch):
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # or Ray swaps 127.0.0.1 for the machine's address
+    from ray._private.node import Node
+    from ray.cluster_utils import Cluster
+
+    # Even with the dashboard and usage statistics off, this server asks cloud metadata hosts about
+    # the machine and reports that statistics are off. Nothing here needs it.
+    monkeypatch.setattr(Node, "start_api_server", lambda *args, **kwargs: None)
+    node = {"node_ip_address": "127.0.0.1", "num_cpus": 1, "num_gpus": 0, "object_store_memory": 100 << 20}
+    started = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False, "no_monitor": True})
+    try:
+        yield started, started.add_node(**node)
+    finally:
+        started.shutdown()
+
+
+def test_same_verdicts_as_a_local_sweep_with_a_node_killed(cli, cluster):
+    started, second = cluster
+    Path("neighbour.py").write_text("LIMIT = 9")
+    marking = "import os, time, torch\nfrom neighbour import LIMIT\nopen(f'node-{os.environ.get(\"RAY_RAYLET_PID\")}', 'w')\ntime.sleep(0.3)"
+    Path("script.py").write_text(marking + planted("len(y) > LIMIT"))
+    words = ["sweep", "script.py", "-p", "n=" + ",".join(map(str, range(1, 17))), "--json", "-"]
+    command = subprocess.Popen(
+        [sys.executable, "-m", "compilecheck", *words, "--ray", started.address], stdout=subprocess.PIPE
+    )
+    while len(list(Path().glob("node-*"))) < 2:
+        assert command.poll() is None, "the sweep never reached both nodes"
+        time.sleep(0.05)
+    ours = {process.pid for process in psutil.Process(os.getpid()).children(recursive=True)}
+    sockets = [each for each in psutil.net_connections() if each.pid in ours]
+    addresses = {
+        ipaddress.ip_address(address.ip.removeprefix("::ffff:"))
+        for each in sockets
+        for address in (each.laddr, each.raddr)
+        if address
+    }
+    started.remove_node(second, allow_graceful=False)
+    remote, local = json.loads(command.communicate(timeout=400)[0]), cli(*words).report
+
+    def verdicts(report):
+        return [(trial["params"], trial["status"], trial["signature"]) for trial in report["trials"]]
+
+    assert verdicts(remote) == verdicts(local) and [each["count"] for each in remote["failures"]] == [7]
+    assert addresses and all(address.is_loopback for address in addresses), addresses
