@@ -34,7 +34,8 @@ def cluster(monkeypatch):
 def test_same_verdicts_as_a_local_sweep_with_a_node_killed(cli, cluster):
     started, second = cluster
     Path("neighbour.py").write_text("LIMIT = 9")
-    marking = "import os, time, torch\nfrom neighbour import LIMIT\nopen(f'node-{os.environ.get(\"RAY_RAYLET_PID\")}', 'w')\ntime.sleep(0.3)"
+    marking = "import os, time, torch\nfrom neighbour import LIMIT\ntime.sleep(0.3)\n"
+    marking += "open('node-' + os.environ.get('RAY_RAYLET_PID', ''), 'w')"
     Path("script.py").write_text(marking + planted("len(y) > LIMIT"))
     words = ["sweep", "script.py", "-p", "n=" + ",".join(map(str, range(1, 17))), "--json", "-"]
     command = subprocess.Popen(

@@ -36,9 +36,14 @@ def read(source, encoding="utf-8"):
 @pytest.mark.parametrize(("newline", "encoding"), [("\n", "utf-8"), ("\r\n", "utf-8-sig")])
 def test_finds_variables_and_shape_literals(newline, encoding):
     target = read(SCRIPT.replace("\n", newline), encoding)
-    assert {name: target.params[name].default for name in target.sizes} == dict(
-        B=2, T=16, depth=3, tokens=13, x_dim0=7, x_dim1=48
-    )
+    assert {name: target.params[name].default for name in target.sizes} == {
+        "B": 2,
+        "T": 16,
+        "depth": 3,
+        "tokens": 13,
+        "x_dim0": 7,
+        "x_dim1": 48,
+    }
 
 
 def test_new_values_keep_every_line_in_place():
@@ -60,8 +65,9 @@ def test_cuda_in_a_neighbour_counts():
 
 
 def test_redirect_leaves_no_cuda():
-    source = "x.cuda(0); torch.device('cuda', 1); f'cuda:{n}'; x.is_cuda; torch.cuda.is_available(); torch.cuda.current_device()"
-    assert "cuda" not in ast.unparse(cuda.redirect(ast.parse(source))).replace(cuda.STAND_IN_NAME, "")
+    source = "x.cuda(0); torch.device('cuda', 1); f'cuda:{n}'; x.is_cuda"
+    source += "; torch.cuda.is_available(); torch.cuda.current_device()"
+    assert "cuda" not in ast.unparse(cuda.redirect(ast.parse(source)).body[1:]).replace(cuda.STAND_IN_NAME, "")
 
 
 def test_values_take_their_parameters_types():

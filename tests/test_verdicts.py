@@ -54,7 +54,8 @@ def test_a_planted_bug_fails(verdict, script, exception):
             True, "y + 1", "torch.tensor([5.0, 6, 7]).gather(0, x.argmax()[None])", "x = torch.tensor([0.0, 2, 2])"
         ),
         f"{QUICK}\nraise SystemExit(0)",
-        f"import os, subprocess, sys\nprint('x' * 50_000_000)\nassert not sys.stdin.read()\nos.chdir('/')\nsubprocess.Popen(['sleep', '999'], start_new_session=True)\n{QUICK}",
+        f"import os, subprocess, sys\nprint('x' * 50_000_000)\nassert not sys.stdin.read()\nos.chdir('/')\n"
+        f"subprocess.Popen(['sleep', '999'], start_new_session=True)\n{QUICK}",
     ],
     ids=[
         "tie",
@@ -81,12 +82,14 @@ def test_no_false_alarm(verdict, script):
         ("import no_such_package", "inconclusive", "package is missing"),
         ("torch.ones(2**46)", "inconclusive", "out of memory"),
         (
-            f"{QUICK}\ntorch._dynamo.config.suppress_errors = True\ntorch.compile(lambda x: x + 1, backend=lambda g, i: 1 / 0)(torch.ones(3))",
+            f"{QUICK}\ntorch._dynamo.config.suppress_errors = True\n"
+            "torch.compile(lambda x: x + 1, backend=lambda g, i: 1 / 0)(torch.ones(3))",
             "inconclusive",
             "fell back",
         ),
         (
-            "f = torch.compile(lambda x, s: x + len(s), backend='eager')\nfor n in range(12):\n    f(torch.ones(1), 'a' * n)",
+            "f = torch.compile(lambda x, s: x + len(s), backend='eager')\n"
+            "for n in range(12):\n    f(torch.ones(1), 'a' * n)",
             "inconclusive",
             "recompile limit",
         ),
@@ -116,7 +119,8 @@ def test_an_error_that_the_script_catches_still_fails(verdict):
 
 def test_a_hang_is_a_timeout_with_its_stack(verdict):
     found = verdict(
-        "import time\ndef slow(graph, inputs):\n    time.sleep(999)\ntorch.compile(torch.sin, backend=slow)(torch.ones(3))",
+        "import time\ndef slow(graph, inputs):\n    time.sleep(999)\n"
+        "torch.compile(torch.sin, backend=slow)(torch.ones(3))",
         timeout=4,
     )
     assert (found.trial.kind, found.failure.stage) == ("timeout", "dynamo") and "in slow" in found.failure.traceback

@@ -245,18 +245,10 @@ class _Search:
         """Points at which shapes that are hardly more complex predict otherwise."""
         sizes: list[int] = []
         for rival in rivals:
-            if rival.cost > shape.cost + (0.7 if shape.pattern != ALWAYS else 0) and rival.pattern.modulus not in (
-                2,
-                3,
-                4,
-                8,
-            ):
-                continue
-            if (
-                rival.exceptions
-                or rival.cost > shape.cost + 1.8
-                or any(rival.fails(n) != shape.fails(n) for n in sizes)
-            ):
+            # Compilers favour these moduli, so such a rival is worth a point even when it says more.
+            margin = 1.8 if rival.pattern.modulus in (2, 3, 4, 8, 16, 32) else 0.7 * (shape.pattern != ALWAYS)
+            tested = any(rival.fails(n) != shape.fails(n) for n in sizes)
+            if rival.exceptions or tested or rival.cost > shape.cost + margin:
                 continue
             starts = (shape.first, rival.first, shape.last - 40, self.low)
             nearby = self.new(self.snapped(n) for start in starts for n in range(start, start + 1100))

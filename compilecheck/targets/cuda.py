@@ -41,6 +41,7 @@ def names_cuda(tree: ast.AST) -> bool:
         (isinstance(node, ast.Constant) and is_device(node.value) and id(node) not in asked)
         or _is_move(node)
         or _cuda_function(node) == "current_device"
+        or getattr(node, "attr", "") == "get_active_torch_device"
         for node in ast.walk(tree)
     )
 
@@ -51,6 +52,10 @@ class _Redirect(ast.NodeTransformer):
 
     def visit_Constant(self, node: ast.Constant) -> ast.expr:
         return self._stand_in(node) if is_device(node.value) else node
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        # Triton's backend really is "cuda" under a profile.
+        return node if "backend" in ast.unparse(node).lower() else self.generic_visit(node)
 
     def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.expr:
         first = node.values[0] if node.values else None
@@ -81,4 +86,8 @@ class _Redirect(ast.NodeTransformer):
 
 
 def redirect(tree: ast.Module) -> ast.Module:
-    return ast.fix_missing_locations(_Redirect().visit(tree))
+    tree = _Redirect().visit(tree)
+    # A global of the module itself: Dynamo refuses a string among the builtins.
+    start = (ast.get_docstring(tree) is not None) + sum(getattr(each, "module", "") == "__future__" for each in tree.body)
+    tree.body[start:start] = ast.parse(f"from {__name__} import STAND_IN as {STAND_IN_NAME}").body
+    return ast.fix_missing_locations(tree)

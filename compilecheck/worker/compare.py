@@ -1,6 +1,7 @@
 """Decides whether compiled results are clearly worse than eager's. docs/verdicts.md has the rules."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import torch
@@ -162,20 +163,20 @@ class _Values:
     def wrong_floats(self, precision: torch.dtype, tolerance: Tolerance) -> torch.Tensor:
         rtol = _rtol(precision) if tolerance.rtol is None else tolerance.rtol
 
-        def beyond(centre: torch.Tensor, noise: float) -> torch.Tensor:
+        def beyond(centre: torch.Tensor, others: list[torch.Tensor]) -> torch.Tensor:
             # Without `atol`, an element near zero is measured against the tensor's typical size.
             floor = rtol * _typical(centre) if tolerance.atol is None else tolerance.atol
             floor += torch.finfo(precision).tiny  # denormals may be flushed
-            close = (self.got - centre).abs() <= rtol * centre.abs() + floor + _WORSE * noise
+            close = (self.got - centre).abs() <= rtol * centre.abs() + floor + _WORSE * _noise(centre, others)
             return ~((close & centre.isfinite()) | _same(self.got, centre))
 
-        wrong = beyond(self.eager, 0)
+        wrong = beyond(self.eager, [])
         if not wrong.any():
             return wrong
         exact = self._from(self.evidence.float64)
         if exact is not None:
             if _norm(self.eager - exact) <= 0.1 * _norm(exact):
-                wrong &= beyond(exact, _largest(self.eager - exact))
+                wrong &= beyond(exact, [self.eager])
             elif _norm(self.got - exact) <= 0.5 * _norm(self.eager - exact):
                 # Eager is far off itself. That is no licence for any error, but doing better is right.
                 wrong &= ~(self.got.isfinite() & exact.isfinite())
@@ -183,8 +184,8 @@ class _Values:
         if not wrong.any() or tolerance.given:
             return wrong
         variants = self._variants()
-        noise = max((_largest(other - self.eager) for other in variants), default=0.0)
-        wrong &= beyond(self.eager, noise)
+        wrong &= beyond(self.eager, variants)
+        noise = _largest(_noise(self.eager, variants))
         for other in variants:
             wrong &= other.isfinite() == self.eager.isfinite()
         if not wrong.any() and _WORSE * noise > _largest(self.eager) > 0 and not self.path.startswith(GRADIENT):
@@ -239,6 +240,19 @@ def _largest(tensor: torch.Tensor) -> float:
 def _norm(tensor: torch.Tensor) -> float:
     top = _largest(tensor)  # scaled, so that squares neither overflow nor vanish
     return top and top * float((_finite(tensor) / top).norm())
+
+
+def _noise(centre: torch.Tensor, others: list[torch.Tensor]) -> torch.Tensor:
+    """How far correct runs stray from `centre`, at each element.
+
+    Which element strays is luck, so each is allowed the worst. Only, the rounding of a few huge
+    values must not excuse errors in all the ordinary ones.
+    """
+    if not others:
+        return centre.new_zeros(())
+    strays = functools.reduce(torch.maximum, (_finite(other - centre).abs() for other in others))
+    huge = centre.abs() > 1000 * _typical(centre)
+    return torch.where(huge, strays.max(), (strays * ~huge).max())
 
 
 def _typical(tensor: torch.Tensor) -> float:

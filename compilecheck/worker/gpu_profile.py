@@ -76,6 +76,9 @@ def _pretend_to_triton(capability: int) -> None:
         def get_current_stream(self, device: Any = None) -> int:
             return 0
 
+        def get_active_torch_device(self) -> Any:
+            return torch.device("cpu")
+
         def get_benchmarker(self) -> Any:
             return None
 

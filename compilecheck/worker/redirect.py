@@ -1,7 +1,6 @@
 """Runs a program that names CUDA on CPU tensors, and keeps track of which are meant to be on the CPU."""
 
 import ast
-import builtins
 import contextlib
 import importlib.machinery
 import os
@@ -107,7 +106,6 @@ _call_on_cpu = False
 def install(track: bool) -> None:
     """With `track`, calls on CPU tensors are told apart from calls on the pretended GPU."""
     global _placement, _tracking
-    vars(builtins)[cuda.STAND_IN_NAME] = cuda.STAND_IN
     sys.meta_path.insert(sys.meta_path.index(importlib.machinery.PathFinder), _Finder)
     _placement, _tracking = _Placement(), track
     _placement.__enter__()
