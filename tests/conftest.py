@@ -102,6 +102,7 @@ def index(tmp_path, monkeypatch):
     served = PackageIndex(tmp_path / "index")
     served.add("simple", "numpy", "1.0", {})
     monkeypatch.setenv("UV_DEFAULT_INDEX", f"{served.url}/simple")
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", "")
     monkeypatch.setenv("GITHUB_API_URL", served.url)
     yield served
     served.close()

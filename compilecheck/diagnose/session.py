@@ -155,7 +155,7 @@ class Session:
         environment = request.place.environment
         if not entry or any(trial.failed for trial in self.report.trials if trial.environment == environment.id):
             return
-        if entry.seen_on and not environment.torch.startswith(entry.seen_on):
+        if self.report.action != "nightly" and entry.seen_on and not environment.torch.startswith(entry.seen_on):
             self.note(
                 f"The bug that this scenario is about does not show on torch {environment.torch}. It is known on "
                 f"{entry.affects}. To see it, add --torch {entry.seen_on}."

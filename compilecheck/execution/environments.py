@@ -94,8 +94,9 @@ def _install(folder: Path, build: index.Build, requirements: list[str]) -> None:
     options = ["--python", str(folder / "bin" / "python")]
     variables = {}
     if build.index and build.date:
-        # No --prerelease: the exact pin admits this nightly, and nothing else may be a pre-release.
         variables = {"UV_INDEX": build.index, "UV_INDEX_STRATEGY": "unsafe-first-match"}
+        # Yesterday's listing may still be cached.
+        options += [f"--refresh-package={name}" for name in ("torch", "triton", "pytorch-triton")]
     elif build.index:
         variables = {"UV_DEFAULT_INDEX": build.index}
     if "UV_CACHE_DIR" not in os.environ:  # one of our own, on the same disk, which pruning may empty
@@ -114,10 +115,9 @@ def _create(folder: Path, build: index.Build, packages: Sequence[str]) -> None:
             raise NoVerdict(f"Cannot create {folder}: {done.stderr.strip()}")
         try:
             # `===` keeps out a stray local variant, such as +cpu, while the plain build exists.
-            _install(folder, build, [f"torch==={build.version}", "numpy", *packages])
+            # No pre-release but torch's own: a nightly index may list one of numpy.
+            _install(folder, build, ["--prerelease=explicit", f"torch==={build.version}", "numpy", *packages])
         except BrokenBuild:
-            if build.version.local:
-                raise
             _install(folder, build, [f"torch=={build.version}", "numpy", *packages])
         check = [
             str(folder / "bin" / "python"),

@@ -64,7 +64,7 @@ def _entries(lines: Iterable[bytes]) -> Iterator[Entry]:
 
 def reusable(paths: Iterable[Path]) -> dict[str, Entry]:
     found: dict[str, Entry] = {}
-    for path in paths:
+    for path in filter(Path.is_file, paths):
         with contextlib.suppress(OSError), open(path, "rb") as file:
             found |= {entry.key: entry for entry in _entries(file) if entry.key}
     return found

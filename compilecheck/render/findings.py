@@ -9,8 +9,9 @@ from compilecheck.render.document import Block, Code, Table, Text, facts
 
 def findings(report: Report, brief: bool = False) -> Iterator[Block]:
     """What the searches found."""
+    summary = brief and report.action == "triage"  # one screen; issue.md has the rest
     for search in report.searches:
-        yield from _search(report, search, brief)
+        yield from _search(report, search, summary)
     for growth in report.growth:
         yield from _growth(growth)
     if report.scope:
@@ -19,14 +20,14 @@ def findings(report: Report, brief: bool = False) -> Iterator[Block]:
             yield Text(sentence, "answer")
         idle = [f"{each.param} ({', '.join(map(str, each.failing))})" for each in report.scope if each.matters is False]
         unknown = [each.param for each in report.scope if each.matters is None]
-        matter = [(each.param, each.text) for each in report.scope if each.matters]
+        matter = [(each.param, each.text) for each in report.scope if each.matters and (each.passing or not summary)]
         yield facts(*matter, ("no effect", ", ".join(idle)), ("can't tell", ", ".join(unknown)))
-    yield from _ablation(report)
+    yield from _ablation(report, summary)
     if report.workarounds:
         yield Text("Workarounds, each run and seen to pass", "heading")
     for number, workaround in enumerate(report.workarounds):
         yield Text(f"{number + 1}. {workaround.title}" + ("" if workaround.values_compared else " (compile-only)"))
-        if not (brief and number):
+        if not (summary or (brief and number)):
             yield Code(workaround.code, "python")
     legend = words.Legend(report)
     if report.transitions:
@@ -54,14 +55,14 @@ def scope_sentence(report: Report) -> str:
     chased = report.failures[0].id if report.failures else None
     parts = [rule.text for rule in report.rules if rule.signature == chased and not rule.text.startswith("every")]
     parts += [
-        f"{each.param} is {' or '.join(map(str, each.failing))}"
+        f"{each.param}={'|'.join(map(str, each.failing))}"
         for each in report.scope
         if each.matters and each.failing
     ]
     return f"Fails when {' and '.join(parts)}" if parts else ""
 
 
-def _search(report: Report, search: Search, brief: bool) -> Iterator[Block]:
+def _search(report: Report, search: Search, summary: bool) -> Iterator[Block]:
     legend, name = words.Legend(report), search.param
     own = (search.target, name)
     rules = [each for each in report.rules if (each.target, each.param) == own]
@@ -76,9 +77,9 @@ def _search(report: Report, search: Search, brief: bool) -> Iterator[Block]:
 
     for boundary in boundaries:
         yield Text(edge(boundary), "answer")
-        details += _cause(boundary)
+        details += (fact for fact in _cause(boundary) if not (summary and fact[0] in ("values", "kernels")))
     yield from (Text(f"{edge(each)}; no exact edge: {each.reason}", "warning") for each in ranges)
-    for rule in rules:
+    for rule in [] if summary and boundaries and report.scope else rules:
         said = f"fails {'for' if rule.text.startswith('every') else 'when'} {rule.text}"
         support = f"{words.count(rule.support, 'size')} tried, none against"
         yield Text(f"{legend.letter(rule.signature)} {said}  ({support})", "" if boundaries else "answer")
@@ -87,7 +88,7 @@ def _search(report: Report, search: Search, brief: bool) -> Iterator[Block]:
         yield Text(f"No failure at the {words.count(len(search.seen), 'size')} tried.", "pass")
     elif not rules and labels & {failure.id for failure in report.failures if failure.kind != "timeout"}:
         yield Text("No rule is stated. This is what was seen:", "warning")
-    if not (brief and rules and report.action == "triage"):
+    if not (summary and rules):
         spans: dict[str, list[str]] = {}
         for label, span in words.runs(search.seen):
             spans.setdefault(legend.label(label).text, []).append(span)
@@ -133,7 +134,7 @@ def _growth(growth: Growth) -> Iterator[Block]:
     )
 
 
-def _ablation(report: Report) -> Iterator[Block]:
+def _ablation(report: Report, summary: bool) -> Iterator[Block]:
     ablation = report.ablation
     if not ablation.outcomes:
         return
@@ -147,7 +148,7 @@ def _ablation(report: Report) -> Iterator[Block]:
     for variation, outcome in ablation.outcomes.items():
         grouped.setdefault(outcome, []).append(variation)
     rows = [("your line", words.line(ablation.user_line))]
-    for outcome, variations in grouped.items():
+    for outcome, variations in () if summary else grouped.items():
         label, _, detail = outcome.partition(": ")
         rows.append((label, ", ".join(variations) + (f" ({detail[:160]})" if detail else "")))
     for each in ablation.mutations:

@@ -17,10 +17,13 @@ def sections(report: Report, brief: bool = False) -> list[Block]:
     """`brief` keeps to what fits a terminal."""
     blocks = [*_title(report), *_verdicts(report, brief), *findings(report, brief), *_changes(report, brief)]
     blocks += _checks(report)
-    for failure in report.failures[: _BRIEF_FAILURES if brief else None]:
+    # Errors that only a variation met are no news about the target.
+    own = {trial.signature for trial in report.trials if trial.variation is None}
+    shown = [each for each in report.failures if each.id in own or not own][:_BRIEF_FAILURES] if brief else report.failures
+    for failure in shown:
         blocks += _failure(report, failure)
-    if brief and len(report.failures) > _BRIEF_FAILURES:
-        blocks.append(Text(f"{len(report.failures) - _BRIEF_FAILURES:,} more failures are in the report.", "dim"))
+    if len(shown) == _BRIEF_FAILURES < len(report.failures):
+        blocks.append(Text(f"{len(report.failures) - len(shown):,} more failures are in the report.", "dim"))
     if report.reduction and report.action == "reduce":
         blocks.append(Code(report.reduction.source, "python"))
     blocks += limits(report)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from compilecheck.worker import channel
-from compilecheck.worker.reference import GRADIENT, Evidence, Results, is_output
+from compilecheck.worker.reference import GRADIENT, OUTPUT, Evidence, Results, is_output
 from compilecheck.worker.tensors import wide_dtype
 
 # Relative error that is always accepted: the sum of a few dozen roundings, or of two in half precision.
@@ -42,7 +42,8 @@ def first_mismatch(got: Results, evidence: Evidence, tolerance: Tolerance) -> di
             continue
         if difference and difference.certain:
             part = "gradient" if path.startswith(GRADIENT) else "output" if is_output(path) else "state"
-            return {"part": part, "nature": difference.nature, "detail": f"{path}: {difference.detail}"}
+            where = "" if path == OUTPUT else f"{path.removeprefix(GRADIENT)}: "
+            return {"part": part, "nature": difference.nature, "detail": where + difference.detail}
         if difference:
             channel.doubt(f"{path}: {difference.detail}")
     for path in got:
