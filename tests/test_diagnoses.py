@@ -20,8 +20,8 @@ def test_bare_dim_finds_the_size_that_matters(session, request_for):
 
 
 def test_a_fresh_process_that_disagrees_withholds_the_boundary(session, request_for):
-    forked = "'compilecheck.worker.server' in sys.modules and '_serve_many' in ''.join(traceback.format_stack())"
-    script = f"import sys, traceback\nforked = {forked}" + planted("forked and len(y) > 9")
+    forked = "any(frame.name == '_serve_many' for frame in traceback.extract_stack())"
+    script = f"import traceback\nforked = {forked}" + planted("forked and len(y) > 9")
     size.bisect(session, request_for(script), Dim("n", (7, 12)), explain=False)
     assert not session.report.boundaries and not session.report.rules
     assert session.report.ranges[0].reason == "a fresh process disagreed"
@@ -91,4 +91,4 @@ def test_a_script_is_reduced_with_its_neighbour_written_in(session, request_for)
     reduce.reduce(session, stage.establish(session, request_for(textwrap.dedent(script))))
     result = session.report.reduction
     assert result.verified and "class Tally" in result.source
-    assert not any(word in result.source for word in ("layers", "unused", "noise", "32"))
+    assert not any(word in result.source for word in ("layers", "unused", "noise", "32")), result.source

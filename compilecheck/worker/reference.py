@@ -97,7 +97,9 @@ class Evidence:
 
     def _attempt(self, mode: Any, widen: bool = False) -> Results:
         try:
-            return self.call.replay(self.call.expected, self.cotangents, mode, widen)
+            # Some operators compile even in eager mode, and Dynamo would remember meeting a mode.
+            with torch.compiler.set_stance("force_eager"):
+                return self.call.replay(self.call.expected, self.cotangents, mode, widen)
         except Exception:  # not every program runs in float64, or under a dispatch mode
             return {}
 
