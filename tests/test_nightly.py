@@ -65,7 +65,7 @@ def test_three_nights(index, cli, monkeypatch):
     assert second.code == 1 and f"{broke['after']}+cpu" == nightly(3) and broke["after"] in second.text
     assert broke["compare_url"].endswith(f"{'e' * 40}...{'d' * 40}")
     assert [(each["passing"], each["failing"]) for each in report["boundaries"]] == [(8, 9)]
-    assert "::error file=layer.py,line=3,title=new%3A layer.py n=16" in second.err
+    assert "::error file=layer.py,line=3,title=new%3A layer.py n=16" in second.out
     assert "1 result got worse" in Path("summary.md").read_text()
     assert JUnitXml.fromfile("reports/nightly.xml").failures == 1
 

@@ -20,6 +20,7 @@ QUICK = "torch.compile(torch.sin, backend='eager')(torch.ones(3))"
         (planted(True, "y + 1", "{'a': [x.sin(), 3]}"), "wrong output"),
         (planted(True, "y * 0", "x.argmax()", "x = torch.tensor([0.0, 2, 2])"), "wrong output"),
         (planted(True, "y * 0 + 1", "x.topk(2)[1]", "x = torch.tensor([0.0, 2, 2])"), "wrong output"),
+        (planted(True, "y + 1", "x * 2", "import numpy\nx = numpy.ones(n)"), "wrong output"),
         (planted(True, "y.double()"), "wrong output dtype"),
         (planted(True, "y[None]"), "wrong output shape"),
         (planted(True, "(args[0].add_(1), y)[1]"), "wrong state"),
@@ -101,6 +102,12 @@ def test_no_false_alarm(verdict, script):
         (planted(True, "y * (1 + 2e-7)") + "assert torch.equal(result, x.sin())", "inconclusive", "script's own check"),
         ("torch.compile(torch.mm)(torch.ones(2, 3), torch.ones(2, 3))", "invalid", "cannot be multiplied"),
         (f"{QUICK}\nassert False", "invalid", "eager fails too"),
+        (
+            "x = torch.ones(3, requires_grad=True) * 2\ny = torch.compile(torch.sin, backend='aot_eager')(x)\n"
+            "x.add_(1)\ny.sum().backward()",
+            "invalid",
+            "modified by an inplace",
+        ),
         (f"{QUICK}\n__import__('ctypes').string_at(0)", "invalid", "eager fails too"),
     ],
     ids=lambda value: value if len(value) < 22 else "",

@@ -48,7 +48,7 @@ def compare(
 
     found = running.report_for(context, json)
     baseline.compare(found, old, new)
-    _tell_github(found)
+    _tell_github(found, json)
     running.deliver(found, json)
 
 
@@ -72,7 +72,7 @@ def nightly(
     def finish(found: Report) -> None:
         for name, form in (("nightly.html", "html"), ("nightly.xml", "junit"), ("nightly.json", "json")):
             folders.write_atomically(output / name, _render(found, form))
-        _tell_github(found)
+        _tell_github(found, json)
 
     earlier = []
     with contextlib.suppress(UsageError):  # the history is a nicety; a damaged night must not stop this one
@@ -86,13 +86,13 @@ def nightly(
         run.run(session, path, baseline, update_baseline, earlier, settings.budget)
 
 
-def _tell_github(found: "Report") -> None:
+def _tell_github(found: "Report", json: str | None) -> None:
     from compilecheck.render import markdown, tables
     from compilecheck.render.sections import sections
 
     if os.environ.get("GITHUB_ACTIONS") == "true":
         for line in tables.annotations(found):
-            print(line, file=sys.stderr)  # the runner reads both streams, and the JSON may be on the other
+            print(line, file=sys.stderr if json == "-" else sys.stdout)
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
         with open(summary, "a", encoding="utf-8") as file:
             file.write(markdown.write(sections(found, brief=True))[:_SUMMARY_CHARS])

@@ -21,6 +21,8 @@ _MOST_GRAPHS = 8
 def request_for(source: str, place: Place, failure: Failure) -> Request:
     # In an empty folder, so that the script cannot lean on the target's neighbours.
     target = targets.from_source("repro.py", folders.cache() / "reduction" / "repro.py", source)
+    if place.environment.device != "cpu":  # nothing may put its tensors on the GPU for it
+        target = replace(target, names_cuda=True)
     # It carries its compile options itself, so nothing may override them.
     plain = replace(place.settings, backend=None, mode=None, dynamic=None, fullgraph=None)
     # A wrong value is known by its function's name, which the script does not keep.

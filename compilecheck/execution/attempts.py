@@ -60,9 +60,9 @@ def _against_control(judgement: Judgement, facts: Facts, job: Job, run: Callable
     eager_job = job | {"eager_only": True}
     eager_facts = run(eager_job)
     eager = judge(eager_facts, eager_job)
-    if facts.get("outcome") == "missing_error":
-        if eager_facts.get("eager_raised"):
-            return judgement
+    if facts.get("outcome") == "missing_error" and eager_facts.get("eager_raised"):
+        return judgement
+    if facts.get("outcome") == "missing_error" or (facts.get("eager_raised") and eager.status == "pass"):
         return Judgement("inconclusive", f"a call could not be replayed in eager mode ({summary(judgement.traceback)})")
     if eager.status == "inconclusive":
         return eager

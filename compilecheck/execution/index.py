@@ -26,6 +26,7 @@ from compilecheck.settings import without_credentials
 NIGHTLY_INDEX = "https://download.pytorch.org/whl/nightly"
 STALE_DAYS = 7  # days go missing and variants lag, but not by this much
 OLDEST = Version("2.9.0.dev0")
+_CUDA_VARIANTS = {"cu126", "cu128", "cu130", "cu132"}  # tried even if the root page does not list them
 _DATE = re.compile(r"(20\d\d)-?(\d\d)-?(\d\d)")
 
 
@@ -185,7 +186,7 @@ class Index:
         driver = machine.cuda_driver_version() or (99, 0)
         names = {part for link in _links(f"{root}/") for part in re.findall(r"\bcu\d{3}\b(?=/|$)", link)}
         usable = [
-            name for name in names or ("cu126", "cu128", "cu130") if (12, 6) <= (int(name[2:4]), int(name[4])) <= driver
+            name for name in names | _CUDA_VARIANTS if (12, 6) <= (int(name[2:4]), int(name[4])) <= driver
         ]
         return [f"{root}/{name}" for name in sorted(usable, reverse=True)]
 

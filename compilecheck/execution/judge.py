@@ -121,10 +121,12 @@ def _judge_run(facts: Facts, job: Job) -> Judgement:
     if outcome == "compiled_error":
         found = signature.of_error(_error_in(text))
         found = replace(found, direction=facts.get("direction") or found.direction or "forward")
-        return Judgement("fail", signature=_with_caller(found, facts), traceback=text)
+        # A backward pass also runs the program's uncompiled parts.
+        shared = found.direction == "backward" and found.stage == "runtime"
+        return Judgement("fail", signature=_with_caller(found, facts), traceback=text, needs_control=shared)
     if outcome == "script_error":
         found = signature.of_error(_error_in(text))
-        if compiled_ran or found.in_compiler:
+        if compiled_ran or found.in_compiler or facts.get("eager_raised"):
             return Judgement("fail", signature=found, traceback=text, needs_control=True)
         return Judgement("invalid", f"eager fails too: {summary(text)}", traceback=text)
     if outcome == "missing_error":

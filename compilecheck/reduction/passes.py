@@ -105,8 +105,8 @@ def _expression_edits(node: ast.AST) -> Iterator[Replacement]:
             ("torch", "tl", "nn", "F")
         ):
             yield node.func.value  # x.op() -> x
-        if len(node.args) == 1 and not isinstance(node.args[0], ast.Constant | ast.Starred):
-            yield node.args[0]  # layer(x) -> x
+        if len(node.args) == 1 or ast.unparse(node.func) == "print":  # layer(x) -> x
+            yield from (each for each in node.args if not isinstance(each, ast.Constant | ast.Starred))
         layers = len(node.args) > 1 and all(isinstance(argument, ast.Call) for argument in node.args)
         for field in ("keywords", "args") if layers else ("keywords",):
             yield from _without_one(node, field)

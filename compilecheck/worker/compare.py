@@ -35,7 +35,13 @@ class Tolerance:
 def first_mismatch(got: Results, evidence: Evidence, tolerance: Tolerance) -> dict[str, str] | None:
     for path, expected in evidence.eager.items():
         if path in got:
-            difference = _difference(path, got[path], evidence, tolerance)
+            try:
+                difference = _difference(path, got[path], evidence, tolerance)
+            except RuntimeError as error:
+                # Under CUDA graphs a new step voids what the last one left behind, such as gradients.
+                if is_output(path) or "CUDAGraphs" not in str(error):
+                    raise
+                continue
         elif is_output(path) or (path.endswith(".grad") and path.removesuffix(".grad") in got):
             difference = Difference("structure", f"missing; eager has {_brief(expected)}")
         else:

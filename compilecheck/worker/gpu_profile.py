@@ -118,7 +118,10 @@ def _compile_on_fake_gpu(graph: Any, inputs: Any, **options: Any) -> Any:
     from torch._inductor.compile_fx import compile_fx_inner
 
     _check_faithful(graph)
-    moved_graph, moved_inputs = _move_to_gpu(graph, inputs)
+    try:
+        moved_graph, moved_inputs = _move_to_gpu(graph, inputs)
+    except Exception as error:
+        channel.finish("finished", unfaithful=f"a graph could not be moved to the profile's device ({error})")
     _on_fake_gpu = True
     try:
         with contextlib.suppress(_Compiled):

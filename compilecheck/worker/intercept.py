@@ -101,6 +101,15 @@ def _running(mode: str, phase: str) -> Iterator[None]:
         _inside.mode = None
 
 
+@contextlib.contextmanager
+def _our_own_work(what: str) -> Iterator[None]:
+    """An error here is ours. In the program's hands it would pass for the compiler's."""
+    try:
+        yield
+    except Exception as error:
+        channel.doubt(f"{what} ({type(error).__name__}: {str(error).partition(chr(10))[0]})")
+
+
 def _run_call(original: Any, compiled: Any, reference: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if _job.get("eager_only"):
         try:
@@ -111,10 +120,8 @@ def _run_call(original: Any, compiled: Any, reference: Any, args: tuple[Any, ...
             raise
     call, evidence, eager_error = None, None, None
     with _running("eager", "eager"), redirect.watching_call():
-        try:
+        with _our_own_work("a call's state could not be copied for the eager run"):
             call = Call(original, reference, args, kwargs)
-        except Exception as error:
-            channel.doubt(f"a call's state could not be copied for the eager run: {error}")
         try:
             evidence = call and Evidence(call)
             if call and reference:
@@ -126,7 +133,9 @@ def _run_call(original: Any, compiled: Any, reference: Any, args: tuple[Any, ...
         channel.state(random=True)
         # Inductor's own generator draws other numbers than eager's. A further attempt compiles that.
         torch._inductor.config.fallback_random |= not _job.get("native_random")
-    tap = gradients.Tap(call) if call and call.grad_enabled else None
+    tap = None
+    with _our_own_work("a call's gradients could not be watched"):
+        tap = gradients.Tap(call) if call and call.grad_enabled else None
     graphs = counters["stats"]["unique_graphs"]
     try:
         with _running("compiled", "compiled"), redirect.suspended(), probes.watching():
@@ -140,7 +149,7 @@ def _run_call(original: Any, compiled: Any, reference: Any, args: tuple[Any, ...
     if eager_error:
         channel.finish("missing_error", traceback=channel.describe(eager_error))
     if call and evidence:
-        with redirect.suspended():
+        with redirect.suspended(), _our_own_work("a call's results could not be read"):
             results = results_of(output, call.roots)
             _check(results, evidence)
             if tap:
@@ -168,12 +177,8 @@ def _run_backward(run: Callable[[], Any], partial: bool) -> Any:
             if not tap.sees_everything:
                 channel.warn("gradients that flow through a view of a call's input or output were not compared")
                 continue
-            try:
-                got, evidence = _replay_backward(tap, partial)
-            except Exception as error:
-                channel.doubt(f"eager's gradients could not be computed: {str(error).splitlines()[0]}")
-                continue
-            _check(got, evidence)
+            with _our_own_work("eager's gradients could not be computed"):
+                _check(*_replay_backward(tap, partial))
     return result
 
 
@@ -199,17 +204,13 @@ def _check(got: Results, evidence: Evidence) -> None:
     if not _compares():
         return
     call, tolerance = evidence.call, compare.Tolerance(_job.get("rtol"), _job.get("atol"))
-    with _running("eager", "compare"):
-        try:
-            mismatch = compare.first_mismatch(got, evidence, tolerance)
-            if not mismatch:
-                compare.warn_if_empty(evidence.eager)
-                return
-            if call.expected is not call.function:
-                own = compare.first_mismatch(call.replay(call.function, evidence.cotangents), evidence, tolerance)
-                if own:
-                    channel.finish("wrong_in_eager", mismatch=own)
-        except Exception as error:
-            channel.doubt(f"the results could not be compared: {type(error).__name__}: {error}")
+    with _running("eager", "compare"), _our_own_work("the results could not be compared"):
+        mismatch = compare.first_mismatch(got, evidence, tolerance)
+        if not mismatch:
+            compare.warn_if_empty(evidence.eager)
             return
-    channel.finish("mismatch", mismatch=mismatch, function=_job.get("function") or _job["scenario"] or call.name)
+        if call.expected is not call.function:
+            own = compare.first_mismatch(call.replay(call.function, evidence.cotangents), evidence, tolerance)
+            if own:
+                channel.finish("wrong_in_eager", mismatch=own)
+        channel.finish("mismatch", mismatch=mismatch, function=_job.get("function") or _job["scenario"] or call.name)

@@ -34,6 +34,7 @@ class Walk:
     def __init__(self, roots: dict[str, Any]) -> None:
         self.tensors: dict[str, torch.Tensor] = {}
         self.numbers: dict[str, bool | int | float | None] = {}
+        self.arrays: dict[str, Any] = {}  # numpy's, and its scalars
         self.holders: list[Holder] = []
         self._seen: dict[Any, Any] = {}
         self._queue: deque[tuple[str, Any, bool]] = deque((name, value, True) for name, value in roots.items())
@@ -78,7 +79,10 @@ class Walk:
         elif isinstance(value, functools.partial):
             self.holders.append(holders.of_partial(value))
             self._follow([(path, value.func), (f"{path}.args", value.args), (f"{path}.keywords", value.keywords)])
-        elif holder := holders.of_generator(value) or holders.of_array(value):
+        elif type(value).__module__ == "numpy" and getattr(getattr(value, "dtype", None), "kind", "?") in "biufc":
+            self.arrays[path] = value
+            self.holders += filter(None, [holders.of_array(value)])
+        elif holder := holders.of_generator(value):
             self.holders.append(holder)
         elif isinstance(value, staticmethod | classmethod):
             self._follow([(path, value.__func__)])

@@ -24,9 +24,13 @@ def is_output(path: str) -> bool:
 
 def results_of(output: Any, roots: dict[str, Any]) -> Results:
     """All that a call leaves behind: what it returned, then its arguments and state."""
-    returned = Walk({OUTPUT: output})
-    state = {path: tensor for path, tensor in Walk(roots).tensors.items() if not is_output(path)}
-    return returned.tensors | returned.numbers | state
+    returned, state = Walk({OUTPUT: output}), Walk(roots)
+    kept = {path: value for path, value in _values(state).items() if not is_output(path)}
+    return _values(returned) | returned.numbers | kept
+
+
+def _values(walk: Walk) -> Results:
+    return walk.tensors | {path: torch.tensor(array.copy(), device="cpu") for path, array in walk.arrays.items()}
 
 
 class Call:
