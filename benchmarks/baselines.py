@@ -57,7 +57,7 @@ class Plain:
         return " ".join((done.stdout.strip() or done.stderr.strip()).splitlines()[-1:])[:90]
 
     def minifier(self, script: Path) -> str:
-        self.run(str(script), TORCHDYNAMO_REPRO_AFTER="aot", TORCHDYNAMO_REPRO_LEVEL="2")
+        self.run(str(script), TORCHDYNAMO_REPRO_AFTER="aot", TORCHDYNAMO_REPRO_LEVEL="4")
         launcher = sorted(self.folder.rglob("minifier_launcher.py"))[-1]
         self.run(str(launcher), "minify", "--strict-accuracy")
         results = list(self.folder.rglob("repro.py"))

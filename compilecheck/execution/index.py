@@ -185,9 +185,7 @@ class Index:
         # A GPU profile needs the Triton that only the CUDA wheels pin, but no driver.
         driver = machine.cuda_driver_version() or (99, 0)
         names = {part for link in _links(f"{root}/") for part in re.findall(r"\bcu\d{3}\b(?=/|$)", link)}
-        usable = [
-            name for name in names | _CUDA_VARIANTS if (12, 6) <= (int(name[2:4]), int(name[4])) <= driver
-        ]
+        usable = [name for name in names | _CUDA_VARIANTS if (12, 6) <= (int(name[2:4]), int(name[4])) <= driver]
         return [f"{root}/{name}" for name in sorted(usable, reverse=True)]
 
 

@@ -55,9 +55,7 @@ def scope_sentence(report: Report) -> str:
     chased = report.failures[0].id if report.failures else None
     parts = [rule.text for rule in report.rules if rule.signature == chased and not rule.text.startswith("every")]
     parts += [
-        f"{each.param}={'|'.join(map(str, each.failing))}"
-        for each in report.scope
-        if each.matters and each.failing
+        f"{each.param}={'|'.join(map(str, each.failing))}" for each in report.scope if each.matters and each.failing
     ]
     return f"Fails when {' and '.join(parts)}" if parts else ""
 

@@ -19,7 +19,9 @@ def sections(report: Report, brief: bool = False) -> list[Block]:
     blocks += _checks(report)
     # Errors that only a variation met are no news about the target.
     own = {trial.signature for trial in report.trials if trial.variation is None}
-    shown = [each for each in report.failures if each.id in own or not own][:_BRIEF_FAILURES] if brief else report.failures
+    shown = (
+        [each for each in report.failures if each.id in own or not own][:_BRIEF_FAILURES] if brief else report.failures
+    )
     for failure in shown:
         blocks += _failure(report, failure)
     if len(shown) == _BRIEF_FAILURES < len(report.failures):

@@ -60,7 +60,7 @@ def _encoding(head: bytes) -> str:
 
 def read(source: IO[bytes], busy: Callable[[], bool]) -> Iterator[str]:
     """The lines of `source`, in bounded memory. While not `busy()`, dull stretches are skipped."""
-    stream: Any = io.BufferedReader(source)  # type: ignore[type-var]
+    stream: Any = io.BufferedReader(source)
     if stream.peek(2).startswith(b"\x1f\x8b"):
         stream = io.BufferedReader(gzip.GzipFile(fileobj=stream))
     text = io.TextIOWrapper(stream, _encoding(stream.peek(512)[:512]), errors="replace")

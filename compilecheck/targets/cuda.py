@@ -88,6 +88,8 @@ class _Redirect(ast.NodeTransformer):
 def redirect(tree: ast.Module) -> ast.Module:
     tree = _Redirect().visit(tree)
     # A global of the module itself: Dynamo refuses a string among the builtins.
-    start = (ast.get_docstring(tree) is not None) + sum(getattr(each, "module", "") == "__future__" for each in tree.body)
+    start = (ast.get_docstring(tree) is not None) + sum(
+        getattr(each, "module", "") == "__future__" for each in tree.body
+    )
     tree.body[start:start] = ast.parse(f"from {__name__} import STAND_IN as {STAND_IN_NAME}").body
     return ast.fix_missing_locations(tree)
