@@ -65,6 +65,8 @@ class Trial(Record):
     failed_attempts: int = 0
     fresh: bool = False
     """It ran in a new interpreter, not in a fork of the warm one."""
+    searched: bool = False
+    """A search over sizes chose this point."""
     resumed: bool = False
     graph_nodes: int | None = None
     time_spent: dict[str, float] = {}

@@ -47,7 +47,7 @@ def test_a_released_report_opens_whole_in_every_format(cli, name):
     assert holds_all_of(json.loads(Report.load(saved).model_dump_json()), json.loads(saved.read_text()))
     for form in ("table", "md", "html", "junit", "csv"):
         run = cli("report", saved, "--format", form)
-        assert run.code == 0 and "cumprod" in run.out
+        assert run.code == 0 and Report.load(saved).trials[-1].target in run.out
 
 
 def test_a_released_log_and_baseline_open_whole():

@@ -150,10 +150,13 @@ class Session:
                 yield found
 
     def note_if_fixed(self, request: Request) -> None:
-        """Say so when a scenario that is about a known bug passes."""
+        """Say so when a scenario that is about a known bug passes at the point, and in the way, that shows it."""
         entry = self.oracle.catalogue.named(request.target.known)
-        environment = request.place.environment
-        if not entry or any(trial.failed for trial in self.report.trials if trial.environment == environment.id):
+        environment, settings, own = request.place.environment, request.place.settings, request.target.point({})
+        trials = [trial for trial in self.report.trials if trial.environment == environment.id]
+        if not entry or settings.compile_options or request.target.names_cuda == (environment.device == "cpu"):
+            return
+        if any(trial.failed for trial in trials) or not any(t.params == own and t.status == "pass" for t in trials):
             return
         if self.report.action != "nightly" and entry.seen_on and not environment.torch.startswith(entry.seen_on):
             self.note(

@@ -106,7 +106,7 @@ def depends_on(session: Session, found: Finding, name: str, bounds: tuple[int, i
 
 
 def _probe(base: Request, name: str, value: int) -> Request:
-    return replace(base.at(**{name: value}), size=name, extra=base.extra | {"cubins": "last"})
+    return replace(base.at(**{name: value}), size=name, searched=True, extra=base.extra | {"cubins": "last"})
 
 
 class _Prober:

@@ -55,7 +55,6 @@ def _run(session: Session, name: str, args: Sequence[str], points: Any) -> None:
         session.note("The budget ran out before every point was tried.")
         report.exit_code = verdict_code(report.trials) or NO_VERDICT
         return
-    report.trials = [verdict.trial for verdict in verdicts]  # in the grid's order, not as they finished
     report.exit_code = verdict_code(report.trials)
     if failed := next((verdict.request for verdict in verdicts if verdict.trial.failed), None):
         size = failed.size or next(iter(failed.target.sizes), None)
@@ -75,4 +74,7 @@ def run_grid(session: Session, target: Target, where: Place, grid: list[Params])
     # Small sizes first, so that a timeout spares the larger ones.
     for request in sorted(requests, key=lambda each: each.params[size]) if size else []:  # type: ignore[arg-type, return-value]
         session.oracle.submit(request)
-    return session.oracle.ask_all(requests)
+    verdicts = session.oracle.ask_all(requests)
+    in_order = {id(verdict.trial): verdict.trial for verdict in verdicts}  # the grid's, not as they finished
+    session.report.trials = [*(each for each in session.report.trials if id(each) not in in_order), *in_order.values()]
+    return verdicts

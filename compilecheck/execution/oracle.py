@@ -50,6 +50,7 @@ class Request:
     variation: str | None = None
     extra: Job = field(default_factory=dict)  # instructions for the worker
     fresh: bool = False
+    searched: bool = False
     rerun: bool = True
     keep_facts: bool = False
     size: str | None = None  # once this parameter times out, larger values are not waited for
@@ -317,6 +318,7 @@ class Oracle:
             attempts=outcome.attempts,
             failed_attempts=outcome.failed_attempts,
             fresh=request.fresh,
+            searched=request.searched,
             graph_nodes=facts.get("nodes"),
             time_spent=_shares(facts.get("samples", [])) if found and found.kind == "timeout" else {},
         )

@@ -60,8 +60,8 @@ def _verdicts(report: Report, brief: bool) -> Iterator[Block]:
         for target in targets if report.action != "nightly" or not brief else []:
             if len(targets) > 1:
                 yield Text(target, "heading")
-            trials = [trial for trial in own if trial.target == target and not trial.fresh]
-            if not any(search.target == target for search in report.searches) or report.action == "nightly":
+            trials = [trial for trial in own if trial.target == target and not (trial.fresh or trial.searched)]
+            if trials and (report.action == "nightly" or all(each.target != target for each in report.searches)):
                 yield from grid(report, trials, _BRIEF_ROWS if brief else None)
         yield Text(
             ", ".join(f"{number:,} {status}" for status, number in Counter(t.status for t in own).items()), "dim"

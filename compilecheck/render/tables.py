@@ -37,6 +37,10 @@ def _cases(report: Report) -> Iterator[tuple[str, str, float, str | None, str, s
         for change in report.changes:
             outcome = "failure" if change.worse else None if change.change == "fixed" else "skipped"
             yield "changes", change.subject, 0, outcome, change.change, change.after
+        changed = {change.subject for change in report.changes}
+        for subject, result in (report.baseline or {}).get("results", {}).items():
+            if result == "pass" and subject not in changed:
+                yield "unchanged", subject, 0, None, "", None
         yield (
             "run",
             "everything gave a verdict",

@@ -12,5 +12,5 @@ print(torch.compile(lambda left, right: left.mul_(2).sum() + right)(base[:4], ba
 
 leaf = torch.randn(4, 6, requires_grad=True)
 inner = leaf * 3
-total, view = shift(inner, torch.randn(4, 6), torch.tensor(2.0, requires_grad=True))
+total, view = shift(inner, torch.randn(4, 6), torch.tensor(2.0))
 (total.sum() + view.sum() + inner.square().sum()).backward()
