@@ -8,7 +8,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from compilecheck.execution import folders, profiles
+from compilecheck.execution import profiles
 
 # Without a GPU the baseline needs a profile too. It stops after code generation, to its advantage.
 PROFILE = f"""
@@ -23,14 +23,13 @@ BYTE_MIN = "import torch\nx = torch.randint(10, 100, ({n},)).int()\nassert torch
 
 
 class Plain:
-    """Runs with warm bytecode and one precompiled header, and an empty Inductor cache each time."""
+    """Runs with one precompiled header, and an empty Inductor cache each time."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
     def run(self, *args: str, **variables: str) -> subprocess.CompletedProcess[str]:
-        environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-        environment |= {"PYTHONPYCACHEPREFIX": str(folders.cache() / "bytecode"), "TMPDIR": str(self.folder)}
+        environment = os.environ | {"TMPDIR": str(self.folder)}
         with tempfile.TemporaryDirectory(dir=self.folder) as cache:
             environment |= {"TORCHINDUCTOR_CACHE_DIR": cache, "TRITON_CACHE_DIR": f"{cache}/triton"} | variables
             command = [sys.executable, *args]

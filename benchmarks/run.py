@@ -1,6 +1,7 @@
 """Runs compilecheck and its baselines side by side: `python benchmarks/run.py [NAME...]`."""
 
 import json
+import os
 import resource
 import subprocess
 import sys
@@ -13,7 +14,7 @@ from typing import Any
 import baselines
 import controller
 
-from compilecheck.execution import machine
+from compilecheck.execution import folders, machine
 
 ARGMAX = Path(__file__).parents[1] / "tests" / "cases" / "cpu" / "argmax_in_larger_graph.py"
 SIZES = [100 * n + 1 for n in range(1, 25)]
@@ -98,5 +99,7 @@ def main(folder: Path, names: list[str]) -> None:
 
 
 if __name__ == "__main__":
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # both sides get warm bytecode
+    os.environ["PYTHONPYCACHEPREFIX"] = str(folders.cache() / "bytecode")
     with tempfile.TemporaryDirectory() as scratch:
         main(Path(scratch), sys.argv[1:])

@@ -24,11 +24,11 @@ settings.load_profile("seeded")
 def private_cache(pytestconfig):
     """Kept between runs, so that bytecode and the precompiled header are built once."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv(
-            "COMPILECHECK_CACHE", os.environ.get("COMPILECHECK_CACHE") or str(pytestconfig.cache.mkdir("cache"))
-        )
+        cache = os.environ.get("COMPILECHECK_CACHE") or str(pytestconfig.cache.mkdir("cache"))
+        patch.setenv("COMPILECHECK_CACHE", cache)
+        patch.setenv("PYTHONPYCACHEPREFIX", f"{cache}/bytecode")
         patch.setenv("COLUMNS", "80")
-        for name in ("GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY", "FORCE_COLOR"):
+        for name in ("GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY", "FORCE_COLOR", "PYTHONDONTWRITEBYTECODE"):
             patch.delenv(name, raising=False)
         yield
 

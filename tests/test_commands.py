@@ -45,6 +45,7 @@ def test_the_main_job(cli):
 
 
 @pinned
+@pytest.mark.long
 def test_a_profile_sets_the_batch_limit(cli):
     found = cli("bisect", "scan_reduce", "--dim", "batch=1:1024", "--gpu-profile", "t4", "--json", "-").report
     assert [(each["failing"], each["passing"]) for each in found["boundaries"]] == [(79, 80)]

@@ -9,8 +9,6 @@ from support import CASES, pinned, planted
 from compilecheck.diagnose import reduce, scope, size, stage, workarounds
 from compilecheck.targets.values import Dim
 
-ARGMAX = CASES / "cpu" / "argmax_in_larger_graph.py"
-
 
 def test_bare_dim_finds_the_size_that_matters(session, request_for):
     script = planted("y.shape[1] > 12 and y.shape[1] % 4", setup="x = torch.randn(3, n + 1)")
@@ -51,13 +49,23 @@ def test_scope_over_choices(session, request_for):
 
 
 @pinned
-def test_stage_workaround_and_reduction_of_a_wrong_index(session, request_for):
-    found = stage.establish(session, request_for(ARGMAX))
+@pytest.mark.parametrize(
+    ("case", "operator", "line"),
+    [
+        ("transposed_argmin_wrong_index", "argmin", 6),
+        pytest.param("argmax_in_larger_graph", "argmax", 7, marks=pytest.mark.long),
+    ],
+)
+def test_stage_workaround_and_reduction_of_a_wrong_index(session, request_for, case, operator, line):
+    found = stage.establish(session, request_for(CASES / "cpu" / f"{case}.py"))
     workarounds.search(session, found, stage.ablate(session, found)[:1])
     ablation = session.report.ablation
-    assert (ablation.first_failing_backend, ablation.culprit) == ("inductor", "the lowering of aten.argmax.default")
-    assert (ablation.direction, ablation.user_line.line) == ("forward", 7)
-    assert "aten.argmax" in session.report.workarounds[0].code and session.report.workarounds[0].values_compared
+    assert (ablation.first_failing_backend, ablation.culprit) == (
+        "inductor",
+        f"the lowering of aten.{operator}.default",
+    )
+    assert (ablation.direction, ablation.user_line.line) == ("forward", line)
+    assert f"aten.{operator}" in session.report.workarounds[0].code and session.report.workarounds[0].values_compared
     reduce.reduce(session, found)
     result = session.report.reduction
     assert result.operators <= 4 and result.lines <= 20 and "assert_close" in result.source
@@ -70,7 +78,12 @@ def test_stage_workaround_and_reduction_of_a_wrong_index(session, request_for):
     [
         ("backward_mutates_saved_output_partitioner", "aot_eager", "the partitioner"),
         ("lerp_bool_endpoints_decomp_error", "aot_eager_decomp_partition", "the decomposition of aten.lerp.Tensor"),
-        ("int_softmax_eager_rejects", "aot_eager_decomp_partition", "the decomposition of aten._softmax.default"),
+        pytest.param(
+            "int_softmax_eager_rejects",
+            "aot_eager_decomp_partition",
+            "the decomposition of aten._softmax.default",
+            marks=pytest.mark.long,
+        ),
     ],
 )
 def test_first_failing_backend(session, request_for, case, backend, culprit):

@@ -82,7 +82,8 @@ def session_for(
     path.parent.mkdir(parents=True, exist_ok=True)
     log = path.with_name(path.name.removesuffix(".json") + trial_log.SUFFIX)
     earlier = [*sorted(path.parent.glob(f"{stem}-*{trial_log.SUFFIX}")), log]
-    with Display() as progress:
+    # Standard output is for the answer alone, and Ray prints its own news there.
+    with contextlib.redirect_stdout(sys.stderr), Display() as progress:
         try:
             with Session(report, settings, progress, log, earlier if settings.resume else ()) as session:
                 yield session

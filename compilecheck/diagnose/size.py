@@ -168,22 +168,20 @@ def _confirm(session: Session, prober: _Prober, region: Region, seen: dict[int, 
             if label in seen.values()
         ]
     session.progress.step("confirming in fresh processes")
+    boundaries = [Boundary(**common, passing=edge.passing, failing=edge.failing) for edge in exact]
+    # The traces go first, so that the trials which follow from them run beside the fresh ones.
+    traced = explain and exact and cause.start(session, prober.request(points[1]), prober.request(points[0]))
     fresh = {
         n: oracle.submit(replace(prober.request(n), fresh=True, rerun=False, extra=prober.base.extra)) for n in points
     }
-    traced = (
-        cause.start(session, prober.request(exact[0].passing), prober.request(exact[0].failing))
-        if explain and exact
-        else None
-    )
+    if traced:
+        cause.finish(session, traced, boundaries[0])
     unconfirmed = {n for n, future in fresh.items() if isinstance(future.exception(), OutOfBudget)}
     wrong = {n for n, future in fresh.items() if n not in unconfirmed and future.result().label != seen[n]}
     for edge in region.edges[: 2 * _MOST_EDGES]:
         ends = {edge.passing, edge.failing}
         if edge in exact and not ends & (wrong | unconfirmed):
-            report.boundaries.append(Boundary(**common, passing=edge.passing, failing=edge.failing))
-            if traced and edge is exact[0]:
-                cause.finish(session, traced, report.boundaries[-1])
+            report.boundaries.append(boundaries[exact.index(edge)])
         else:
             reason = "a fresh process disagreed" if ends & wrong else _why_open(edge, seen)
             report.ranges.append(EdgeRange(**common, passing=edge.passing, failing=edge.failing, reason=reason))

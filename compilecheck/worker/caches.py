@@ -28,6 +28,17 @@ def make_private(folder: str) -> None:
     utils.clear_caches()  # these remember paths in the parent's folder
 
 
+def skip_hashing_triton() -> None:
+    """Triton hashes its whole install, for seconds, to keep versions apart in a cache. Ours hold only one.
+
+    Must run before Inductor is imported: it binds the function by name.
+    """
+    with contextlib.suppress(Exception):  # a Triton that does not load is for the trial to report
+        import triton.runtime.cache
+
+        triton.runtime.cache.triton_key = lambda: triton.__version__
+
+
 def share_toolchain(folder: str) -> None:
     global _toolchain
     _toolchain = Path(folder)

@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -35,6 +36,7 @@ _COMPILER_MODULES = (
 
 def prepare(config: dict[str, Any]) -> None:
     device = config["device"]
+    caches.skip_hashing_triton()
     if device == "profile":
         gpu_profile.install(config["profile"])
     for name in _COMPILER_MODULES:
@@ -57,12 +59,14 @@ def _warm_up(device: str) -> None:
     No backward pass, no tensor large enough to start OpenMP's threads, and no CUDA call: a forked
     child survives none of them.
     """
-    if device != "cpu":
-        from torch._inductor.runtime.triton_compat import triton_key
-
-        triton_key()
     if device == "cuda":
         gpu_warmup.run()
         return
-    with caches.building_headers(needed=device == "cpu"):
+    from torch._inductor.codecache import CppPythonBindingsCodeCache as kernels
+
+    def prepare_only(*args: Any, **kwargs: Any) -> Any:  # building this one kernel would help no trial
+        kernels.load_pybinding_async(*args, **kwargs)
+        return lambda *_: None
+
+    with caches.building_headers(needed=device == "cpu"), mock.patch.object(kernels, "load_pybinding", prepare_only):
         torch.compile(lambda x: (x.sin() + 1).sum(0))(torch.ones(3, 5))
