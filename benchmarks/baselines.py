@@ -10,8 +10,11 @@ from pathlib import Path
 
 from compilecheck.execution import profiles
 
-# Without a GPU the baseline needs a profile too. It stops after code generation, to its advantage.
+# Without a GPU the baseline needs a profile too. To its advantage it stops after code generation, and
+# starts no compile workers, which would add seconds to its exit.
 PROFILE = f"""
+import os
+os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
 import torch
 from compilecheck.worker import gpu_profile
 gpu_profile.install({json.dumps(profiles.BUILT_IN["h100"])})
