@@ -100,7 +100,8 @@ def verdict(session, request_for):
 def index(tmp_path, monkeypatch):
     """An empty nightly index, which is also where every other package comes from."""
     served = PackageIndex(tmp_path / "index")
-    served.add("simple", "numpy", "1.0", {})
+    for name in ("numpy", "setuptools"):
+        served.add("simple", name, "1.0", {})
     monkeypatch.setenv("UV_DEFAULT_INDEX", f"{served.url}/simple")
     monkeypatch.setenv("PIP_EXTRA_INDEX_URL", "")
     monkeypatch.setenv("GITHUB_API_URL", served.url)

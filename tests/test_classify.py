@@ -184,6 +184,22 @@ def test_an_ordinary_error_is_not_the_compilers(cli):
     assert run.code == 1 and "not the compiler" in run.text
 
 
+def test_an_error_that_torch_logs_and_then_wraps_counts_once():
+    logged = [
+        "failed while attempting to run meta for aten.mm.default",
+        "Traceback (most recent call last):",
+        '  File "/env/site-packages/torch/_subclasses/fake_tensor.py", line 1, in _dispatch_impl',
+        "RuntimeError: a and b must have same reduction dim",
+    ]
+    text = "".join(f"E1225 14:35:25.771000 13 torch/_subclasses/fake_tensor.py:2] [0/0] {line}\n" for line in logged)
+    text += 'Traceback (most recent call last):\n  File "a.py", line 1, in f\n    a @ b\n'
+    text += "torch._dynamo.exc.TorchRuntimeError: Dynamo failed to run FX node with fake tensors: call_function "
+    text += "mm(*(a, b), **{}): got RuntimeError('a and b must have same reduction dim')\n"
+    Path("twice.log").write_text(text * 2)
+    (found,) = compilecheck.classify("twice.log").failures
+    assert (found.stage, found.count, found.message) == ("dynamo", 2, "a and b must have same reduction dim")
+
+
 def test_a_project_adds_its_own_entries():
     Path("compilecheck-known.toml").write_text('[[issue]]\nname = "ours"\ntitle = "Ours"\noperator = "aten.mul"\n')
     assert compilecheck.classify(BUGS["rfftn_backward_stride_assert"]).failures[0].known.name == "ours"

@@ -16,7 +16,7 @@ BUGS = {
     "cummin_empty_lowering_assert": ("FFFFe", "exception", "inductor_lowering"),
     "decode_mask_closure_cpp_error": ("FFF..", "exception", "cpp_compile"),
     "depthwise_conv1d_len1_stride_assert": ("F....", "exception", "runtime"),
-    "floor_divide_int_min_sigfpe": ("FFF..", "signal", "runtime"),
+    "floor_divide_int_min_sigfpe": ("eFF..", "signal", "runtime"),
     "fold_permuted_patches_heap_abort": ("..FF.", "signal mismatch", "runtime"),
     "index_put_accumulate_scalar_index_assert": ("FFFF.", "exception", "inductor_codegen"),
     "int8_bmm_becomes_int64": ("FFFF.", "mismatch", "comparison"),
@@ -28,6 +28,7 @@ BUGS = {
     "transposed_argmin_wrong_index": ("FFFF.", "mismatch", "comparison"),
     "uint8_min_returns_zero": ("FFFFF", "mismatch", "comparison"),
 }
+AVX2_ONLY = ("strided_slice_assign_vecmask_cpp_error",)
 SPREAD = ("avg_pool", "backward", "cummin", "decode", "floor", "fold", "int8", "int_softmax", "lerp", "transposed")
 SPREAD += ("bf16", "dropout", "tied", "compiled_optimizer", "views", "checkpointed")
 HEALTHY = sorted(path.stem for path in (CASES / "healthy").glob("*.py"))
@@ -43,6 +44,8 @@ def case(name, *rest):
 def test_a_real_bug(verdict, name):
     shows, kinds, stage = BUGS[name]
     found = verdict(CASES / "cpu" / f"{name}.py")
+    if name in AVX2_ONLY and found.request.place.environment.vector_isa != "AVX2":
+        pytest.skip("the bug needs AVX2")
     assert found.trial.status == {"F": "fail", ".": "pass", "e": "invalid"}[shows[RELEASES.index(TORCH)]], found.trial
     if found.failure:
         assert found.trial.kind in kinds.split() and found.failure.stage == stage

@@ -15,24 +15,20 @@ from compilecheck.execution.oracle import failure_of
 from compilecheck.model import Failure, Report
 from compilecheck.signatures import lines, parse, signature
 from compilecheck.signatures.catalogue import Catalogue
+from compilecheck.signatures.signature import Signature
 
 MOST_FAILURES = 10_000
 _NOTEBOOK_BYTES = 256 << 20
 _LOGS_NAMED = 5
+_MOST_STREAMS = 1024
 
 
 def classify(report: Report, names: Sequence[str]) -> None:
     catalogue = Catalogue()
     failures: dict[str, Failure] = {}
     for name, source in _sources(names):
-        last: dict[str, tuple[str, int]] = {}  # each stream's last error, and how many loggers it came through
         try:
-            for stream, error in _errors(source):
-                found = signature.of_error(error)
-                previous, last[stream] = last.pop(stream, ("", 0)), (found.id, error.loggers)
-                if previous[0] == found.id and previous[1] != error.loggers:  # logged and raised: one failure
-                    failures[found.id].count -= 1
-                    del last[stream]
+            for found, error in _without_echoes(_errors(source, name, report)):
                 if found.id not in failures and len(failures) >= MOST_FAILURES:
                     raise UsageError(f"More than {MOST_FAILURES:,} distinct errors. Classify fewer logs at a time.")
                 failure = failures.get(found.id)
@@ -44,8 +40,6 @@ def classify(report: Report, names: Sequence[str]) -> None:
                     failure = failures[found.id] = fuller
                 failure.count += 1
                 failure.logs = list(dict.fromkeys([*failure.logs, name]))[:_LOGS_NAMED]
-        except (EOFError, zlib.error):
-            report.notes.append(f"{name} is cut short or damaged; it was read as far as possible.")
         except OSError as error:
             raise UsageError(f"Cannot read {name}: {error.strerror or error}.") from None
     report.failures = sorted(failures.values(), key=lambda each: (each.stage == "outside_compiler", -each.count))
@@ -54,9 +48,34 @@ def classify(report: Report, names: Sequence[str]) -> None:
     )
 
 
-def _errors(source: IO[bytes]) -> Iterator[tuple[str, parse.Error]]:
+def _without_echoes(errors: Iterator[tuple[str, parse.Error]]) -> Iterator[tuple[Signature, parse.Error]]:
+    """torch logs some errors and then raises them, maybe inside another. That is one failure: the raised one."""
+    held: dict[str, tuple[Signature, parse.Error]] = {}  # each stream's latest
+    for stream, error in errors:
+        new = signature.of_error(error), error
+        if (old := held.pop(stream, None)) and old[1].loggers != error.loggers:
+            raised, logged = sorted((old, new), key=lambda each: each[1].loggers)
+            if raised[0].id == logged[0].id or raised[0].message == logged[0].message != "":
+                yield raised
+                continue
+        if old:
+            yield old
+        held[stream] = new
+        if len(held) > _MOST_STREAMS:
+            yield held.pop(next(iter(held)))
+    yield from held.values()
+
+
+def _errors(source: IO[bytes], name: str, report: Report) -> Iterator[tuple[str, parse.Error]]:
     parser = parse.Parser()
-    return parser.errors(lines.read(source, parser.busy))
+
+    def readable() -> Iterator[str]:
+        try:
+            yield from lines.read(source, parser.busy)
+        except (EOFError, zlib.error):
+            report.notes.append(f"{name} is cut short or damaged; it was read as far as possible.")
+
+    return parser.errors(readable())
 
 
 def _sources(names: Sequence[str]) -> Iterator[tuple[str, IO[bytes]]]:

@@ -72,6 +72,9 @@ def _compiler(found: dict[str, Any]) -> Check:
         )
     if not found["python_headers"]:
         return Check(name="C++ compiler", status="problem", text="Python.h is missing", fix="Install python3-dev.")
+    if not found["setuptools"]:
+        text = "Inductor needs setuptools to call it"
+        return Check(name="C++ compiler", status="problem", text=text, fix="pip install setuptools")
     return Check(name="C++ compiler", status="ok", text=found["compiler"])
 
 

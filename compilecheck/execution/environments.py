@@ -113,12 +113,13 @@ def _create(folder: Path, build: index.Build, packages: Sequence[str]) -> None:
     try:
         if (done := index.uv("venv", "--no-project", "--python", sys.executable, str(folder))).returncode:
             raise NoVerdict(f"Cannot create {folder}: {done.stderr.strip()}")
+        beside = ["numpy", "setuptools", *packages]  # Inductor imports setuptools, which not every torch asks for
         try:
             # `===` keeps out a stray local variant, such as +cpu, while the plain build exists.
             # No pre-release but torch's own: a nightly index may list one of numpy.
-            _install(folder, build, ["--prerelease=explicit", f"torch==={build.version}", "numpy", *packages])
+            _install(folder, build, ["--prerelease=explicit", f"torch==={build.version}", *beside])
         except BrokenBuild:
-            _install(folder, build, [f"torch=={build.version}", "numpy", *packages])
+            _install(folder, build, [f"torch=={build.version}", *beside])
         check = [
             str(folder / "bin" / "python"),
             "-I",

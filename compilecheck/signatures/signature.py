@@ -19,6 +19,7 @@ _INNER = re.compile(r"(?:backend='[^']*' raised:\s*)?((?:\w+\.)*[A-Z]\w*):[ ]?(.
 _FAKE_CALL = re.compile(
     r"(?:with fake tensors|Failed running) ?:? ?call_\w+ (.{1,200}?)\(\*.*?(?:: got |\):\n)(.*)", re.DOTALL
 )
+_REPR = re.compile(r"""^\w+\((["'])(.*?)(?:\1\))?$""")
 _DIAGNOSTIC = re.compile(r"\b(?:fatal )?error(?: C\d+)?: (.*)")
 # Frames that only pass an error on.
 _PLUMBING = re.compile(r"eval_frame|_dynamo/exc\.py|_dynamo/external_utils|virtualized|ops_handler|fx/interpreter")
@@ -93,7 +94,7 @@ def of_error(error: parse.Error) -> Signature:
     elif exception == "CompilationError":
         stage, raiser, message = "triton_compile", None, _triton_message(text, error.cause)
     elif found := _FAKE_CALL.search(text):
-        stage, raiser, message = "dynamo", None, _first_line(found[2]).removesuffix(")")
+        stage, raiser, message = "dynamo", None, _REPR.sub(r"\2", _first_line(found[2]))
         operator = normalise(found[1])
     elif not any(frame.is_compiler and not _PLUMBING.search(frame.module) for frame in frames):
         stage = "dynamo" if error.exception.startswith("torch._dynamo") else stage
@@ -171,4 +172,4 @@ def _triton_message(text: str, cause: parse.Error | None) -> str:
         if "CompilationError" not in cause.exception:
             return cause.message[0]
         found, cause = re.search(r"^ *\^\n *(\S.*)", "\n".join(cause.message), re.MULTILINE), cause.cause
-    return re.sub(r"^\w+\([\"'](.*)[\"']\)$", r"\1", found[1]) if found else "the kernel does not compile"
+    return _REPR.sub(r"\2", found[1]) if found else "the kernel does not compile"

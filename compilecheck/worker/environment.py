@@ -77,6 +77,7 @@ def examine() -> dict[str, Any]:
         "triton_error": triton_error,
         "compiler": shutil.which(os.environ.get("CXX", "g++")),
         "python_headers": os.path.exists(f"{sysconfig.get_path('include')}/Python.h"),
+        "setuptools": importlib.util.find_spec("setuptools") is not None,
         "cards": [{name: getattr(card, name) for name in _CARD_FIELDS if hasattr(card, name)} for card in cards],
     }
 
