@@ -54,17 +54,7 @@ def test_a_profile_sets_the_batch_limit(cli):
 
 def test_triage_writes_a_report_without_private_details(cli, tmp_path):
     Path("model.py").write_text("import torch\n" + planted("len(y) > 6", "1 / 0").replace("n = 20", "n = 7"))
-    run = cli(
-        "triage",
-        "model.py",
-        "-o",
-        "out",
-        "--budget",
-        "45",
-        SECRET_TOKEN="hunter2",
-        USER="jkowalska",
-        LOGNAME="jkowalska",
-    )
+    run = cli("triage", "model.py", "-o", "out", SECRET_TOKEN="hunter2", USER="jkowalska", LOGNAME="jkowalska")
     names = {path.name for path in Path("out").iterdir()}
     assert run.code == 0 and {"issue.md", "report.json", "collect_env.txt", "torch_trace"} <= names
     issue = Path("out/issue.md").read_text()

@@ -84,13 +84,25 @@ def test_a_full_disk_stops_the_run_with_a_message(cli):
     assert run.code == 3 and "No space left on device. Make room, then add --resume" in run.text
 
 
+def some_time_after(points, seconds):
+    reached = []
+
+    def due():
+        if not reached and len({each["params"]["n"] for each in logged()}) >= points:
+            reached.append(time.monotonic())
+        return reached and time.monotonic() > reached[0] + seconds
+
+    return due
+
+
 @pytest.mark.long
 def test_twenty_kills_at_random_moments(cli):
     Path("slow.py").write_text(SCRIPT)
     chance, finished = random.Random(0), set()
-    for _ in range(20):
-        moment = time.monotonic() + chance.uniform(0.2, 10)
-        interrupt(sweep_words(200), lambda moment=moment: time.monotonic() > moment, signal.SIGKILL)
+    for number in range(20):
+        # In turn while it starts, and once trials flow, however slow the machine is.
+        when = some_time_after(len(finished) + number % 2, chance.uniform(0, 2 if number % 2 else 8))
+        interrupt(sweep_words(200), when, signal.SIGKILL)
         assert finished <= (finished := {each["params"]["n"] for each in logged()})
     assert finished and cli(*sweep_words(200)).code == 0
     assert {
