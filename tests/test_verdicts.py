@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from support import planted
 
+HALF_WRITTEN = "torch.cat([x, torch.empty_like(x)])"
 QUICK = "torch.compile(torch.sin, backend='eager')(torch.ones(3))"
 
 
@@ -54,6 +55,8 @@ def test_a_planted_bug_fails(verdict, script, exception):
         planted(
             True, "y + 1", "torch.tensor([5.0, 6, 7]).gather(0, x.argmax()[None])", "x = torch.tensor([0.0, 2, 2])"
         ),
+        planted(True, "y.index_fill(0, torch.tensor(n), torch.nan)", HALF_WRITTEN),
+        planted(True, "y.index_fill(0, torch.tensor(n), 2**40)", HALF_WRITTEN, "x = torch.arange(n)"),
         f"{QUICK}\nraise SystemExit(0)",
         f"import os, subprocess, sys\nprint('x' * 50_000_000)\nassert not sys.stdin.read()\nos.chdir('/')\n"
         f"subprocess.Popen(['sleep', '999'], start_new_session=True)\n{QUICK}",
@@ -64,6 +67,8 @@ def test_a_planted_bug_fails(verdict, script, exception):
         "better than eager",
         "overflow in eager",
         "value that follows a tie",
+        "unwritten floats",
+        "unwritten integers",
         "exit at the end",
         "unruly",
     ],
@@ -115,6 +120,10 @@ def test_no_false_alarm(verdict, script):
 def test_neither_a_pass_nor_a_bug(verdict, script, status, reason):
     trial = verdict(script).trial
     assert trial.status == status and reason in trial.reason, trial
+
+
+def test_unwritten_memory_excuses_no_error_beside_it(verdict):
+    assert verdict(planted(True, "y + 0.01", HALF_WRITTEN)).trial.reason.startswith("20 of 40 elements differ")
 
 
 def test_an_error_that_the_script_catches_still_fails(verdict):

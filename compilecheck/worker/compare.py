@@ -129,15 +129,27 @@ class _Values:
     def __init__(self, path: str, got: torch.Tensor, eager: torch.Tensor, evidence: Evidence) -> None:
         self.path, self.evidence = path, evidence
         self.got, self.eager = got.to(wide_dtype(got.dtype)), eager.to(wide_dtype(eager.dtype))
+        self.undefined = torch.zeros_like(self.eager, dtype=torch.bool)
 
     def _from(self, results: Results) -> torch.Tensor | None:
         other = _dense(results.get(self.path))
-        return other.to(self.eager.dtype) if other is not None and other.shape == self.eager.shape else None
+        if other is None or other.shape != self.eager.shape:
+            return None
+        return other.to(self.eager.dtype).masked_fill(self.undefined, 0)
+
+    def _forget_uninitialised(self) -> None:
+        """Any bytes are right in memory that the program never wrote, so every run gets zeros there."""
+        runs = [run for run in map(self._from, self.evidence.filled) if run is not None]
+        if len(runs) == 2:
+            poisoned, zeroed = runs
+            self.undefined = poisoned.isnan() & ~zeroed.isnan() if zeroed.is_floating_point() else poisoned != zeroed
+            self.got, self.eager = self.got.masked_fill(self.undefined, 0), self.eager.masked_fill(self.undefined, 0)
 
     def _variants(self) -> list[torch.Tensor]:
         return [other for other in map(self._from, self.evidence.wobbled) if other is not None]
 
     def wrong_integers(self) -> torch.Tensor:
+        self._forget_uninitialised()
         wrong = self.got != self.eager
         for selection in self.evidence.selections if self.eager.dtype == torch.int64 else ():
             chosen, values, dim = selection.indices, selection.values, selection.dim
@@ -177,7 +189,9 @@ class _Values:
             close = (self.got - centre).abs() <= rtol * centre.abs() + floor + _WORSE * _noise(centre, others)
             return ~((close & centre.isfinite()) | _same(self.got, centre))
 
-        wrong = beyond(self.eager, [])
+        if (wrong := beyond(self.eager, [])).any():
+            self._forget_uninitialised()
+            wrong = beyond(self.eager, [])
         if not wrong.any():
             return wrong
         exact = self._from(self.evidence.float64)

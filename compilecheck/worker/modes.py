@@ -92,11 +92,27 @@ class Selections(TorchDispatchMode):
         return result
 
 
+class Filled(TorchDispatchMode):
+    """Fills uninitialised memory with zeros, or with poison that shows wherever it goes."""
+
+    def __init__(self, poison: bool) -> None:
+        super().__init__()
+        self.poison, self.used = poison, False
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = op(*args, **(kwargs or {}))
+        if op.namespace != "aten" or op.overloadpacket.__name__ not in _UNINITIALISED:
+            return result
+        self.used = True
+        poison = complex(math.nan, math.nan) if result.is_complex() else math.nan if result.is_floating_point() else 1
+        return result.fill_(poison if self.poison else 0)
+
+
 class Wobble(TorchDispatchMode):
     """Takes at random the liberties that a correct compiler has.
 
-    It rounds inexact results differently, breaks ties differently, and leaves other bytes in
-    uninitialised memory. Exact results stay exact, so no bug at an exact value is excused.
+    It rounds inexact results differently, and breaks ties differently. Exact results stay exact,
+    so no bug at an exact value is excused.
     """
 
     def __init__(self, seed: int) -> None:
@@ -110,7 +126,7 @@ class Wobble(TorchDispatchMode):
         if op.is_view or _is_random(op) or op.namespace != "aten":
             return result
         if name in _UNINITIALISED:
-            return result.copy_(self._noise(result) * 100)
+            return result.zero_()
         selection = _selection(op, args, kwargs, result)
         if selection and name in _SELECTING and not name.startswith("cum"):
             return self._choose_again(op, args, kwargs, selection)

@@ -119,6 +119,13 @@ class Evidence:
         return list(filter(None, (self._attempt(modes.Wobble(seed)) for seed in range(_WOBBLES))))
 
     @functools.cached_property
+    def filled(self) -> list[Results]:
+        """With uninitialised memory poisoned, and with it zeroed. Empty if the call allocates none."""
+        mode = modes.Filled(poison=True)
+        poisoned = self._attempt(mode)
+        return [poisoned, self._attempt(modes.Filled(poison=False))] if mode.used else []
+
+    @functools.cached_property
     def selections(self) -> list[modes.Selection]:
         mode = modes.Selections()
         self._attempt(mode)
