@@ -200,6 +200,11 @@ def test_an_error_that_torch_logs_and_then_wraps_counts_once():
     assert (found.stage, found.count, found.message) == ("dynamo", 2, "a and b must have same reduction dim")
 
 
+def test_an_ascii_locale_prints_any_text(cli):
+    text = BUGS["scan_then_argmax"].read_text().replace("best_prefix", "größte")
+    assert "größte" in cli("classify", "-", stdin=text, PYTHONIOENCODING="ascii").out
+
+
 def test_a_project_adds_its_own_entries():
     Path("compilecheck-known.toml").write_text('[[issue]]\nname = "ours"\ntitle = "Ours"\noperator = "aten.mul"\n')
     assert compilecheck.classify(BUGS["rfftn_backward_stride_assert"]).failures[0].known.name == "ours"

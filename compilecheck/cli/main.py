@@ -1,6 +1,7 @@
 """The entry point: reads the command line, and turns every outcome into an exit code."""
 
 import enum
+import io
 import os
 import re
 import signal
@@ -75,6 +76,8 @@ def main() -> None:
     words = sys.argv[1:]
     split = words.index("--") if "--" in words else len(words)
     invocation = options.Invocation(words, words[split + 1 :])
+    if isinstance(sys.stdout, io.TextIOWrapper):  # logs hold any text, whatever the locale
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled CI job keeps its trials too
     try:
         app(with_bare_dim(words[:split]), prog_name="compilecheck", obj=invocation)
