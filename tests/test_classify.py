@@ -201,7 +201,7 @@ def test_an_error_that_torch_logs_and_then_wraps_counts_once():
 
 
 def test_an_ascii_locale_prints_any_text(cli):
-    text = BUGS["scan_then_argmax"].read_text().replace("best_prefix", "größte")
+    text = BUGS["scan_then_argmax"].read_text().replace("NYI", "größte")
     assert "größte" in cli("classify", "-", stdin=text, PYTHONIOENCODING="ascii").out
 
 
