@@ -36,7 +36,9 @@ def decide(job: Job, run: Callable[[Job], Facts], steady: set[str], rerun: bool)
     outcome.failed_attempts = 1
     if outcome.facts.get("outcome") == "overflow":
         if rerun:
-            _describe_overflow(outcome, judge(run(job | {"guard_zones": False}), job))
+            # A damaged heap can hang too, and the verdict does not depend on this run.
+            unguarded = job | {"guard_zones": False, "timeout": min(job["timeout"], 5 + 3 * outcome.facts["seconds"])}
+            _describe_overflow(outcome, judge(run(unguarded), unguarded))
     elif rerun and found.kind != "timeout" and found.id not in steady:
         _repeat(outcome, lambda: _attempt(job, run)[0])
         if outcome.attempts == outcome.failed_attempts == 2 and found.stage in stages.COMPILE_STAGES:
@@ -112,6 +114,6 @@ def _describe_overflow(outcome: Outcome, unguarded: Judgement) -> None:
         found = replace(found, kind="signal", exception=symptom.exception, message=f"heap corruption: {found.message}")
         outcome.judgement = replace(outcome.judgement, signature=found, traceback=unguarded.traceback)
     outcome.warnings.append(
-        "heap corruption: run plainly, the symptom wavers between an abort, wrong values and none; "
+        "heap corruption: run plainly, the symptom wavers between an abort, a hang, wrong values and none; "
         "this verdict comes from guard zones behind the buffers"
     )
