@@ -13,6 +13,7 @@ from typing import Any
 
 import baselines
 import controller
+import logs
 
 from compilecheck.execution import folders, machine
 
@@ -76,7 +77,12 @@ def main(folder: Path, names: list[str]) -> None:
             lambda: boundary("scan_reduce"),
         ),
     }
-    for name in names or ["controller", *(["gpu"] if machine.gpus() else [each for each in races if each != "gpu"])]:
+    fitting = ["gpu"] if machine.gpus() else [each for each in races if each != "gpu"]
+    for name in names or ["logs", "controller", *fitting]:
+        if name == "logs":
+            for size in (10, 100, 1000):
+                print("logs: {} MB in {:.1f} s, peak {} MB".format(size, *logs.seconds_and_megabytes(size)))
+            continue
         if name == "controller":
             for trials in (1000, 10_000):
                 print(f"controller: {trials:,} trials, {controller.milliseconds_per_trial(folder, trials):.2f} ms each")
