@@ -59,6 +59,8 @@ def _environment(recipe: Recipe, scratch: str) -> dict[str, str]:
     variables.setdefault("PYTHONHASHSEED", "0")
     if recipe.device in ("cpu", "profile"):
         variables["CUDA_VISIBLE_DEVICES"] = ""
+    if recipe.device == "profile":  # line tables serve a debugger or a profiler, and no kernel runs
+        variables.setdefault("TRITON_DISABLE_LINE_INFO", "1")
     if not recipe.has_bytecode:  # compiling torch's source anew would double every start
         del variables["PYTHONDONTWRITEBYTECODE"]
         variables["PYTHONPYCACHEPREFIX"] = str(folders.cache() / "bytecode")
