@@ -63,6 +63,7 @@ class Plain:
     def minifier(self, script: Path) -> str:
         self.run(str(script), TORCHDYNAMO_REPRO_AFTER="aot", TORCHDYNAMO_REPRO_LEVEL="4")
         launcher = sorted(self.folder.rglob("minifier_launcher.py"))[-1]
-        self.run(str(launcher), "minify", "--strict-accuracy")
-        results = list(self.folder.rglob("repro.py"))
-        return f"{len(results[-1].read_text().splitlines())} lines" if results else "no reproducer"
+        done = self.run(str(launcher), "minify", "--strict-accuracy")
+        if done.returncode:  # as on torch 2.12, where it crashes in its own hash of the inputs
+            return "it failed, so the ratio means nothing"
+        return f"{len((self.folder / 'repro.py').read_text().splitlines())} lines"
