@@ -10,19 +10,17 @@ from pathlib import Path
 
 from compilecheck.execution import profiles
 
-# Without a GPU the baseline needs a profile too. It starts no compile workers, which would only add
-# seconds to its exit.
+# Without a GPU the baseline needs a profile too. To its advantage it stops after code generation, and
+# starts no compile workers, which would add seconds to its exit.
 PROFILE = f"""
 import os
 os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
 import torch
 from compilecheck.worker import gpu_profile
 gpu_profile.install({json.dumps(profiles.BUILT_IN["h100"])})
+gpu_profile.cubins = "never"
 """
-_BACKWARD = "torch.compile(lambda x: x.cumprod(1).sum())(torch.randn(2, {n}, requires_grad=True)).backward()"
-CUMPROD = PROFILE + _BACKWARD
-# Enough for someone who hunts a crash in code generation.
-CUMPROD_WITHOUT_CUBINS = f"{PROFILE}gpu_profile.cubins = 'never'\n{_BACKWARD}"
+CUMPROD = PROFILE + "torch.compile(lambda x: x.cumprod(1).sum())(torch.randn(2, {n}, requires_grad=True)).backward()"
 SCAN_REDUCE = "import torch\ntorch.compile(lambda x: x.cumsum(1).argmax(1))(torch.randn(2, {n}, device='cuda'))"
 BYTE_MIN = "import torch\nx = torch.randint(10, 100, ({n},)).int()\nassert torch.compile(torch.amin)(x) == x.amin()"
 

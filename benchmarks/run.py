@@ -46,7 +46,7 @@ def main(folder: Path, names: list[str]) -> None:
     races: dict[str, tuple[str, Callable[[], str], Callable[[], str]]] = {
         "bisect": (
             baselines.CUMPROD,
-            lambda: plain.binary_search(baselines.CUMPROD_WITHOUT_CUBINS, 1, 65536),
+            lambda: plain.binary_search(baselines.CUMPROD, 1, 65536),
             lambda: boundary("cumprod"),
         ),
         "sweep-profile": (
