@@ -81,6 +81,21 @@ def test_hidden_edge_is_a_range():
     assert result.regions[0].edges == [sizes.Edge(98, 103)]
 
 
+def test_a_limit_of_the_compilers_reveals_a_narrow_window():
+    def fails(n):
+        return 2112 < n < 2200
+
+    assert not run(fails, 1, 65536).regions
+    assert run(fails, 1, 65536, limits=lambda size: [2112]).regions[0].shape.text("n") == "2113 <= n <= 2199"
+
+
+def test_a_limit_of_the_compilers_saves_trials():
+    plain, helped = (
+        run(lambda n: n < 2113, 1, 65536, 2, limits=lambda size, known=known: known) for known in ([], [2113])
+    )
+    assert plain.regions[0].edges == helped.regions[0].edges and len(helped.seen) <= len(plain.seen) - 5
+
+
 def test_no_failure_is_no_region():
     result = run(lambda n: False, 1, 65536)
     assert not result.regions and not result.exhausted
@@ -93,12 +108,12 @@ def test_budget_gives_the_best_range_and_no_rule():
     assert region.edges[0].passing <= 777 < region.edges[0].failing
 
 
-@given(st.integers(2, 65536), st.booleans(), st.sampled_from([1, 2, 8]))
-def test_any_threshold_is_exact(limit, upwards, width):
-    result = run(lambda n: (n >= limit) == upwards, 1, 65536, width=width)
+@given(st.integers(2, 65536), st.booleans(), st.sampled_from([1, 2, 8]), st.lists(st.integers(-5, 70000), max_size=3))
+def test_any_threshold_is_exact(limit, upwards, width, false_leads):
+    result = run(lambda n: (n >= limit) == upwards, 1, 65536, width=width, limits=lambda size: false_leads)
     expected = sizes.Edge(limit - 1, limit) if upwards else sizes.Edge(limit, limit - 1)
     assert result.regions[0].edges == [expected]
-    assert len(result.seen) <= 40 + 6 * width
+    assert len(result.seen) <= 40 + 6 * width + 3 * len(false_leads)
 
 
 @given(st.integers(2, 4000), st.integers(0, 3000), st.data())

@@ -5,63 +5,94 @@ makes the failing size pass.
 """
 
 import contextlib
+from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any
 
 from compilecheck.diagnose.session import Session
-from compilecheck.execution.oracle import OutOfBudget, Request, Verdict
-from compilecheck.model import Boundary, Cause
+from compilecheck.execution.oracle import Answer, OutOfBudget, Request, Verdict
+from compilecheck.model import Boundary, Cause, Failure
+from compilecheck.search import sizes, traces
+from compilecheck.search.traces import Parting, Visit
 
-_MOST_CANDIDATES = 8
-Traces = list[Future[Verdict]]
-
-
-def start(session: Session, passing: Request, failing: Request) -> Traces:
-    requests = (each.probing("branch trace", trace_branches=True, cubins="never") for each in (passing, failing))
-    return [session.oracle.submit(request) for request in requests]
+_MOST_CANDIDATES = 12
 
 
-def finish(session: Session, traces: Traces, boundary: Boundary) -> None:
-    session.progress.step("looking for the cause")
-    with contextlib.suppress(OutOfBudget):
-        passing, failing = (trace.result() for trace in traces)
-        boundary.passing_kernels, boundary.failing_kernels = _kernels(passing), _kernels(failing)
-        candidates = divergences(passing.facts.get("branches", {}), failing.facts.get("branches", {}), boundary)
-        base = failing.request
-        width = session.runner.jobs
-        # The likeliest alone first: it is usually right, and a second trial would only slow it down.
-        batches = [candidates[:1], *(candidates[n : n + width] for n in range(1, _MOST_CANDIDATES, width))]
-        for batch in batches:
-            forced = session.oracle.ask_all(
-                base.probing("forced branch", force_branch=each, trace_branches=False, cubins="never") for each in batch
-            )
-            for branch, verdict in zip(batch, forced):
-                if verdict.trial.status == "pass":
-                    boundary.cause = Cause(
-                        file=branch["file"],
-                        line=branch["line"],
-                        source=verdict.facts["branch_source"],
-                        passing_values=branch["passing_values"],
-                        failing_values=branch["values"],
-                    )
-                    return
+def traced(request: Request, cubins: str = "never") -> Request:
+    return request.probing("branch trace", trace_branches=True, cubins=cubins)
+
+
+def visits(verdict: Verdict) -> list[Visit]:
+    return [Visit(*each) for each in verdict.facts.get("branches", [])]
+
+
+class Inquiry:
+    """Starts both traces at once, so that other trials can run before `finish`."""
+
+    def __init__(self, session: Session, at: Callable[[int], Request], boundary: Boundary, failure: Failure) -> None:
+        self.session, self.at, self.boundary, self.failure = session, at, boundary, failure
+        self.cubins = "last" if failure.stage == "triton_compile" else "never"
+        self.traces = [self._trace(boundary.passing), self._trace(boundary.failing)]
+
+    def _trace(self, size: int) -> Future[Verdict]:
+        return self.session.oracle.submit(traced(self.at(size), self.cubins))
+
+    def finish(self, seen: dict[int, str]) -> None:
+        """Fills in the boundary. `seen` has the label of each size that the search tried."""
+        self.session.progress.step("looking for the cause")
+        boundary = self.boundary
+        with contextlib.suppress(OutOfBudget):
+            passing, failing = (trace.result() for trace in self.traces)
+            # A pass under force would prove nothing if the size passes here without it.
+            if (passing.answer(self.failure), failing.answer(self.failure)) != (Answer.PASS, Answer.SAME):
+                return
+            boundary.passing_kernels, boundary.failing_kernels = _kernels(passing), _kernels(failing)
+            pair = visits(passing), visits(failing)
+            # A limit that lies right at the boundary needs no other sizes to speak for it.
+            direct = [
+                each for each in traces.partings(*pair) if each.is_limit_between(boundary.passing, boundary.failing)
+            ]
+            boundary.cause = self._first_that_mends(failing.request, direct[:1])
+            if boundary.cause is None:
+                found = traces.partings(*pair, *self._controls(seen))
+                # After the first parting, one that reads no differing number only follows from another.
+                rest = [each for each in found if (each is found[0] or each.on_numbers) and each not in direct[:1]]
+                boundary.cause = self._first_that_mends(failing.request, rest[:_MOST_CANDIDATES])
+
+    def _controls(self, seen: dict[int, str]) -> list[list[list[Visit]]]:
+        """Traces of the next passing size and of the next failing one, where there are such."""
+        started = []
+        for edge, other in (
+            (self.boundary.passing, self.boundary.failing),
+            (self.boundary.failing, self.boundary.passing),
+        ):
+            beyond = [n for n, label in seen.items() if label == seen[edge] and (n - edge) * (edge - other) > 0]
+            nearest = sorted(beyond, key=lambda n: abs(n - edge))[:1]
+            started.append((Answer.PASS if seen[edge] == sizes.PASS else Answer.SAME, list(map(self._trace, nearest))))
+        return [
+            [visits(each.result()) for each in futures if each.result().answer(self.failure) is wanted]
+            for wanted, futures in started
+        ]
+
+    def _first_that_mends(self, failing: Request, candidates: list[Parting]) -> Cause | None:
+        def forcing(parting: Parting) -> Request:
+            branch = parting.failing._replace(outcome=parting.passing.outcome)._asdict()
+            return failing.probing("forced branch", force_branch=branch, trace_branches=False)
+
+        oracle, width = self.session.oracle, self.session.runner.jobs
+        for start in range(0, len(candidates), width):
+            batch = candidates[start : start + width]
+            for parting, verdict in zip(batch, oracle.ask_all(map(forcing, batch))):
+                if verdict.answer(self.failure) is Answer.PASS:
+                    return _as_cause(parting)
+        return None
+
+
+def _as_cause(parting: Parting) -> Cause:
+    good, bad = parting.passing, parting.failing
+    return Cause(
+        file=bad.file, line=bad.line, source=f"if {bad.test}:", passing_values=good.values, failing_values=bad.values
+    )
 
 
 def _kernels(verdict: Verdict) -> list[str]:
     return list(dict.fromkeys(verdict.facts.get("kernels", [])))
-
-
-def divergences(passing: dict[str, Any], failing: dict[str, Any], boundary: Boundary) -> list[dict[str, Any]]:
-    """Each `if` that went another way on other numbers, those that saw the size itself first."""
-    found = []
-    for site in passing.keys() & failing.keys():
-        for (_, outcome, good), (when, other, bad) in zip(passing[site], failing[site]):
-            if outcome == other:
-                continue
-            differing = [(good[name], bad[name]) for name in good.keys() & bad.keys() if good[name] != bad[name]]
-            if any(not isinstance(value, bool) for value, _ in differing):
-                file, line = site.split(":")
-                branch = {"file": file, "line": int(line), "outcome": outcome, "values": bad, "passing_values": good}
-                found.append(((boundary.passing, boundary.failing) not in differing, when, branch))
-            break
-    return [branch for *_, branch in sorted(found, key=lambda each: each[:2])]

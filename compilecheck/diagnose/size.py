@@ -8,7 +8,7 @@ from compilecheck.diagnose.session import FOUND, NO_VERDICT, NOTHING_TO_EXPLAIN,
 from compilecheck.errors import UsageError
 from compilecheck.execution.oracle import OutOfBudget, Request, Verdict
 from compilecheck.model import Boundary, EdgeRange, Failure, Rule, Scope, Search
-from compilecheck.search import sizes
+from compilecheck.search import sizes, traces
 from compilecheck.search.sizes import Edge, Region
 from compilecheck.targets.values import Dim
 
@@ -126,6 +126,15 @@ class _Prober:
                 labels[value] = "timeout" if verdict.trial.kind == "timeout" else verdict.label
         return labels
 
+    def limits(self, value: int) -> list[int]:
+        try:
+            return traces.limits(cause.visits(self.session.oracle.ask(cause.traced(self.request(value)))), value)
+        except OutOfBudget:  # the next probe says so
+            return []
+
+    def failure_of(self, region: Region) -> Failure:
+        return next(each.failure for each in self.verdicts.values() if each.failure and each.label == region.signature)
+
 
 def search(session: Session, base: Request, name: str, bounds: tuple[int, int], explain: bool) -> list[Finding]:
     report, target = session.report, base.target.name
@@ -133,7 +142,7 @@ def search(session: Session, base: Request, name: str, bounds: tuple[int, int], 
     prober = _Prober(session, base, name)
     width = min(session.runner.jobs, 16)
     most = session.settings.max_trials or sizes.MOST_TRIALS
-    result = sizes.search(prober, *bounds, own=own_value(base, name), width=width, most=most)
+    result = sizes.search(prober, *bounds, own=own_value(base, name), width=width, most=most, limits=prober.limits)
     stopped = "budget" if result.exhausted else "answered" if result.regions else "no failure"
     seen = dict(sorted(result.seen.items()))
     report.searches.append(Search(target=target, param=name, low=bounds[0], high=bounds[1], stopped=stopped, seen=seen))
@@ -148,9 +157,7 @@ def search(session: Session, base: Request, name: str, bounds: tuple[int, int], 
         failing = [edge.failing for edge in region.edges] or [
             n for n, label in result.seen.items() if label == region.signature
         ]
-        failure = prober.verdicts[failing[0]].failure
-        assert failure
-        findings.append(Finding(base.at(**{name: failing[0]}), failure))
+        findings.append(Finding(base.at(**{name: failing[0]}), prober.failure_of(region)))
         _confirm(session, prober, region, result.seen, explain)
     return findings
 
@@ -170,12 +177,13 @@ def _confirm(session: Session, prober: _Prober, region: Region, seen: dict[int, 
     session.progress.step("confirming in fresh processes")
     boundaries = [Boundary(**common, passing=edge.passing, failing=edge.failing) for edge in exact]
     # The traces go first, so that the trials which follow from them run beside the fresh ones.
-    traced = explain and exact and cause.start(session, prober.request(points[1]), prober.request(points[0]))
+    failure = prober.failure_of(region)
+    inquiries = [cause.Inquiry(session, prober.request, each, failure) for each in boundaries[: 2 * explain]]
     fresh = {
         n: oracle.submit(replace(prober.request(n), fresh=True, rerun=False, extra=prober.base.extra)) for n in points
     }
-    if traced:
-        cause.finish(session, traced, boundaries[0])
+    for inquiry in inquiries:
+        inquiry.finish(seen)
     unconfirmed = {n for n, future in fresh.items() if isinstance(future.exception(), OutOfBudget)}
     wrong = {n for n, future in fresh.items() if n not in unconfirmed and future.result().label != seen[n]}
     for edge in region.edges[: 2 * _MOST_EDGES]:

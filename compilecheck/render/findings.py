@@ -75,7 +75,8 @@ def _search(report: Report, search: Search, summary: bool) -> Iterator[Block]:
 
     for boundary in boundaries:
         yield Text(edge(boundary), "answer")
-        details += (fact for fact in _cause(boundary) if not (summary and fact[0] in ("values", "kernels")))
+        label = f"cause at {boundary.failing}" if len(boundaries) > 1 else "cause"
+        details += (fact for fact in _cause(boundary, label) if fact[0] == label or not summary)
     yield from (Text(f"{edge(each)}; no exact edge: {each.reason}", "warning") for each in ranges)
     for rule in [] if summary and boundaries and report.scope else rules:
         said = f"fails {'for' if rule.text.startswith('every') else 'when'} {rule.text}"
@@ -94,16 +95,16 @@ def _search(report: Report, search: Search, summary: bool) -> Iterator[Block]:
     yield facts(*details)
 
 
-def _cause(boundary: Boundary) -> Iterator[tuple[str, str | None]]:
+def _cause(boundary: Boundary, label: str) -> Iterator[tuple[str, str | None]]:
     if cause := boundary.cause:
-        yield "cause", f"{cause.file.removeprefix('torch/')}:{cause.line}\n{cause.source}"
+        yield label, f"{cause.file.removeprefix('torch/')}:{cause.line}\n{cause.source}"
         compared = (
             f"{name} = {value}"
             if cause.passing_values.get(name) == value
             else f"{name} = {cause.passing_values.get(name)} / {value}"
             for name, value in cause.failing_values.items()
         )
-        yield "values", f"{', '.join(compared)} (passing / failing)"
+        yield "values", f"{', '.join(compared)} (passing / failing)" if cause.failing_values else None
     sides = {"passing": boundary.passing_kernels, "failing": boundary.failing_kernels}
     if set(boundary.passing_kernels) != set(boundary.failing_kernels):
         common = set(boundary.passing_kernels) & set(boundary.failing_kernels)

@@ -19,10 +19,13 @@ PASS = "pass"
 UNKNOWN = frozenset({"invalid", "inconclusive", "flaky", "timeout"})
 MOST_TRIALS = 150
 _PATIENCE = 8  # unknown points in one gap before it is left as a range
+_MOST_LIMITS = 8
 _EVIDENCE = 3  # points on each side of a repeating pattern before it may be stated
 
 # Answers for some or all of the sizes. An empty answer means that the budget is used up.
 Probe = Callable[[list[int]], dict[int, str]]
+# The numbers that the compiler compares a size with. Asking costs more than a trial.
+Limits = Callable[[int], list[int]]
 
 
 @dataclass(frozen=True)
@@ -55,10 +58,16 @@ class _Exhausted(Exception):
 
 
 def search(
-    probe: Probe, low: int, high: int, own: int | None = None, width: int = 1, most: int = MOST_TRIALS
+    probe: Probe,
+    low: int,
+    high: int,
+    own: int | None = None,
+    width: int = 1,
+    most: int = MOST_TRIALS,
+    limits: Limits = lambda size: [],
 ) -> Result:
     """`own` is the target's own value. `width` probes can run at once."""
-    state = _Search(probe, low, high, width, most)
+    state = _Search(probe, low, high, width, most, limits)
     stated: dict[str, Shape | None] = {}
     exhausted = False
     try:
@@ -94,10 +103,18 @@ def landmarks(low: int, high: int) -> list[int]:
 
 
 class _Search:
-    def __init__(self, probe: Probe, low: int, high: int, width: int, most: int) -> None:
+    def __init__(self, probe: Probe, low: int, high: int, width: int, most: int, limits: Limits) -> None:
         self.probe, self.low, self.high, self.width, self.most = probe, low, high, width, most
         self.seen: dict[int, str] = {}
         self.random = random.Random(0)
+        self.ask_limits = limits
+        self.limits: list[int] | None = None
+
+    def around_limits(self, size: int) -> list[int]:
+        """Each limit and its neighbours. The compiler is asked once, about the first size that needs it."""
+        if self.limits is None:
+            self.limits = [n for n in self.ask_limits(size) if self.low <= n <= self.high][:_MOST_LIMITS]
+        return [n + side for n in self.limits for side in (0, -1, 1)]
 
     def new(self, sizes: Iterable[int | None]) -> list[int]:
         return [n for n in dict.fromkeys(sizes) if n is not None and self.low <= n <= self.high and n not in self.seen]
@@ -132,6 +149,8 @@ class _Search:
         self.run(self.new([*near, self.low, self.high, *marks])[: max(4, self.width)])
         if own and "invalid" in self.seen.values():  # multiples of a valid size are often valid
             self.run([own * 2, own // 2, own * 3])
+        if not self.signatures() and (passing := [n for n, label in self.seen.items() if label == PASS]):
+            marks = [*self.around_limits(max(passing)), *marks]
         while not self.signatures() and self.run(self.new(map(self.snapped, marks))[: max(2, self.width)]):
             pass
 
@@ -195,8 +214,12 @@ class _Search:
             return []
         # A limit tends to sit right beside a round number.
         beside = [n for n, end in ((a + 1, a), (b - 1, b)) if end % 8 == 0 and end == roundest(a, b) and b - a > 4]
+        # Asking the compiler pays only once powers of two have not helped, and many rounds still lie ahead.
+        far = b <= 2 * a and a.bit_count() > 1 and b.bit_count() > 1 and b - a > (self.width + 1) ** 4
+        known = self.around_limits(b) if self.limits or (far and b in self.seen) else []
+        likely = [*(n for n in known if a < n < b), *beside]
         found: list[int] = []
-        for n in itertools.chain(beside if self.stride == 1 else (), itertools.islice(_halving(a, b), 64)):
+        for n in itertools.chain(likely if self.stride == 1 else (), itertools.islice(_halving(a, b), 64)):
             n = self.snapped(n) or n if len(unknown) < _PATIENCE else n
             for near in (pattern.nearest(n, 1, a + 1, b - 1), pattern.nearest(n, -1, a + 1, b - 1)):
                 if near is not None and near not in self.seen and near not in found:

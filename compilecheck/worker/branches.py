@@ -1,4 +1,4 @@
-"""Records which way Inductor's `if` statements go, and can force one of them the other way."""
+"""Records which way the compiler's `if` statements go, and can force one of them the other way."""
 
 import ast
 import builtins
@@ -11,10 +11,11 @@ import json
 import os
 import sys
 import types
-from collections import ChainMap
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 from torch.utils._config_module import ConfigModule
@@ -22,11 +23,17 @@ from torch.utils._config_module import ConfigModule
 from compilecheck.worker import channel
 
 _ROOT = os.path.dirname(os.path.dirname(torch.__file__)) + os.sep
-_WATCHED = f"{_ROOT}torch/_inductor/"
-# Hot plumbing that makes no decision about the program.
-_IGNORED = ("pattern_matcher.py", "virtualized.py", "codecache.py", "cpp_builder.py", "serialized_patterns")
+_WATCHED = (f"{_ROOT}torch/_inductor/", f"{_ROOT}torch/_decomp/")
+# Hot plumbing and symbolic arithmetic, which make no decision about the program.
+_IGNORED = ("pattern_matcher", "virtualized", "codecache", "cpp_builder", "serialized_patterns", "sizevars")
+# Only these are traced: Dynamo and the rest of AOTAutograd would just be slowed down.
+_ENTRIES = (
+    ("torch.fx.experimental.proxy_tensor", "maybe_handle_decomp"),
+    ("torch._inductor.compile_fx", "_recursive_joint_graph_passes"),
+    ("torch._inductor.compile_fx", "fx_codegen_and_compile"),
+)
 _MOST_PER_SITE = 400
-Site = tuple[int, int, int, list[str]]  # last line of the test, first and last line of the body, names
+Site = tuple[int, int, int, str, list[str]]  # last line of the test, first and last of the body, the test, its names
 
 
 def _is_lookup(node: ast.AST) -> bool:
@@ -48,10 +55,11 @@ def _parsed(name: str) -> ast.expr:
     return ast.parse(name, mode="eval").body
 
 
-def _look_up(node: ast.AST, variables: Mapping[str, Any]) -> Any:
+def _look_up(node: ast.AST, variables: tuple[Mapping[str, Any], Mapping[str, Any]]) -> Any:
     """Reads only dictionaries, lists and settings, so that watching a compile computes nothing."""
     if isinstance(node, ast.Name):
-        return variables.get(node.id)
+        local, shared = variables
+        return local[node.id] if node.id in local else shared.get(node.id)
     if isinstance(node, ast.Attribute):
         owner = _look_up(node.value, variables)
         if isinstance(owner, ConfigModule):  # the limit is often a setting
@@ -59,6 +67,8 @@ def _look_up(node: ast.AST, variables: Mapping[str, Any]) -> Any:
         return getattr(owner, "__dict__", {}).get(node.attr)
     if isinstance(node, ast.Subscript):
         items, index = _look_up(node.value, variables), _look_up(node.slice, variables)
+        if type(items) is dict and type(index) in (str, int):
+            return items.get(index)
         return items[index] if type(items) in (list, tuple) and type(index) is int and 0 <= index < len(items) else None
     return getattr(node, "value", None)
 
@@ -66,7 +76,7 @@ def _look_up(node: ast.AST, variables: Mapping[str, Any]) -> Any:
 def _values(names: list[str], frame: types.FrameType) -> dict[str, int | bool]:
     """Those of `names` that hold whole numbers."""
     found: dict[str, int | bool] = {}
-    variables = ChainMap(frame.f_locals, frame.f_globals)
+    variables = frame.f_locals, frame.f_globals
     for name in names:
         value = _look_up(_parsed(name), variables)
         if isinstance(value, int):
@@ -77,35 +87,37 @@ def _values(names: list[str], frame: types.FrameType) -> dict[str, int | bool]:
 
 
 class Tracer:
-    """While entered, notes each `if` under torch/_inductor: where, which way, on what values."""
+    """While entered, notes each `if` in Inductor and the decompositions: where, which way, on what values."""
 
     def __init__(self, cache: str) -> None:
         self._cache = Path(cache, "branches")
         self._cache.mkdir(exist_ok=True)
         self._files: dict[str, dict[int, Site]] = {}
         self._tracers: dict[types.CodeType, dict[int, Any]] = {}
-        self._taken: dict[str, list[Any]] = {}
-        self._clock = 0
+        self._met: Counter[tuple[str, int]] = Counter()
+        self._unsent: list[tuple[str, int, str, bool, dict[str, int | bool]]] = []
+        self._hooks = contextlib.ExitStack()
 
     def __enter__(self) -> None:
-        from torch._inductor.graph import GraphLowering
-
-        # Tracing starts with lowering: it would only slow Dynamo down, and CUDA compiles its
-        # backward on another thread.
-        self._run = run = GraphLowering.run
-
-        def traced_run(*args: Any) -> Any:
-            sys.settrace(self._on_call)
-            return run(*args)
-
-        GraphLowering.run = traced_run
+        for module, name in _ENTRIES:
+            owner = importlib.import_module(module)
+            self._hooks.enter_context(mock.patch.object(owner, name, self._tracing(getattr(owner, name))))
 
     def __exit__(self, *_: Any) -> None:
-        from torch._inductor.graph import GraphLowering
+        self._hooks.close()
 
-        sys.settrace(None)
-        GraphLowering.run = self._run
-        channel.state(branches=self._taken)
+    def _tracing(self, entry: Callable[..., Any]) -> Callable[..., Any]:
+        def traced(*args: Any, **kwargs: Any) -> Any:
+            outer = sys.gettrace()
+            sys.settrace(self._on_call)
+            try:
+                return entry(*args, **kwargs)
+            finally:
+                sys.settrace(outer)
+                channel.add(branches=self._unsent)  # now: running the kernel may end the process
+                self._unsent = []
+
+        return traced
 
     def _sites_of(self, path: str) -> dict[int, Site]:
         if path not in self._files:
@@ -119,6 +131,7 @@ class Tracer:
                         node.test.end_lineno,
                         node.body[0].lineno,
                         node.body[-1].end_lineno,
+                        ast.unparse(node.test),
                         _names(node.test),
                     )
                     for node in ast.walk(ast.parse(source))
@@ -139,7 +152,11 @@ class Tracer:
     def _sites_in(self, code: types.CodeType) -> dict[int, Any]:
         """Every line of each test, since a test that spans lines does not start on its first."""
         path = code.co_filename
-        if not path.startswith(_WATCHED) or any(part in path for part in _IGNORED) or code.co_name[0] == "<":
+        if (
+            not path.startswith(_WATCHED)
+            or any(f"/{part}" in path[len(_ROOT) :] for part in _IGNORED)
+            or code.co_name[0] == "<"
+        ):
             return {}
         lines = {line for _, _, line in code.co_lines()}
         return {
@@ -156,16 +173,15 @@ class Tracer:
             nonlocal pending
             line = frame.f_lineno
             if pending:
-                (first, last, body_first, body_last, _), values = pending
+                (first, last, body_first, body_last, test, _), values = pending
                 if event == "line" and first <= line <= last:
                     return follow
                 pending = None
-                taken = self._taken.setdefault(f"{file}:{first}", [])
-                if event != "exception" and len(taken) < _MOST_PER_SITE:
-                    self._clock += 1
-                    taken.append((self._clock, body_first <= line <= body_last, values))
-            if event == "line" and line in sites:
-                pending = sites[line], _values(sites[line][4], frame)
+                if event != "exception":
+                    self._met[file, first] += 1
+                    self._unsent.append((file, first, test, body_first <= line <= body_last, values))
+            if event == "line" and line in sites and self._met[file, sites[line][0]] < _MOST_PER_SITE:
+                pending = sites[line], _values(sites[line][-1], frame)
             return follow
 
         return follow
@@ -178,7 +194,6 @@ def force(branch: dict[str, Any]) -> None:
     tree = ast.parse(Path(path).read_bytes())
     statement = next(node for node in ast.walk(tree) if isinstance(node, ast.If) and node.lineno == branch["line"])
     names = _names(statement.test)
-    channel.state(branch_source=f"if {ast.unparse(statement.test)}:")
 
     def decide(natural: Any) -> Any:
         return branch["outcome"] if _values(names, sys._getframe(1)) == branch["values"] else natural
