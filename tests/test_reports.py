@@ -58,6 +58,14 @@ def test_a_released_log_and_baseline_open_whole():
     assert baseline.load(FORMAT_1 / "baseline.json").text() == (FORMAT_1 / "baseline.json").read_text()
 
 
+@pytest.mark.parametrize("width", [30, 40, 60])
+def test_a_narrow_terminal_breaks_no_value(cli, width):
+    out = cli("report", FIXTURES / "format-1" / "sweep.json", COLUMNS=str(width)).out
+    grid = out.partition("10 pass, 2 fail")[0]
+    assert {"dim=1024", "float64", "backward"} <= set(grid.split()) and max(map(len, grid.splitlines())) <= width
+    assert "--workarounds" in cli("bisect", "--help", COLUMNS=str(width)).out
+
+
 def test_the_published_schema_is_current():
     assert json.loads((ROOT / "docs" / "report.schema.json").read_text()) == Report.model_json_schema(), (
         "run: make schema"

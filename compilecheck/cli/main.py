@@ -4,6 +4,7 @@ import enum
 import io
 import os
 import re
+import shutil
 import signal
 import sys
 import traceback
@@ -30,6 +31,8 @@ app = typer.Typer(
     help="Find the size, compiler stage and torch version at which torch.compile breaks.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
+    # In a narrow terminal, rich's boxes cut the options' names short.
+    rich_markup_mode="rich" if shutil.get_terminal_size().columns >= 80 else None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command("list")(housekeeping.list_scenarios)

@@ -3,11 +3,14 @@
 from collections.abc import Iterable
 
 from rich import box, table, text
+from rich.cells import cell_len
 from rich.console import Console
 from rich.padding import Padding
 
 from compilecheck.render.document import Block, Code, Table, Text, printable
 
+_INDENT, _GAP = 2, 3
+_SHORT = 12  # a cell such as "flaky A 2/5" stays on one line
 _STYLES = {"heading": "bold", "answer": "bold cyan", "dim": "dim", "warning": "yellow", "pass": "green"}
 _STYLES |= {"invalid": "dim", "inconclusive": "yellow", "flaky": "yellow", "timeout": "magenta"}
 _STYLES |= {
@@ -20,15 +23,44 @@ def _text(block: Text) -> text.Text:
     return text.Text(printable(block.text), " ".join(_STYLES.get(name, "") for name in block.style.split()).strip())
 
 
-def _table(block: Table) -> table.Table:
+def _table(block: Table, width: int) -> table.Table:
+    widths = _widths(block, width) if block.header else None
+    if block.header and not widths:
+        block = _stacked(block)
     drawn = table.Table(
-        box=box.SIMPLE_HEAD if block.header else None, show_header=bool(block.header), show_edge=False, pad_edge=False
+        box=box.SIMPLE_HEAD if widths else None, show_header=bool(widths), show_edge=False, pad_edge=False
     )
     for number, title in enumerate(block.header or [""] * len(block.rows[0])):
-        drawn.add_column(text.Text(printable(title)), overflow="fold", no_wrap=not block.header and not number)
+        column_width = widths[number] if widths else None
+        drawn.add_column(
+            text.Text(printable(title)), overflow="fold", width=column_width, no_wrap=not (widths or number)
+        )
     for row in block.rows:
         drawn.add_row(*map(_text, row))
     return drawn
+
+
+def _widths(block: Table, width: int) -> list[int] | None:
+    """Column widths that break no word, if there are such: `dim=1` above `024` would mislead."""
+    columns = list(zip(block.header, *([cell.text for cell in row] for row in block.rows)))
+    widths = [
+        max(cell_len(part) for cell in column for part in (len(cell) > _SHORT and cell.split() or [cell]))
+        for column in columns
+    ]
+    spare = width - sum(widths) - _GAP * (len(widths) - 1)
+    for number, column in enumerate(columns if spare > 0 else []):
+        more = min(spare, max(cell_len(line) for cell in column for line in cell.split("\n")) - widths[number])
+        widths[number] += more
+        spare -= more
+    return widths if spare >= 0 else None
+
+
+def _stacked(block: Table) -> Table:
+    """Each row as a list of labelled facts, with a blank line between."""
+    rows = [
+        [*([Text(title, "dim"), cell] for title, cell in zip(block.header, row)), [Text("")] * 2] for row in block.rows
+    ]
+    return Table([], [fact for row in rows for fact in row][:-1])
 
 
 def show(blocks: Iterable[Block], console: Console) -> None:
@@ -38,11 +70,12 @@ def show(blocks: Iterable[Block], console: Console) -> None:
                 console.print(text.Text(printable(block.text).rstrip("\n")), soft_wrap=True)
         elif isinstance(block, Table):
             if block.rows:
-                _print(console, Padding(_table(block), (0, 0, 0, 2), expand=False))
+                drawn = _table(block, console.width - _INDENT)
+                _print(console, Padding(drawn, (0, 0, 0, _INDENT), expand=False))
         elif "heading" in block.style:
             _print(console, text.Text("\n" * bool(number)) + _text(block))
         else:
-            _print(console, Padding(_text(block), (0, 0, 0, 2), expand=False))
+            _print(console, Padding(_text(block), (0, 0, 0, _INDENT), expand=False))
 
 
 def _print(console: Console, renderable: text.Text | Padding) -> None:
