@@ -5,8 +5,9 @@ import time
 from pathlib import Path
 
 from compilecheck.diagnose.session import new_report
-from compilecheck.execution.oracle import Oracle, Request
+from compilecheck.execution.oracle import Oracle
 from compilecheck.execution.place import Place
+from compilecheck.execution.request import Request
 from compilecheck.execution.runner import LocalRunner
 from compilecheck.execution.trial_log import TrialLog
 from compilecheck.execution.worker import Facts, Job, Recipe

@@ -10,6 +10,7 @@ from typer import Option
 
 from compilecheck.cli.options import Json, OptionalTarget, Params, Target, with_settings
 from compilecheck.errors import UsageError
+from compilecheck.exits import FOUND, NO_VERDICT
 from compilecheck.settings import Settings
 
 Versions = Annotated[str | None, Option(metavar="A:B", help="Search the torch releases or nightlies from A to B.")]
@@ -117,8 +118,8 @@ def reduce(
     def finish(report: Report) -> None:
         if report.reduction:
             report.reduction.path = str(output)
-        elif report.exit_code == 0:
-            report.exit_code = 3
+        elif report.exit_code == FOUND:
+            report.exit_code = NO_VERDICT
 
     folders.check_writable(output)
     settings = replace(settings, budget=settings.budget or run.DEFAULT_BUDGET)

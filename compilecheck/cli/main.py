@@ -1,6 +1,5 @@
 """The entry point: reads the command line, and turns every outcome into an exit code."""
 
-import enum
 import io
 import os
 import re
@@ -13,19 +12,9 @@ from typing import Annotated, NoReturn
 import typer
 
 import compilecheck
+from compilecheck import exits
 from compilecheck.cli import diagnosing, housekeeping, options, reporting
 from compilecheck.errors import NoVerdict, UsageError
-
-
-class Exit(enum.IntEnum):
-    """0, 1 and 3 also come from a finished run's report."""
-
-    USAGE = 2
-    NO_VERDICT = 3
-    FAULT = 4
-    INTERRUPTED = 130
-    BROKEN_PIPE = 141
-
 
 app = typer.Typer(
     help="Find the size, compiler stage and torch version at which torch.compile breaks.",
@@ -68,7 +57,7 @@ def with_bare_dim(words: list[str]) -> list[str]:
     return result
 
 
-def _fail(message: str, code: Exit) -> NoReturn:
+def _fail(message: str, code: int) -> NoReturn:
     from compilecheck.render.document import printable
 
     print(f"compilecheck: {printable(message)}", file=sys.stderr)
@@ -85,16 +74,16 @@ def main() -> None:
     try:
         app(with_bare_dim(words[:split]), prog_name="compilecheck", obj=invocation)
     except UsageError as error:
-        _fail(str(error), Exit.USAGE)
+        _fail(str(error), exits.USAGE)
     except NoVerdict as error:
-        _fail(str(error), Exit.NO_VERDICT)
+        _fail(str(error), exits.NO_VERDICT)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(Exit.BROKEN_PIPE)
+        sys.exit(exits.BROKEN_PIPE)
     except OSError as error:  # the machine's doing: a full disk, a folder that cannot be written
-        _fail(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}.", Exit.NO_VERDICT)
+        _fail(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}.", exits.NO_VERDICT)
     except KeyboardInterrupt:
-        sys.exit(Exit.INTERRUPTED)
+        sys.exit(exits.INTERRUPTED)
     except Exception:
         traceback.print_exc()
-        _fail("this is a fault in compilecheck, not in your code. Please report it with the text above.", Exit.FAULT)
+        _fail("this is a fault in compilecheck, not in your code. Please report it with the text above.", exits.FAULT)

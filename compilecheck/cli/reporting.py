@@ -12,6 +12,7 @@ from typer import Argument, Option
 
 from compilecheck.cli.options import Json, with_settings
 from compilecheck.errors import UsageError, suggest
+from compilecheck.exits import NO_VERDICT
 from compilecheck.settings import Settings
 
 if TYPE_CHECKING:
@@ -141,4 +142,4 @@ def report(
         sys.stdout.write(text)
     if not whole:
         print(f"compilecheck: {found.notes[-1]}", file=sys.stderr)
-        raise typer.Exit(3)
+        raise typer.Exit(NO_VERDICT)

@@ -16,17 +16,17 @@ from rich.console import Console
 
 from compilecheck.cli.options import Invocation
 from compilecheck.cli.progress import Display
-from compilecheck.diagnose.session import NO_VERDICT, Session, new_report
+from compilecheck.diagnose.session import Session, new_report
 from compilecheck.errors import NoVerdict
 from compilecheck.execution import folders, trial_log
 from compilecheck.execution.oracle import OutOfBudget
+from compilecheck.exits import INTERRUPTED, NO_VERDICT
 from compilecheck.model import Report
 from compilecheck.render import terminal
 from compilecheck.render.sections import sections
 from compilecheck.settings import Settings, command_line
 
 REPORTS = Path("reports")
-_INTERRUPTED = 130
 
 
 def stem_for(action: str, target: str | None) -> str:
@@ -56,7 +56,7 @@ def deliver(report: Report, destination: str | Path | None, text: Callable[[Repo
         if destination:
             folders.write_atomically(Path(destination), saved)
             print(f"Report: {destination}", file=sys.stderr)
-    raise typer.Exit(_INTERRUPTED if report.interrupted else report.exit_code or 0)
+    raise typer.Exit(INTERRUPTED if report.interrupted else report.exit_code or 0)
 
 
 def as_json(report: Report) -> str:

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
-from compilecheck.diagnose.session import FOUND, NOTHING_TO_EXPLAIN
 from compilecheck.errors import UsageError
 from compilecheck.execution.judge import machine_fault
-from compilecheck.execution.oracle import failure_of
+from compilecheck.execution.records import failure_of
+from compilecheck.exits import FOUND, NOTHING_TO_EXPLAIN
 from compilecheck.model import Failure, Report
 from compilecheck.signatures import lines, parse, signature
 from compilecheck.signatures.catalogue import Catalogue

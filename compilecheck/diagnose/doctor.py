@@ -7,10 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from compilecheck.diagnose.session import FAILED, PASSED, Session
+from compilecheck.diagnose.session import Session
 from compilecheck.errors import UsageError
 from compilecheck.execution import folders, machine, place
-from compilecheck.execution.oracle import Request
+from compilecheck.execution.request import Request
+from compilecheck.exits import FAILED, PASSED
 from compilecheck.model import Check
 from compilecheck.targets import target as targets
 

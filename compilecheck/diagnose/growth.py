@@ -4,7 +4,7 @@ import math
 import statistics
 
 from compilecheck.diagnose.session import Session
-from compilecheck.execution.oracle import Verdict
+from compilecheck.execution.request import Verdict
 from compilecheck.model import Growth
 
 

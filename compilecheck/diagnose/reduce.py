@@ -7,8 +7,9 @@ from dataclasses import replace
 from compilecheck.diagnose.session import Session
 from compilecheck.diagnose.size import Finding
 from compilecheck.execution import folders
-from compilecheck.execution.oracle import Answer, OutOfBudget, Request
+from compilecheck.execution.oracle import OutOfBudget
 from compilecheck.execution.place import Place
+from compilecheck.execution.request import Answer, Request
 from compilecheck.model import Failure, Reduction
 from compilecheck.reduction import graph, passes, standalone
 from compilecheck.signatures import parse, signature

@@ -3,7 +3,7 @@
 from compilecheck.diagnose import size
 from compilecheck.diagnose.session import Session
 from compilecheck.diagnose.size import Finding
-from compilecheck.execution.oracle import Answer
+from compilecheck.execution.request import Answer
 from compilecheck.model import Scope, Value
 
 

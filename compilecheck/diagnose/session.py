@@ -11,16 +11,14 @@ from typing import Any
 import compilecheck
 from compilecheck.errors import UsageError
 from compilecheck.execution import place, trial_log
-from compilecheck.execution.oracle import Oracle, Request
+from compilecheck.execution.oracle import Oracle
 from compilecheck.execution.place import Place
+from compilecheck.execution.request import Request
 from compilecheck.execution.runner import LocalRunner, Runner
 from compilecheck.model import Params, Report, Trial
 from compilecheck.settings import Settings
 from compilecheck.targets import target as targets
 from compilecheck.targets.target import Target
-
-FOUND, NOTHING_TO_EXPLAIN, NO_VERDICT = 0, 1, 3
-PASSED, FAILED = 0, 1
 
 
 class Progress:
@@ -163,11 +161,3 @@ class Session:
                 f"The bug that this scenario is about does not show on torch {environment.torch}. It is known on "
                 f"{entry.affects}. To see it, add --torch {entry.seen_on}."
             )
-
-
-def verdict_code(trials: Sequence[Trial]) -> int:
-    """The exit code of `check` and `sweep`."""
-    statuses = {trial.status for trial in trials}
-    if statuses & {"fail", "flaky"}:
-        return FAILED
-    return PASSED if "pass" in statuses and "inconclusive" not in statuses else NO_VERDICT

@@ -4,9 +4,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from compilecheck.diagnose import cause, growth
-from compilecheck.diagnose.session import FOUND, NO_VERDICT, NOTHING_TO_EXPLAIN, Session
+from compilecheck.diagnose.session import Session
 from compilecheck.errors import UsageError
-from compilecheck.execution.oracle import OutOfBudget, Request, Verdict
+from compilecheck.execution.oracle import OutOfBudget
+from compilecheck.execution.request import Request, Verdict
+from compilecheck.exits import FOUND, NO_VERDICT, NOTHING_TO_EXPLAIN
 from compilecheck.model import Boundary, EdgeRange, Failure, Rule, Scope, Search
 from compilecheck.search import sizes, traces
 from compilecheck.search.sizes import Edge, Region

@@ -3,9 +3,11 @@
 import re
 from typing import Any
 
-from compilecheck.diagnose.session import FOUND, NO_VERDICT, NOTHING_TO_EXPLAIN, Session
+from compilecheck.diagnose.session import Session
 from compilecheck.diagnose.size import Finding
-from compilecheck.execution.oracle import Answer, OutOfBudget, Request, Verdict
+from compilecheck.execution.oracle import OutOfBudget
+from compilecheck.execution.request import Answer, Request, Verdict
+from compilecheck.exits import FOUND, NO_VERDICT, NOTHING_TO_EXPLAIN
 from compilecheck.model import Ablation, Failure, Line, Mutation
 from compilecheck.search import ordered
 from compilecheck.signatures.frames import Frame

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from compilecheck.diagnose.session import NO_VERDICT, PASSED, Session, verdict_code
-from compilecheck.execution.oracle import OutOfBudget, Request, Verdict
+from compilecheck.diagnose.session import Session
+from compilecheck.execution.oracle import OutOfBudget
 from compilecheck.execution.place import Place
-from compilecheck.model import Params
+from compilecheck.execution.request import Request, Verdict
+from compilecheck.exits import FAILED, NO_VERDICT, PASSED
+from compilecheck.model import Params, Trial
 from compilecheck.targets import target as targets
 from compilecheck.targets.target import Target
 
@@ -61,6 +63,14 @@ def _run(session: Session, name: str, args: Sequence[str], points: Any) -> None:
         options = ["--dim", size] if failed.size and failed.size != failed.target.sizes[0] else ["--dim"]
         kept = replace(failed, params=failed.params if not failed.target.is_scenario else _without(failed.params, size))
         report.next_command = kept.command("bisect", *options) if size else failed.command("bisect", "--stage")
+
+
+def verdict_code(trials: Sequence[Trial]) -> int:
+    """The exit code of `check` and `sweep`."""
+    statuses = {trial.status for trial in trials}
+    if statuses & {"fail", "flaky"}:
+        return FAILED
+    return PASSED if "pass" in statuses and "inconclusive" not in statuses else NO_VERDICT
 
 
 def _without(params: Params, name: str | None) -> Params:

@@ -9,7 +9,8 @@ from compilecheck.diagnose.session import Session
 from compilecheck.diagnose.size import Finding
 from compilecheck.errors import NoVerdict, UsageError
 from compilecheck.execution import place
-from compilecheck.execution.oracle import OutOfBudget, Request
+from compilecheck.execution.oracle import OutOfBudget
+from compilecheck.execution.request import Request
 from compilecheck.model import Ablation
 from compilecheck.targets import target as targets
 from compilecheck.targets.values import Dim

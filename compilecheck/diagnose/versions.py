@@ -8,12 +8,14 @@ import urllib.request
 from dataclasses import replace
 from typing import Any
 
-from compilecheck.diagnose.session import FOUND, NO_VERDICT, NOTHING_TO_EXPLAIN, Session
+from compilecheck.diagnose.session import Session
 from compilecheck.errors import UsageError
 from compilecheck.execution import place
 from compilecheck.execution.environments import BrokenBuild
 from compilecheck.execution.index import Build, Index
-from compilecheck.execution.oracle import OutOfBudget, Request, Verdict
+from compilecheck.execution.oracle import OutOfBudget
+from compilecheck.execution.request import Request, Verdict
+from compilecheck.exits import FOUND, NO_VERDICT, NOTHING_TO_EXPLAIN
 from compilecheck.model import Transition
 from compilecheck.search import ordered
 from compilecheck.settings import Settings

@@ -5,7 +5,7 @@ from dataclasses import replace
 from compilecheck.diagnose import stage
 from compilecheck.diagnose.session import Session
 from compilecheck.diagnose.size import Finding
-from compilecheck.execution.oracle import Answer, Request, Verdict
+from compilecheck.execution.request import Answer, Request, Verdict
 from compilecheck.model import Workaround
 from compilecheck.search.shrink import shrink
 

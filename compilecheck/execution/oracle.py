@@ -1,142 +1,32 @@
 """The one way to ask what happens at a point. It runs trials in parallel, and records every verdict."""
 
-import enum
 import hashlib
 import itertools
 import json
 import os
-import re
 import threading
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import replace
 
-from compilecheck.execution import attempts, trial_log
+from compilecheck.execution import attempts, records, trial_log
 from compilecheck.execution.judge import Judgement
-from compilecheck.execution.place import Place
+from compilecheck.execution.request import Request, Verdict, job_for
 from compilecheck.execution.runner import Runner
 from compilecheck.execution.trial_log import Entry, TrialLog
 from compilecheck.execution.worker import Cancelled, Facts, Job
-from compilecheck.model import Failure, Line, Params, Report, Trial
-from compilecheck.settings import DEFAULT_TIMEOUT, command_line, parse_bytes
+from compilecheck.model import Report, Trial
+from compilecheck.settings import DEFAULT_TIMEOUT
 from compilecheck.signatures.catalogue import Catalogue
-from compilecheck.signatures.signature import Signature
-from compilecheck.targets.target import Target
 
-_TRACEBACK_CHARS = 20_000
-_OWN_FRAMES = re.compile(r'  File "[^"\n]*/compilecheck/worker/.*\n(?:    .*\n)*')
 # Variables that change what a compile does, and so whether a logged verdict still holds.
 _RELEVANT = ("TORCH", "TRITON", "CXX", "OMP_NUM_THREADS", "ATEN_CPU_CAPABILITY", "PYTHONPATH")
 
 
 class OutOfBudget(Exception):
     """The time or the trials that the user allowed are used up."""
-
-
-class Answer(enum.Enum):
-    SAME = "same failure"
-    PASS = "pass"
-    UNKNOWN = "can't tell"  # which includes any other failure
-
-
-@dataclass(frozen=True)
-class Request:
-    target: Target
-    place: Place
-    params: Params = field(default_factory=dict)
-    variation: str | None = None
-    extra: Job = field(default_factory=dict)  # instructions for the worker
-    fresh: bool = False
-    searched: bool = False
-    rerun: bool = True
-    keep_facts: bool = False
-    size: str | None = None  # once this parameter times out, larger values are not waited for
-    scratch: bool = False  # a step of a search that the report need not list
-
-    def at(self, **params: Any) -> "Request":
-        return replace(self, params=self.params | params)
-
-    def varied(self, variation: str, **extra: Any) -> "Request":
-        return replace(self, variation=variation, extra={"cubins": "last"} | self.extra | extra, rerun=False, size=None)
-
-    def probing(self, variation: str, **extra: Any) -> "Request":
-        """A run whose facts matter, more than its verdict."""
-        return replace(self.varied(variation, **extra), keep_facts=True, scratch=True)
-
-    def command(self, action: str = "check", *options: str) -> str:
-        changed = [
-            f"{name}={value}" for name, value in self.params.items() if value != self.target.params[name].default
-        ]
-        words = [action, self.target.name, *options, *(word for each in changed for word in ("-p", each))]
-        settings = replace(self.place.settings, **self.extra.get("compile", {}))
-        return command_line([*words, *settings.flags(), *(["--", *self.target.args] if self.target.args else [])])
-
-
-@dataclass(frozen=True)
-class Verdict:
-    request: Request
-    trial: Trial
-    failure: Failure | None = None
-    facts: Facts = field(default_factory=dict)
-
-    def answer(self, chased: Failure) -> Answer:
-        # Where the bug is an error that went missing, raising like eager is the right behaviour.
-        if self.trial.status == "pass" or (self.trial.status == "invalid" and chased.kind == "missing_error"):
-            return Answer.PASS
-        return Answer.SAME if self.label == chased.id else Answer.UNKNOWN
-
-    @property
-    def label(self) -> str:
-        """The signature of a steady failure, or else the status."""
-        return self.trial.signature if self.trial.status == "fail" and self.trial.signature else self.trial.status
-
-
-def job_for(request: Request) -> Job:
-    target, settings, device = request.target, request.place.settings, request.place.recipe.device
-    job = {
-        "task": "trial",
-        "path": str(target.path),
-        "source": target.source_at(request.params),
-        "neighbours": target.neighbours,
-        "args": target.args,
-        "scenario": target.scenario,
-        "params": request.params if target.is_scenario else {},
-        "cwd": os.getcwd(),
-        "device": device,
-        "gpu_index": int(settings.device[5:]) if ":" in settings.device else None,
-        "redirect": target.names_cuda and device != "cuda",
-        "default_cuda": device == "cuda" and not target.names_cuda,
-        "guard_zones": device == "cpu",
-        "timeout": settings.timeout or target.timeout or DEFAULT_TIMEOUT,
-        "memory_limit": settings.memory_limit and parse_bytes(settings.memory_limit),
-        "seed": settings.seed,
-        "rtol": settings.rtol,
-        "atol": settings.atol,
-    }
-    return job | request.extra | {"compile": settings.compile_options | request.extra.get("compile", {})}
-
-
-def failure_of(found: Signature, traceback: str, catalogue: Catalogue) -> Failure:
-    frame = found.user_frame
-    traceback = _OWN_FRAMES.sub("", traceback)
-    if len(traceback) > _TRACEBACK_CHARS:
-        traceback = f"{traceback[:_TRACEBACK_CHARS]}\n[cut]"
-    return Failure(
-        id=found.id,
-        kind=found.kind,  # type: ignore[arg-type]
-        exception=found.exception,
-        message=found.message,
-        stage=found.stage,
-        direction=found.direction,
-        raised_in=found.place or None,
-        operator=found.operator or None,
-        user_line=Line(file=frame.path, line=frame.line, source=frame.source) if frame else None,
-        traceback=traceback,
-        known=catalogue.lookup(found),
-    )
 
 
 class Oracle:
@@ -238,7 +128,7 @@ class Oracle:
             entry.trial.resumed = True
         else:
             outcome = self._run(request, series)
-            entry, facts = self._entry(request, key, outcome), outcome.facts
+            entry, facts = records.entry_for(request, key, outcome, self.catalogue), outcome.facts
         with self._lock:
             if self._log and not request.scratch:
                 self._log.add(entry)
@@ -285,46 +175,3 @@ class Oracle:
             alarm.cancel()
             with self._lock:
                 del self._running[cancel]
-
-    def _entry(self, request: Request, key: str, outcome: attempts.Outcome) -> Entry:
-        judgement, facts, environment = outcome.judgement, outcome.facts, request.place.environment
-        seen = facts.get("environment", {})
-        if seen.get("torch", environment.torch) != environment.torch:
-            reason = f"the trial imported torch {seen['torch']}, not {environment.torch}"
-            judgement = Judgement("inconclusive", reason, transient=True)
-        elif seen:
-            environment.threads, environment.vector_isa = seen["threads"], seen["vector_isa"]
-            environment.gpu = seen["gpu"] or environment.gpu
-        found, failure = judgement.signature, None
-        if found:
-            failure = failure_of(found, judgement.traceback, self.catalogue)
-            failure.replay = request.command()
-            if (line := failure.user_line) and line.file == facts.get("path"):
-                lines = request.target.source_at(request.params).splitlines()
-                line.file = str(request.target.path)
-                line.source = "".join(lines[line.line - 1 : line.line]).strip()
-        trial = Trial(
-            target=request.target.name,
-            params=request.params,
-            status=judgement.status,
-            kind=failure.kind if failure else None,
-            compile_only=environment.device == "profile",
-            signature=found.id if found else None,
-            reason=judgement.reason,
-            warnings=outcome.warnings,
-            variation=request.variation,
-            environment=environment.id,
-            seconds=round(facts.get("seconds", 0), 3),
-            attempts=outcome.attempts,
-            failed_attempts=outcome.failed_attempts,
-            fresh=request.fresh,
-            searched=request.searched,
-            graph_nodes=facts.get("nodes"),
-            time_spent=_shares(facts.get("samples", [])) if found and found.kind == "timeout" else {},
-        )
-        return Entry(key=None if judgement.transient else key, trial=trial, failure=failure, environment=environment)
-
-
-def _shares(samples: list[list[str]]) -> dict[str, float]:
-    counts = Counter(stage for stage, _ in samples)
-    return {stage: round(count / len(samples), 2) for stage, count in counts.most_common()}

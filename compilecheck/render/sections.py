@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from compilecheck.exits import FOUND, NO_VERDICT
 from compilecheck.model import Failure, KnownIssue, Report
 from compilecheck.render import words
 from compilecheck.render.document import Block, Code, Table, Text, facts
@@ -72,7 +73,7 @@ def _changes(report: Report, brief: bool) -> Iterator[Block]:
     if report.action not in ("nightly", "compare"):
         return
     worse = sum(change.worse for change in report.changes)
-    if report.exit_code == 3:
+    if report.exit_code == NO_VERDICT:
         yield Text("No verdict: not everything could be run.", "warning")
     else:
         yield Text(
@@ -134,7 +135,7 @@ def limits(report: Report) -> Iterator[Block]:
     own = [trial for trial in report.trials if trial.variation is None]
     lines = []
     # Once a search has its failure, the sizes that it stepped around need no explaining.
-    answered = report.action in ("bisect", "triage") and report.exit_code == 0
+    answered = report.action in ("bisect", "triage") and report.exit_code == FOUND
     for status in ("inconclusive",) if answered else ("invalid", "inconclusive"):
         reasons = Counter(trial.reason for trial in own if trial.status == status)
         lines += [

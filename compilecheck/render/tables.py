@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from xml.etree import ElementTree
 
+from compilecheck.exits import NO_VERDICT
 from compilecheck.model import Report
 from compilecheck.render import words
 from compilecheck.render.document import printable
@@ -45,7 +46,7 @@ def _cases(report: Report) -> Iterator[tuple[str, str, float, str | None, str, s
             "run",
             "everything gave a verdict",
             report.seconds,
-            "error" if report.exit_code == 3 else None,
+            "error" if report.exit_code == NO_VERDICT else None,
             " ".join(report.notes),
             None,
         )

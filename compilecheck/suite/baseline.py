@@ -3,11 +3,12 @@
 import json
 from pathlib import Path
 
+from compilecheck.exits import FAILED, NO_VERDICT, PASSED
 from compilecheck.model import SCHEMA_VERSION, Change, ChangeKind, Record, Report, Trial, parse_saved, read_saved
 from compilecheck.render import words
 
 PASS = "pass"
-_NO_VERDICT = ("invalid", "inconclusive")
+_UNJUDGED = ("invalid", "inconclusive")
 
 
 class Baseline(Record):
@@ -92,8 +93,8 @@ def changes(old: Baseline, new: Baseline) -> list[Change]:
 
 
 def _result_change(before: str | None, after: str | None) -> tuple[ChangeKind, bool] | None:
-    had_verdict = before is not None and before not in _NO_VERDICT
-    if after is None or after in _NO_VERDICT:
+    had_verdict = before is not None and before not in _UNJUDGED
+    if after is None or after in _UNJUDGED:
         return ("no longer run", False) if had_verdict else None
     failed_before = had_verdict and before != PASS
     if after == PASS:
@@ -142,10 +143,10 @@ def _span(rule: str) -> tuple[float, float] | None:
 def exit_code(found: list[Change], new: Baseline) -> int:
     """Only what got worse fails. A run that lost verdicts is never green."""
     if any(change.worse for change in found):
-        return 1
+        return FAILED
     results = [*new.results.values(), *new.boundaries.values()]
     lost = "inconclusive" in results or any(change.after == "invalid" for change in found)
-    return 3 if lost or all(result in _NO_VERDICT for result in results) else 0
+    return NO_VERDICT if lost or all(result in _UNJUDGED for result in results) else PASSED
 
 
 def compare(report: Report, old_path: Path, new_path: Path) -> None:

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from compilecheck.diagnose.session import NO_VERDICT, verdict_code
+from compilecheck.diagnose.sweep import verdict_code
 from compilecheck.errors import UsageError
 from compilecheck.execution import trial_log
+from compilecheck.exits import NO_VERDICT, PASSED
 from compilecheck.model import Report
 
 
@@ -32,7 +33,7 @@ def load(paths: Sequence[Path]) -> tuple[Report, bool]:
         number for number, report in zip(numbers, sharded) if report.exit_code is not None and not report.interrupted
     }
     missing = [str(number) for number in range(1, total + 1) if number not in finished]
-    merged.shard, merged.exit_code = None, verdict_code(merged.trials) or (NO_VERDICT if missing else 0)
+    merged.shard, merged.exit_code = None, verdict_code(merged.trials) or (NO_VERDICT if missing else PASSED)
     merged.trials.sort(key=lambda trial: [value if type(value) is int else 0 for value in trial.params.values()])
     if missing:
         merged.notes.append(f"Incomplete: shard {', '.join(missing)} of {total} is missing or did not finish.")

@@ -7,10 +7,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from compilecheck.diagnose import size, sweep, versions
-from compilecheck.diagnose.session import NO_VERDICT, PASSED, Session
+from compilecheck.diagnose.session import Session
 from compilecheck.errors import NoVerdict, UsageError
 from compilecheck.execution import folders, index, place, profiles
-from compilecheck.execution.oracle import OutOfBudget, Request
+from compilecheck.execution.oracle import OutOfBudget
+from compilecheck.execution.request import Request
+from compilecheck.exits import FAILED, NO_VERDICT, PASSED
 from compilecheck.model import Change, Night, Report
 from compilecheck.render import words
 from compilecheck.settings import Settings
@@ -67,11 +69,10 @@ def run(
     _record_night(report, new, earlier)
     if update:
         _update(session, baseline_path, old, new, complete)
-    elif report.exit_code == 1:
-        code = report.exit_code
+    elif report.exit_code == FAILED:
         session.oracle.deadline = time.monotonic() + (budget or suite.budget)
         _explain(session, old, origins, earlier)
-        report.exit_code = code
+        report.exit_code = FAILED  # the searches set their own
 
 
 def _read(path: Path, number: int, entry: config.Entry) -> targets.Target:
