@@ -10,17 +10,20 @@ from pathlib import Path
 
 from compilecheck.execution import profiles
 
-# Without a GPU the baseline needs a profile too. To its advantage it stops after code generation, and
-# starts no compile workers, which would add seconds to its exit.
+# Without a GPU the baseline needs a profile too. To its advantage it starts no compile workers, which
+# would add seconds to its exit.
 PROFILE = f"""
 import os
-os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+os.environ.update(TORCHINDUCTOR_COMPILE_THREADS="1", TRITON_DISABLE_LINE_INFO="1")
 import torch
 from compilecheck.worker import gpu_profile
 gpu_profile.install({json.dumps(profiles.BUILT_IN["h100"])})
-gpu_profile.cubins = "never"
 """
-CUMPROD = PROFILE + "torch.compile(lambda x: x.cumprod(1).sum())(torch.randn(2, {n}, requires_grad=True)).backward()"
+_CUMPROD = "torch.compile(lambda x: x.cumprod(1).sum())(torch.randn(2, {n}, requires_grad=True)).backward()"
+# A sweep's pass must mean what ours does: every kernel went through Triton.
+CUMPROD_TO_CUBINS = PROFILE + _CUMPROD
+# Someone who chases a crash in code generation can stop there.
+CUMPROD = PROFILE + "gpu_profile.cubins = 'never'\n" + _CUMPROD
 SCAN_REDUCE = "import torch\ntorch.compile(lambda x: x.cumsum(1).argmax(1))(torch.randn(2, {n}, device='cuda'))"
 BYTE_MIN = "import torch\nx = torch.randint(10, 100, ({n},)).int()\nassert torch.compile(torch.amin)(x) == x.amin()"
 

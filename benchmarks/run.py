@@ -50,8 +50,8 @@ def main(folder: Path, names: list[str]) -> None:
             lambda: boundary("cumprod"),
         ),
         "sweep-profile": (
-            baselines.CUMPROD,
-            lambda: plain.sweep(baselines.CUMPROD, SIZES, jobs),
+            baselines.CUMPROD_TO_CUBINS,
+            lambda: plain.sweep(baselines.CUMPROD_TO_CUBINS, SIZES, jobs),
             lambda: passes(
                 "cumprod", "-p", f"dim={grid}", "-p", "dtype=float32", "-p", "op=cumprod", "-p", "direction=backward"
             ),

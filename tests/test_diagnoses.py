@@ -91,6 +91,7 @@ def test_first_failing_backend(session, request_for, case, backend, culprit):
     assert (session.report.ablation.first_failing_backend, session.report.ablation.culprit) == (backend, culprit)
 
 
+@pytest.mark.long
 def test_a_script_is_reduced_with_its_neighbour_written_in(session, request_for):
     tally = (
         (CASES / "cpu" / "backward_mutates_saved_output_partitioner.py").read_text().partition("value = torch.randn")[0]

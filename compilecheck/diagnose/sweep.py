@@ -49,15 +49,15 @@ def _run(session: Session, name: str, args: Sequence[str], points: Any) -> None:
     verdicts: list[Verdict] = []
     try:
         for target, where in session.each_torch(read):
-            found = run_grid(session, target, where, points(target))
-            if found and verdict_code([verdict.trial for verdict in found]) == PASSED:
-                session.note_if_fixed(found[0].request)
-            verdicts += found
+            verdicts += run_grid(session, target, where, points(target))
     except OutOfBudget:
         session.note("The budget ran out before every point was tried.")
         report.exit_code = verdict_code(report.trials) or NO_VERDICT
         return
     report.exit_code = verdict_code(report.trials)
+    if report.exit_code == PASSED:
+        for request in {verdict.request.place: verdict.request for verdict in verdicts}.values():
+            session.note_if_fixed(request)
     if failed := next((verdict.request for verdict in verdicts if verdict.trial.failed), None):
         size = failed.size or next(iter(failed.target.sizes), None)
         options = ["--dim", size] if failed.size and failed.size != failed.target.sizes[0] else ["--dim"]

@@ -1,5 +1,6 @@
 """Lays out what the searches found: sizes, scope, stage, workarounds, versions, the reproducer."""
 
+import re
 from collections.abc import Iterator
 
 from compilecheck.model import Boundary, EdgeRange, Growth, Report, Search
@@ -37,7 +38,9 @@ def findings(report: Report, brief: bool = False) -> Iterator[Block]:
         subject = f"{change.target} " if report.action == "nightly" else ""
         when = f"after {change.before}, by {change.after}" if change.untested else f"in {change.after}"
         yield Text(f"{subject}{change.change} {when}  ({change.before}: {', now '.join(sides)})", "answer")
-        yield facts(("no verdict", ", ".join(change.untested)), ("commits", change.compare_url))
+        # With short hashes the link fits on a line, and so can be clicked.
+        link = change.compare_url and re.sub(r"([0-9a-f]{10})[0-9a-f]{30}", r"\1", change.compare_url)
+        yield facts(("no verdict", ", ".join(change.untested)), ("commits", link))
     if reduction := report.reduction:
         yield Text("Reproducer", "heading")
         size = [

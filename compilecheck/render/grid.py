@@ -1,5 +1,6 @@
 """The pass/fail grid: one varying parameter across, the others down."""
 
+import re
 from typing import Any
 
 from compilecheck.model import Report, Trial
@@ -12,6 +13,9 @@ _MOST_COLUMNS = 6
 def grid(report: Report, trials: list[Trial], most_rows: int | None) -> list[Block]:
     legend = words.Legend(report)
     places = {place.id: place for place in report.environments}
+    # A search tries builds in no order.
+    ages = {place.id: [int(part) for part in re.findall(r"\d+", place.torch)] for place in report.environments}
+    trials = sorted(trials, key=lambda trial: ages.get(trial.environment, []))
     points: list[dict[str, Any]] = []
     for trial in trials:
         place = places.get(trial.environment)
