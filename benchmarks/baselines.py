@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -19,13 +20,29 @@ import torch
 from compilecheck.worker import gpu_profile
 gpu_profile.install({json.dumps(profiles.BUILT_IN["h100"])})
 """
-_CUMPROD = "torch.compile(lambda x: x.cumprod(1).sum())(torch.randn(2, {n}, requires_grad=True)).backward()"
-# A sweep's pass must mean what ours does: every kernel went through Triton.
-CUMPROD_TO_CUBINS = PROFILE + _CUMPROD
-# Someone who chases a crash in code generation can stop there.
-CUMPROD = PROFILE + "gpu_profile.cubins = 'never'\n" + _CUMPROD
-SCAN_REDUCE = "import torch\ntorch.compile(lambda x: x.cumsum(1).argmax(1))(torch.randn(2, {n}, device='cuda'))"
-BYTE_MIN = "import torch\nx = torch.randint(10, 100, ({n},)).int()\nassert torch.compile(torch.amin)(x) == x.amin()"
+_SCAN = """
+x = torch.randn(2, {dim}, dtype=torch.{dtype}, requires_grad="{direction}" == "backward")
+y = torch.compile(lambda x: x.{op}(1).sum())(x)
+if x.requires_grad:
+    y.backward()
+"""
+# Someone who chases a crash in code generation can stop there. A sweep's pass must cover Triton, as ours does.
+_NO_CUBINS = "gpu_profile.cubins = 'never'"
+
+
+def scan(
+    dim: int, dtype: str = "float32", op: str = "cumprod", direction: str = "backward", cubins: bool = True
+) -> str:
+    return PROFILE + _NO_CUBINS * (not cubins) + _SCAN.format(dim=dim, dtype=dtype, op=op, direction=direction)
+
+
+def scan_reduce(dim: int) -> str:
+    return f"import torch\ntorch.compile(lambda x: x.cumsum(1).argmax(1))(torch.randn(2, {dim}, device='cuda'))"
+
+
+def byte_min(length: int) -> str:
+    setup = f"import torch\nx = torch.randint(10, 100, ({length},)).int()\n"
+    return setup + "assert torch.compile(torch.amin)(x) == x.amin()"
 
 
 class Plain:
@@ -43,19 +60,19 @@ class Plain:
                 command, env=environment, cwd=self.folder, capture_output=True, text=True, timeout=1800
             )
 
-    def passes(self, script: str, n: int) -> bool:
-        return self.run("-c", script.replace("{n}", str(n))).returncode == 0
+    def passes(self, script: str) -> bool:
+        return self.run("-c", script).returncode == 0
 
-    def binary_search(self, script: str, low: int, high: int) -> str:
-        assert self.passes(script, low) and not self.passes(script, high)
+    def binary_search(self, script: Callable[[int], str], low: int, high: int) -> str:
+        assert self.passes(script(low)) and not self.passes(script(high))
         while high - low > 1:
             middle = (low + high) // 2
-            low, high = (middle, high) if self.passes(script, middle) else (low, middle)
+            low, high = (middle, high) if self.passes(script(middle)) else (low, middle)
         return f"{low} / {high}"
 
-    def sweep(self, script: str, sizes: list[int], jobs: int) -> str:
+    def sweep(self, scripts: Iterable[str], jobs: int) -> str:
         with ThreadPoolExecutor(jobs) as pool:
-            return f"{sum(pool.map(lambda n: self.passes(script, n), sizes))} pass"
+            return f"{sum(pool.map(self.passes, scripts))} pass"
 
     def compiler_bisector(self, script: Path) -> str:
         done = self.run("-m", "torch._inductor.compiler_bisector", "run", sys.executable, str(script))

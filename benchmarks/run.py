@@ -1,5 +1,6 @@
 """Runs compilecheck and its baselines side by side: `python benchmarks/run.py [NAME...]`."""
 
+import itertools
 import json
 import os
 import resource
@@ -7,9 +8,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import baselines
 import controller
@@ -19,6 +20,12 @@ from compilecheck.execution import folders, machine
 
 ARGMAX = Path(__file__).parents[1] / "tests" / "cases" / "cpu" / "argmax_in_larger_graph.py"
 SIZES = [100 * n + 1 for n in range(1, 25)]
+
+
+class Race(NamedTuple):
+    warm_up: str  # a script that warms the baseline's bytecode and header
+    baseline: Callable[[], str]
+    own: Callable[[], str]
 
 
 def ours(folder: Path, *words: str) -> dict[str, Any]:
@@ -33,47 +40,54 @@ def timed(work: Callable[[], str]) -> tuple[float, str]:
 
 
 def main(folder: Path, names: list[str]) -> None:
-    plain, jobs, grid = baselines.Plain(folder), machine.default_jobs(), ",".join(map(str, SIZES))
+    plain, jobs = baselines.Plain(folder), machine.default_jobs()
 
     def boundary(target: str) -> str:
         found = ours(folder, "bisect", target, "--dim", "1:65536")["boundaries"][0]
         return f"{found['passing']} / {found['failing']}{', with the cause' * bool(found['cause'])}"
 
-    def passes(*words: str) -> str:
-        return f"{sum(trial['status'] == 'pass' for trial in ours(folder, 'sweep', *words)['trials'])} pass"
+    def sweeps(target: str, script: Callable[..., str], **axes: Sequence[Any]) -> Race:
+        options = [word for name, values in axes.items() for word in ("-p", f"{name}={','.join(map(str, values))}")]
+        scripts = [script(**dict(zip(axes, point))) for point in itertools.product(*axes.values())]
 
-    # For each: a run that warms the baseline's bytecode and header, the baseline, and ours.
-    races: dict[str, tuple[str, Callable[[], str], Callable[[], str]]] = {
-        "bisect": (
-            baselines.CUMPROD,
-            lambda: plain.binary_search(baselines.CUMPROD, 1, 65536),
+        def own() -> str:
+            return f"{sum(each['status'] == 'pass' for each in ours(folder, 'sweep', target, *options)['trials'])} pass"
+
+        return Race(scripts[0], lambda: plain.sweep(scripts, jobs), own)
+
+    races = {
+        "bisect": Race(
+            baselines.scan(3),
+            lambda: plain.binary_search(lambda n: baselines.scan(n, cubins=False), 1, 65536),
             lambda: boundary("cumprod"),
         ),
-        "sweep-profile": (
-            baselines.CUMPROD_TO_CUBINS,
-            lambda: plain.sweep(baselines.CUMPROD_TO_CUBINS, SIZES, jobs),
-            lambda: passes(
-                "cumprod", "-p", f"dim={grid}", "-p", "dtype=float32", "-p", "op=cumprod", "-p", "direction=backward"
-            ),
+        "sweep-profile": sweeps(
+            "cumprod",
+            baselines.scan,
+            dim=[1024, 8192, 8193],
+            dtype=["float32", "float64"],
+            op=["cumprod", "cumsum"],
+            direction=["forward", "backward"],
         ),
-        "sweep-cpu": (
-            baselines.BYTE_MIN,
-            lambda: plain.sweep(baselines.BYTE_MIN, SIZES, jobs),
-            lambda: passes("byte_min", "-p", f"length={grid}", "-p", "dtype=int32"),
+        "sweep-backward": sweeps(
+            "cumprod", baselines.scan, dim=SIZES, dtype=["float32"], op=["cumprod"], direction=["backward"]
         ),
-        "stage": (
-            baselines.BYTE_MIN,
+        "sweep-cpu": sweeps(
+            "byte_min", lambda length, dtype: baselines.byte_min(length), length=SIZES, dtype=["int32"]
+        ),
+        "stage": Race(
+            baselines.byte_min(3),
             lambda: plain.compiler_bisector(ARGMAX),
             lambda: str(ours(folder, "bisect", str(ARGMAX), "--stage")["ablation"]["culprit"]),
         ),
-        "reduce": (
-            baselines.BYTE_MIN,
+        "reduce": Race(
+            baselines.byte_min(3),
             lambda: plain.minifier(ARGMAX),
             lambda: "{lines} lines, {operators} operators".format(**ours(folder, "reduce", str(ARGMAX))["reduction"]),
         ),
-        "gpu": (
-            baselines.SCAN_REDUCE,
-            lambda: plain.binary_search(baselines.SCAN_REDUCE, 1, 65536),
+        "gpu": Race(
+            baselines.scan_reduce(3),
+            lambda: plain.binary_search(baselines.scan_reduce, 1, 65536),
             lambda: boundary("scan_reduce"),
         ),
     }
@@ -88,18 +102,15 @@ def main(folder: Path, names: list[str]) -> None:
                 print(f"controller: {trials:,} trials, {controller.milliseconds_per_trial(folder, trials):.2f} ms each")
             print(f"controller: peak {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10} MB")
             continue
-        warm_up, baseline, own = races[name]
-        plain.passes(warm_up, 3)
-        ours(
-            folder,
-            "check",
-            "byte_min" if warm_up is baselines.BYTE_MIN else "scan_reduce",
-            "-p",
-            "length=3" if warm_up is baselines.BYTE_MIN else "dim=3",
-        )
-        (fast, answer), (slow, their_answer) = timed(own), timed(baseline)
+        race = races[name]
+        assert plain.passes(race.warm_up)
+        # Ours runs three times, around the baseline: the first may be cold, and shared machines drift.
+        first, (slow, their_answer), *rest = (timed(work) for work in (race.own, race.baseline, race.own, race.own))
+        runs = [first, *rest]
+        fast, answer = sorted(runs)[1]
         print(
-            f"{name}: {slow / fast:.1f}x  ours {fast:.1f} s ({answer}), baseline {slow:.1f} s ({their_answer})",
+            f"{name}: {slow / fast:.1f}x  ours {fast:.1f} s ({answer}; median of "
+            f"{', '.join(f'{seconds:.1f}' for seconds, _ in runs)}), baseline {slow:.1f} s ({their_answer})",
             flush=True,
         )
 

@@ -1,5 +1,6 @@
 """`bisect --dim`: at which sizes does it fail?"""
 
+from concurrent.futures import FIRST_COMPLETED, wait
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,6 +13,7 @@ from compilecheck.exits import FOUND, NO_VERDICT, NOTHING_TO_EXPLAIN
 from compilecheck.model import Boundary, EdgeRange, Failure, Rule, Scope, Search
 from compilecheck.search import sizes, traces
 from compilecheck.search.sizes import Edge, Region
+from compilecheck.signatures import stages
 from compilecheck.targets.values import Dim
 
 _MOST_CANDIDATES = 12
@@ -38,7 +40,8 @@ def bisect(session: Session, base: Request, dim: Dim, explain: bool = True) -> F
         hint = "Give a parameter a range." if target.is_scenario else "Put a size in a variable, such as n = 64."
         raise UsageError(f"{target.name} has no size to vary. {hint}")
     ranges = {name: _range(base, name, dim.bounds) for name in names}
-    session.runner.expect_fresh(base.place.recipe, 2)  # they import while the parent warms up on one core
+    # The confirming processes import on the cores that the parent's warm-up leaves free.
+    session.runner.expect_fresh(base.place.recipe, min(2, session.runner.jobs - 1))
     findings: list[Finding] = []
     at_edges: list[Finding] = []
     try:
@@ -120,13 +123,28 @@ class _Prober:
         return _probe(self.base, self.name, value)
 
     def __call__(self, values: list[int]) -> dict[int, str]:
-        futures = {value: self.session.oracle.submit(self.request(value)) for value in values}
+        extra = self._shortcut()
+        requests = {value: self.request(value) for value in values}
+        futures = {
+            n: self.session.oracle.submit(replace(each, extra=each.extra | extra)) for n, each in requests.items()
+        }
+        wait(futures.values(), return_when=FIRST_COMPLETED)
+        self.session.runner.expect_fresh(self.base.place.recipe, 2)  # or on the first core that a probe leaves
         labels = {}
         for value, future in futures.items():
             if not isinstance(future.exception(), OutOfBudget):
                 self.verdicts[value] = verdict = future.result()
                 labels[value] = "timeout" if verdict.trial.kind == "timeout" else verdict.label
         return labels
+
+    def _shortcut(self) -> dict[str, str]:
+        """On a profile, Triton takes most of a trial's time, and has no say in a failure that comes before it."""
+        failures = [each.failure for each in self.verdicts.values() if each.failure]
+        early = failures and all(each.kind == "exception" and each.stage in stages.BEFORE_TRITON for each in failures)
+        if not (early and self.base.place.environment.device == "profile"):
+            return {}
+        self.session.note("The failure comes before Triton's compile, so most sizes were compiled only that far.")
+        return {"cubins": "never"}
 
     def limits(self, value: int) -> list[int]:
         try:

@@ -1,6 +1,5 @@
 """The shapes that a set of failing sizes can have, and which of them fit what was seen."""
 
-import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -96,9 +95,6 @@ def fitting(seen: Mapping[int, bool]) -> list[Shape]:
 
 def _fit(pattern: Pattern, points: list[tuple[int, bool]]) -> Iterator[Shape]:
     """The stretch of the pattern's own points that leaves the fewest exceptions."""
-    strays = (n for n, failed in points if failed and not pattern(n))
-    if next(itertools.islice(strays, _MOST_EXCEPTIONS, None), None) is not None:  # most patterns end here
-        return
     own = [(n, failed) for n, failed in points if pattern(n)]
     best, best_score, start, score = None, 0, 0, 0
     for index, (_, failed) in enumerate(own):

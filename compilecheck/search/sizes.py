@@ -106,6 +106,7 @@ class _Search:
     def __init__(self, probe: Probe, low: int, high: int, width: int, most: int, limits: Limits) -> None:
         self.probe, self.low, self.high, self.width, self.most = probe, low, high, width, most
         self.seen: dict[int, str] = {}
+        self.stride = 1
         self.random = random.Random(0)
         self.ask_limits = limits
         self.limits: list[int] | None = None
@@ -127,6 +128,7 @@ class _Search:
         allowed = wanted[: self.most - len(self.seen)]
         answers = self.probe(allowed) if allowed else {}
         self.seen |= answers
+        self.stride = self.find_stride()
         if len(answers) < len(wanted):
             raise _Exhausted
         return True
@@ -144,9 +146,10 @@ class _Search:
         )
 
     def find_a_failure(self, own: int | None) -> None:
-        near = [] if own is None else [own, own - 1]
         marks = landmarks(self.low, self.high)
-        self.run(self.new([*near, self.low, self.high, *marks])[: max(4, self.width)])
+        first = self.new([own, self.low, own and own - 1, self.high, *marks])[: max(4, self.width)]
+        self.run(first[: max(2, self.width)])  # apart, since a known failure can make later probes cheaper
+        self.run(first)
         if own and "invalid" in self.seen.values():  # multiples of a valid size are often valid
             self.run([own * 2, own // 2, own * 3])
         if not self.signatures() and (passing := [n for n, label in self.seen.items() if label == PASS]):
@@ -154,8 +157,7 @@ class _Search:
         while not self.signatures() and self.run(self.new(map(self.snapped, marks))[: max(2, self.width)]):
             pass
 
-    @property
-    def stride(self) -> int:
+    def find_stride(self) -> int:
         """What all valid sizes are multiples of, if eager rejects others."""
         valid = [n for n, label in self.seen.items() if label != "invalid"]
         stride = math.gcd(*valid) if len(valid) > 1 else 1

@@ -37,6 +37,7 @@ _LEAVES = (
 _BACKWARD = {"_engine_run_backward", "_backward_impl", "compile_fx_backward", "bw_compiler"}
 
 COMPILE_STAGES = frozenset(stage for stage, _ in _RULES) - {"runtime"}
+BEFORE_TRITON = COMPILE_STAGES - {"triton_compile"}
 
 
 def stage_of(frames: Sequence[Frame]) -> str:

@@ -11,6 +11,7 @@ import copy
 import functools
 import types
 from typing import Any
+from unittest import mock
 
 import torch
 from torch.utils import _pytree as pytree
@@ -193,5 +194,21 @@ def build_cubins() -> None:
     while _unbuilt:
         name, source, backward = _unbuilt.pop(0)
         channel.state(direction="backward" if backward else "forward")
-        getattr(PyCodeCache.load(source), name).precompile(warm_cache_only=True)
+        with _assembling_once():
+            getattr(PyCodeCache.load(source), name).precompile(warm_cache_only=True)
     channel.state(direction=None)
+
+
+def _assembling_once() -> Any:
+    """Inductor forgives a failure of ptxas if any of a kernel's configs gets through, so one success settles it."""
+    from triton.backends.nvidia.compiler import CUDABackend
+
+    assemble = CUDABackend.make_cubin
+    built: list[Any] = []
+
+    def make_cubin(*args: Any, **kwargs: Any) -> Any:
+        if not built:
+            built.append(assemble(*args, **kwargs))
+        return built[0]  # never loaded
+
+    return mock.patch.object(CUDABackend, "make_cubin", make_cubin)
