@@ -18,8 +18,8 @@ from compilecheck.search.traces import Parting, Visit
 _MOST_CANDIDATES = 12
 
 
-def traced(request: Request, cubins: str = "never") -> Request:
-    return request.probing("branch trace", trace_branches=True, cubins=cubins)
+def traced(request: Request, reach: str = "all", cubins: str = "never") -> Request:
+    return request.probing("branch trace", trace_branches=reach, cubins=cubins)
 
 
 def visits(verdict: Verdict) -> list[Visit]:
@@ -27,37 +27,47 @@ def visits(verdict: Verdict) -> list[Visit]:
 
 
 class Inquiry:
-    """Starts both traces at once, so that other trials can run before `finish`."""
+    """Starts the first traces at once, so that other trials can run before `finish`."""
 
     def __init__(self, session: Session, at: Callable[[int], Request], boundary: Boundary, failure: Failure) -> None:
         self.session, self.at, self.boundary, self.failure = session, at, boundary, failure
         self.cubins = "last" if failure.stage == "triton_compile" else "never"
-        self.traces = [self._trace(boundary.passing), self._trace(boundary.failing)]
+        # Tracing all takes three times as long as a compile. For a GPU, most limits lie in the lowering.
+        on_cpu = at(boundary.failing).place.environment.device == "cpu"
+        self.reaches = ["all"] if on_cpu else ["lowering", "all"]
+        self._pair(self.reaches[0])
 
-    def _trace(self, size: int) -> Future[Verdict]:
-        return self.session.oracle.submit(traced(self.at(size), self.cubins))
+    def _trace(self, size: int, reach: str = "all") -> Future[Verdict]:
+        return self.session.oracle.submit(traced(self.at(size), reach, self.cubins))
+
+    def _pair(self, reach: str) -> list[Future[Verdict]]:
+        return [self._trace(size, reach) for size in (self.boundary.passing, self.boundary.failing)]
 
     def finish(self, seen: dict[int, str]) -> None:
         """Fills in the boundary. `seen` has the label of each size that the search tried."""
         self.session.progress.step("looking for the cause")
-        boundary = self.boundary
         with contextlib.suppress(OutOfBudget):
-            passing, failing = (trace.result() for trace in self.traces)
+            self.boundary.cause = self._search(seen)
+
+    def _search(self, seen: dict[int, str]) -> Cause | None:
+        boundary = self.boundary
+        for reach in self.reaches:
+            passing, failing = (trace.result() for trace in self._pair(reach))
             # A pass under force would prove nothing if the size passes here without it.
             if (passing.answer(self.failure), failing.answer(self.failure)) != (Answer.PASS, Answer.SAME):
-                return
+                return None
             boundary.passing_kernels, boundary.failing_kernels = _kernels(passing), _kernels(failing)
             pair = visits(passing), visits(failing)
             # A limit that lies right at the boundary needs no other sizes to speak for it.
             direct = [
                 each for each in traces.partings(*pair) if each.is_limit_between(boundary.passing, boundary.failing)
             ]
-            boundary.cause = self._first_that_mends(failing.request, direct[:1])
-            if boundary.cause is None:
-                found = traces.partings(*pair, *self._controls(seen))
-                # After the first parting, one that reads no differing number only follows from another.
-                rest = [each for each in found if (each is found[0] or each.on_numbers) and each not in direct[:1]]
-                boundary.cause = self._first_that_mends(failing.request, rest[:_MOST_CANDIDATES])
+            if cause := self._first_that_mends(failing.request, direct[:1]):
+                return cause
+        found = traces.partings(*pair, *self._controls(seen))
+        # After the first parting, one that reads no differing number only follows from another.
+        rest = [each for each in found if (each is found[0] or each.on_numbers) and each not in direct[:1]]
+        return self._first_that_mends(failing.request, rest[:_MOST_CANDIDATES])
 
     def _controls(self, seen: dict[int, str]) -> list[list[list[Visit]]]:
         """Traces of the next passing size and of the next failing one, where there are such."""

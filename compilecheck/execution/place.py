@@ -1,5 +1,6 @@
 """Chooses where a target runs: which interpreter, and CPU, GPU or GPU profile."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -12,12 +13,14 @@ from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
+import compilecheck
 from compilecheck.errors import NoVerdict, UsageError
-from compilecheck.execution import judge, profiles
+from compilecheck.execution import folders, judge, profiles
 from compilecheck.execution.runner import Runner
 from compilecheck.execution.worker import Job, Recipe
 from compilecheck.model import Environment
 from compilecheck.settings import Settings
+from compilecheck.targets.built_in import built_in_folder
 from compilecheck.targets.target import Target
 
 OLDEST_TORCH = (2, 9)
@@ -54,7 +57,17 @@ def ask(runner: Runner, python: str, job: Job) -> Any:
 def describe(runner: Runner, python: str, target: Target) -> dict[str, Any]:
     """The scenarios in the target's file."""
     job = {"task": "describe", "path": str(target.path), "source": target.source, "neighbours": target.neighbours}
-    return ask(runner, python, job | {"cwd": os.getcwd()})
+    # Reading takes an import of torch. A user's file may depend on anything, but ours only on its text.
+    built_in = target.path.parent == built_in_folder().resolve()
+    saved = folders.cache() / "scenarios" / _digest(compilecheck.__version__, python, target.digest)
+    with contextlib.suppress(OSError, ValueError):
+        if built_in:
+            return json.loads(saved.read_text())
+    found = ask(runner, python, job | {"cwd": os.getcwd()})
+    with contextlib.suppress(OSError):
+        if built_in:
+            folders.write_atomically(saved, json.dumps(found))
+    return found
 
 
 def interpreter(path: str | None) -> str:

@@ -9,6 +9,7 @@ import hashlib
 import importlib
 import json
 import os
+import pkgutil
 import sys
 import types
 from collections import Counter
@@ -27,11 +28,14 @@ _WATCHED = (f"{_ROOT}torch/_inductor/", f"{_ROOT}torch/_decomp/")
 # Hot plumbing and symbolic arithmetic, which make no decision about the program.
 _IGNORED = ("pattern_matcher", "virtualized", "codecache", "cpp_builder", "serialized_patterns", "sizevars")
 # Only these are traced: Dynamo and the rest of AOTAutograd would just be slowed down.
-_ENTRIES = (
-    ("torch.fx.experimental.proxy_tensor", "maybe_handle_decomp"),
-    ("torch._inductor.compile_fx", "_recursive_joint_graph_passes"),
-    ("torch._inductor.compile_fx", "fx_codegen_and_compile"),
-)
+_ENTRIES = {
+    "lowering": ["torch._inductor.graph.GraphLowering.run"],
+    "all": [
+        "torch.fx.experimental.proxy_tensor.maybe_handle_decomp",
+        "torch._inductor.compile_fx._recursive_joint_graph_passes",
+        "torch._inductor.compile_fx.fx_codegen_and_compile",
+    ],
+}
 _MOST_PER_SITE = 400
 Site = tuple[int, int, int, str, list[str]]  # last line of the test, first and last of the body, the test, its names
 
@@ -89,7 +93,8 @@ def _values(names: list[str], frame: types.FrameType) -> dict[str, int | bool]:
 class Tracer:
     """While entered, notes each `if` in Inductor and the decompositions: where, which way, on what values."""
 
-    def __init__(self, cache: str) -> None:
+    def __init__(self, cache: str, reach: str) -> None:
+        self._entries = {name: pkgutil.resolve_name(name) for name in _ENTRIES[reach]}
         self._cache = Path(cache, "branches")
         self._cache.mkdir(exist_ok=True)
         self._files: dict[str, dict[int, Site]] = {}
@@ -99,9 +104,8 @@ class Tracer:
         self._hooks = contextlib.ExitStack()
 
     def __enter__(self) -> None:
-        for module, name in _ENTRIES:
-            owner = importlib.import_module(module)
-            self._hooks.enter_context(mock.patch.object(owner, name, self._tracing(getattr(owner, name))))
+        for name, entry in self._entries.items():
+            self._hooks.enter_context(mock.patch(name, self._tracing(entry)))
 
     def __exit__(self, *_: Any) -> None:
         self._hooks.close()

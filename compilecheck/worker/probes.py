@@ -34,7 +34,7 @@ def install(job: Job, folder: str) -> None:
         _keep_artifacts(Path(folder, "trace"))
     if job.get("trace_branches"):
         _watch_kernels()
-        _tracer = branches.Tracer(job["toolchain"])
+        _tracer = branches.Tracer(job["toolchain"], job["trace_branches"])
     if "force_branch" in job:
         branches.force(job["force_branch"])
     gpu_profile.cubins = job.get("cubins", "now")
