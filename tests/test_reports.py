@@ -16,7 +16,7 @@ from compilecheck import Report, UsageError
 from compilecheck.execution import trial_log
 from compilecheck.model import Change
 from compilecheck.render import html, issue, markdown, tables
-from compilecheck.render.sections import sections
+from compilecheck.render.sections import limits, sections
 from compilecheck.suite import baseline
 
 FORMAT_1 = FIXTURES / "format-1"
@@ -64,6 +64,13 @@ def test_a_narrow_terminal_breaks_no_value(cli, width):
     grid = out.partition("10 pass, 2 fail")[0]
     assert {"dim=1024", "float64", "backward"} <= set(grid.split()) and max(map(len, grid.splitlines())) <= width
     assert "--workarounds" in cli("bisect", "--help", COLUMNS=str(width)).out
+
+
+def test_a_warning_about_some_trials_says_which():
+    report = Report.load(FORMAT_1 / "sweep.json")
+    for number, trial in enumerate(report.trials):
+        trial.params, trial.warnings = {"n": number}, ["everywhere", *["all zero"] * (number in (3, 5))]
+    assert [each.text for each in limits(report)][1:3] == ["everywhere", "at n=3 and 1 more: all zero"]
 
 
 def test_the_published_schema_is_current():

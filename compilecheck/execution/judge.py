@@ -27,7 +27,7 @@ _MACHINE = [
             "no C++ compiler; install g++ or set CXX",
         ),
         (r"(Python|omp)\.h.{0,3} (No such file|file not found)", "a C header is missing; run compilecheck doctor"),
-        (r"TritonMissing|GPUTooOldForTriton", "no working Triton for this GPU; run compilecheck doctor"),
+        (r"TritonMissing|GPUTooOldForTriton|module named 'triton'", "no working Triton; run compilecheck doctor"),
         (
             r"no NVIDIA driver|not compiled with CUDA|No CUDA GPUs|driver on your system is too old|'Driver' object"
             r"|SimpleNamespace' object has no|libcuda\.so|re-initialize CUDA|CUDA driver version is insufficient"

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from compilecheck.exits import FOUND, NO_VERDICT
-from compilecheck.model import Failure, KnownIssue, Report
+from compilecheck.model import Failure, KnownIssue, Report, Trial
 from compilecheck.render import words
 from compilecheck.render.document import Block, Code, Table, Text, facts
 from compilecheck.render.findings import findings
@@ -142,9 +142,7 @@ def limits(report: Report) -> Iterator[Block]:
             f"{status} ({number}): {reason}" if len(own) > 1 else str(reason)
             for reason, number in reasons.most_common(3)
         ]
-    lines += list(
-        dict.fromkeys(warning for trial in own if trial.failed or not answered for warning in trial.warnings)
-    )[:5]
+    lines += _warnings([trial for trial in own if trial.failed or not answered])
     lines += report.notes
     if report.interrupted:
         lines.append("Interrupted. The finished trials are kept; add --resume to go on.")
@@ -155,3 +153,11 @@ def limits(report: Report) -> Iterator[Block]:
     if lines:
         yield Text("Notes", "heading")
     yield from (Text(line, "warning") for line in lines)
+
+
+def _warnings(trials: list[Trial]) -> Iterator[str]:
+    """One that holds for only some trials says where, so that it is not taken for all."""
+    for warning, number in Counter(each for trial in trials for each in trial.warnings).most_common(5):
+        first = words.point(next(trial.params for trial in trials if warning in trial.warnings))
+        more = f" and {number - 1:,} more" * (number > 1)
+        yield f"at {first}{more}: {warning}" if first and number < len(trials) else warning
