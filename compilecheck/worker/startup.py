@@ -1,6 +1,7 @@
 """Work that is the same for every trial, done once before they are forked."""
 
 import contextlib
+import gc
 import importlib
 from typing import Any
 from unittest import mock
@@ -48,6 +49,8 @@ def prepare(config: dict[str, Any]) -> None:
         return
     # A warm-up that fails only costs time: the trials meet the same error and report it.
     with contextlib.suppress(Exception):
+        importlib.import_module("sympy.physics.units")  # or each trial that simplifies an index does
+        gc.freeze()  # or Dynamo's collection after the compile walks every import
         _warm_up(device)
     torch._dynamo.reset()
     torch._dynamo.utils.counters.clear()
