@@ -57,6 +57,20 @@ def test_no_line_is_blamed_for_a_failure_in_triton_that_it_does_not_mend(session
 
 
 @pinned
+@pytest.mark.parametrize(("overflows_to", "named"), [(9, True), (8, False)])
+def test_no_line_is_blamed_where_the_passing_size_only_has_luckier_values(session, request_for, overflows_to, named):
+    script = f"""
+        n = 8
+        # The unrolled sum, of up to 7 columns, forgets that abs(-128) wraps around in int8.
+        codes = torch.full((6, n - 1), 8 if n <= {overflows_to} else 1)
+        torch.compile(lambda x: ((x.to(torch.int8) << 4).abs() // 3).roll(2, 1).sum(1))(codes)
+    """
+    _, boundary = explain(session, request_for(script), "n", 9, 8)
+    assert boundary.failing_kernels
+    assert ("unroll_reductions_threshold" in boundary.cause.source) if named else boundary.cause is None
+
+
+@pinned
 @pytest.mark.parametrize(
     ("case", "name", "passing", "failing", "test"),
     [

@@ -1,7 +1,7 @@
 """Why a boundary is where it is: the `if` in torch at which the two compiles part ways.
 
 Two sizes differ at many harmless branches. A branch is named only if forcing it the passing way
-makes the failing size pass.
+makes the failing size pass, and, for a wrong result, forcing it the failing way breaks the passing size.
 """
 
 import contextlib
@@ -62,12 +62,12 @@ class Inquiry:
             direct = [
                 each for each in traces.partings(*pair) if each.is_limit_between(boundary.passing, boundary.failing)
             ]
-            if cause := self._first_that_mends(failing.request, direct[:1]):
+            if cause := self._first_proven(direct[:1]):
                 return cause
         found = traces.partings(*pair, *self._controls(seen))
         # After the first parting, one that reads no differing number only follows from another.
         rest = [each for each in found if (each is found[0] or each.on_numbers) and each not in direct[:1]]
-        return self._first_that_mends(failing.request, rest[:_MOST_CANDIDATES])
+        return self._first_proven(rest[:_MOST_CANDIDATES])
 
     def _controls(self, seen: dict[int, str]) -> list[list[list[Visit]]]:
         """Traces of the next passing size and of the next failing one, where there are such."""
@@ -84,18 +84,26 @@ class Inquiry:
             for wanted, futures in started
         ]
 
-    def _first_that_mends(self, failing: Request, candidates: list[Parting]) -> Cause | None:
-        def forcing(parting: Parting) -> Request:
-            branch = parting.failing._replace(outcome=parting.passing.outcome)._asdict()
-            return failing.probing("forced branch", force_branch=branch, trace_branches=False)
-
+    def _first_proven(self, candidates: list[Parting]) -> Cause | None:
         oracle, width = self.session.oracle, self.session.runner.jobs
         for start in range(0, len(candidates), width):
             batch = candidates[start : start + width]
-            for parting, verdict in zip(batch, oracle.ask_all(map(forcing, batch))):
+            mended = oracle.ask_all(self._flipped(self.boundary.failing, each.failing) for each in batch)
+            for parting, verdict in zip(batch, mended):
                 if verdict.answer(self.failure) is Answer.PASS:
-                    return _as_cause(parting)
+                    return None if self._may_pass_by_luck(parting) else _as_cause(parting)
         return None
+
+    def _may_pass_by_luck(self, parting: Parting) -> bool:
+        """Each size has its own input values, and those of the passing size may just not show a wrong result."""
+        if self.failure.kind != "mismatch":
+            return False
+        broken = self.session.oracle.ask(self._flipped(self.boundary.passing, parting.passing))
+        return broken.answer(self.failure) is not Answer.SAME
+
+    def _flipped(self, size: int, visit: Visit) -> Request:
+        branch = visit._replace(outcome=not visit.outcome)._asdict()
+        return self.at(size).probing("forced branch", force_branch=branch, cubins=self.cubins)
 
 
 def _as_cause(parting: Parting) -> Cause:

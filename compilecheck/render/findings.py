@@ -78,7 +78,7 @@ def _search(report: Report, search: Search, summary: bool) -> Iterator[Block]:
 
     for boundary in boundaries:
         yield Text(edge(boundary), "answer")
-        label = f"cause at {boundary.failing}" if len(boundaries) > 1 else "cause"
+        label = f"cause at {boundary.passing}/{boundary.failing}" if len(boundaries) > 1 else "cause"
         details += (fact for fact in _cause(boundary, label) if fact[0] == label or not summary)
     yield from (Text(f"{edge(each)}; no exact edge: {each.reason}", "warning") for each in ranges)
     for rule in [] if summary and boundaries and report.scope else rules:
