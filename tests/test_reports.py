@@ -16,6 +16,7 @@ from compilecheck import Report, UsageError
 from compilecheck.execution import trial_log
 from compilecheck.model import Change
 from compilecheck.render import html, issue, markdown, tables
+from compilecheck.render.findings import findings
 from compilecheck.render.sections import limits, sections
 from compilecheck.suite import baseline
 
@@ -64,6 +65,15 @@ def test_a_narrow_terminal_breaks_no_value(cli, width):
     grid = out.partition("10 pass, 2 fail")[0]
     assert {"dim=1024", "float64", "backward"} <= set(grid.split()) and max(map(len, grid.splitlines())) <= width
     assert "--workarounds" in cli("bisect", "--help", COLUMNS=str(width)).out
+
+
+@pytest.mark.parametrize(("failing", "compared"), [(["shared", "split"], True), ([], False)])
+def test_kernels_are_compared_only_if_the_failing_size_generated_some(failing, compared):
+    report = Report.load(FORMAT_1 / "triage.json")
+    for boundary in report.boundaries:
+        boundary.passing_kernels, boundary.failing_kernels = ["shared", "whole"], failing
+    shown = str(list(findings(report)))
+    assert ("passing only" in shown, "failing only: split" in shown) == (compared, compared)
 
 
 def test_a_warning_about_some_trials_says_which():

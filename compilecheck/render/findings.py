@@ -109,7 +109,8 @@ def _cause(boundary: Boundary, label: str) -> Iterator[tuple[str, str | None]]:
         )
         yield "values", f"{', '.join(compared)} (passing / failing)" if cause.failing_values else None
     sides = {"passing": boundary.passing_kernels, "failing": boundary.failing_kernels}
-    if set(boundary.passing_kernels) != set(boundary.failing_kernels):
+    # A compile that failed before its first kernel has none to compare.
+    if boundary.failing_kernels and set(boundary.passing_kernels) != set(boundary.failing_kernels):
         common = set(boundary.passing_kernels) & set(boundary.failing_kernels)
         only = {side: [words.shortened(name) for name in names if name not in common] for side, names in sides.items()}
         yield ("kernels", "\n".join(f"{side} only: {', '.join(names[:4])}" for side, names in only.items() if names))
