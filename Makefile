@@ -27,16 +27,16 @@ test: lint
 	$(BIN)/pytest -n 2 --dist loadfile
 
 corpus: $(INSTALLED)
-	$(BIN)/pytest -n 2 -m '' tests/test_corpus.py
+	$(BIN)/pytest -n 2 -m '' tests/torch/test_corpus.py
 
 faults: $(INSTALLED)
-	$(BIN)/pytest -m long tests/test_faults.py
+	$(BIN)/pytest -m long tests/e2e/test_faults.py
 
 versions: $(INSTALLED)
-	$(BIN)/pytest -m long tests/test_real_builds.py
+	$(BIN)/pytest -m long tests/e2e/test_real_builds.py
 
 long: $(INSTALLED)
-	$(BIN)/pytest -n 2 -m '' --ignore tests/test_real_builds.py
+	$(BIN)/pytest -n 2 -m '' --ignore tests/e2e/test_real_builds.py
 
 bench: $(INSTALLED)
 	$(BIN)/python benchmarks/run.py $(ONLY)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from compilecheck.execution import profiles
+from compilecheck.running import profiles
 
 # Without a GPU the baseline needs a profile too. To its advantage it starts no compile workers, which
 # would add seconds to its exit.
@@ -17,7 +17,7 @@ PROFILE = f"""
 import os
 os.environ.update(TORCHINDUCTOR_COMPILE_THREADS="1", TRITON_DISABLE_LINE_INFO="1")
 import torch
-from compilecheck.worker import gpu_profile
+from compilecheck.worker.devices import gpu_profile
 gpu_profile.install({json.dumps(profiles.BUILT_IN["h100"])})
 """
 _SCAN = """

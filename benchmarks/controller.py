@@ -5,14 +5,14 @@ import time
 from pathlib import Path
 
 from compilecheck.diagnose.session import new_report
-from compilecheck.execution.oracle import Oracle
-from compilecheck.execution.place import Place
-from compilecheck.execution.request import Request
-from compilecheck.execution.runner import LocalRunner
-from compilecheck.execution.trial_log import TrialLog
-from compilecheck.execution.worker import Facts, Job, Recipe
-from compilecheck.model import Environment
 from compilecheck.render.sections import sections
+from compilecheck.report.model import Environment
+from compilecheck.running.connection import Facts, Job, Recipe
+from compilecheck.running.oracle import Oracle
+from compilecheck.running.placement import Place
+from compilecheck.running.request import Request
+from compilecheck.running.runner import LocalRunner
+from compilecheck.running.trial_log import TrialLog
 from compilecheck.settings import Settings
 from compilecheck.targets import target as targets
 

@@ -16,7 +16,7 @@ import baselines
 import controller
 import logs
 
-from compilecheck.execution import folders, machine
+from compilecheck import folders, machine
 
 ARGMAX = Path(__file__).parents[1] / "tests" / "cases" / "cpu" / "argmax_in_larger_graph.py"
 SIZES = [100 * n + 1 for n in range(1, 25)]

@@ -15,7 +15,7 @@ from compilecheck.diagnose import classify as classifying
 from compilecheck.diagnose import sweep as sweeping
 from compilecheck.diagnose.session import Session, new_report
 from compilecheck.errors import UsageError, suggest
-from compilecheck.model import Report, Value
+from compilecheck.report.model import Report, Value
 from compilecheck.settings import Settings
 from compilecheck.targets.values import Dim, parse_dim
 

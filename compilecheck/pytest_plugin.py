@@ -62,7 +62,7 @@ class ScenarioFile(pytest.File):
     def collect(self) -> Iterator[pytest.Item]:
         from compilecheck.diagnose import listing
         from compilecheck.errors import NoVerdict, UsageError
-        from compilecheck.render import words
+        from compilecheck.render import phrases
 
         try:
             found = listing.targets(_shared(self.config).settings, str(self.path))
@@ -70,7 +70,7 @@ class ScenarioFile(pytest.File):
             raise self.CollectError(str(error)) from None
         for target in found:
             for point in target.grid({}) if target.is_scenario else []:
-                label = words.point({name: value for name, value in point.items() if target.params[name].sweep})
+                label = phrases.point({name: value for name, value in point.items() if target.params[name].sweep})
                 name = f"{target.scenario}[{label.replace(' ', '-')}]" if label else str(target.scenario)
                 yield ScenarioPoint.from_parent(self, name=name, target=target, point=point)
 
@@ -81,7 +81,7 @@ class ScenarioPoint(pytest.Item):
         self.target, self.point = target, point
 
     def runtest(self) -> None:
-        from compilecheck.render import words
+        from compilecheck.render import phrases
 
         session = _shared(self.config)
         verdict = session.oracle.ask(session.request_for(self.target, self.point))
@@ -93,7 +93,7 @@ class ScenarioPoint(pytest.Item):
             return
         if failure is None:
             pytest.fail(f"No verdict ({trial.status}): {trial.reason}", pytrace=False)
-        said = f"{words.headline(failure)} ({words.where(failure)}; signature {failure.id})"
+        said = f"{phrases.headline(failure)} ({phrases.where(failure)}; signature {failure.id})"
         if expected and expected in (failure.id, failure.known and failure.known.name):
             pytest.xfail(said)
         prefix = f"Expected {expected}, but got another failure: " if expected else ""

@@ -11,7 +11,7 @@ from hypothesis import settings
 from package_index import PackageIndex
 
 from compilecheck.diagnose.session import Session, new_report
-from compilecheck.execution.oracle import Oracle
+from compilecheck.running.oracle import Oracle
 from compilecheck.settings import Settings
 from compilecheck.targets import target as targets
 

@@ -13,7 +13,7 @@ import typer
 
 import compilecheck
 from compilecheck import exits
-from compilecheck.cli import diagnosing, housekeeping, options, reporting
+from compilecheck.cli import options, report_commands, setup_commands, trial_commands
 from compilecheck.errors import NoVerdict, UsageError
 
 app = typer.Typer(
@@ -24,12 +24,24 @@ app = typer.Typer(
     rich_markup_mode="rich" if shutil.get_terminal_size().columns >= 80 else None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command("list")(housekeeping.list_scenarios)
-for command in (diagnosing.check, diagnosing.sweep, diagnosing.bisect, reporting.classify, diagnosing.reduce):
+app.command("list")(setup_commands.list_scenarios)
+for command in (
+    trial_commands.check,
+    trial_commands.sweep,
+    trial_commands.bisect,
+    report_commands.classify,
+    trial_commands.reduce,
+):
     app.command()(command)
-for command in (diagnosing.triage, reporting.nightly, reporting.compare, reporting.report, housekeeping.doctor):
+for command in (
+    trial_commands.triage,
+    report_commands.nightly,
+    report_commands.compare,
+    report_commands.report,
+    setup_commands.doctor,
+):
     app.command()(command)
-app.add_typer(housekeeping.env, name="env")
+app.add_typer(setup_commands.env, name="env")
 
 
 def _show_version(wanted: bool) -> None:

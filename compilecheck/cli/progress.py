@@ -7,8 +7,8 @@ from rich import progress
 from rich.console import Console
 
 from compilecheck.diagnose.session import Progress
-from compilecheck.model import Trial
 from compilecheck.render.document import printable
+from compilecheck.report.model import Trial
 
 _QUIET_SECONDS = 30  # between counts in a log
 

@@ -6,8 +6,8 @@ from typing import Any
 from compilecheck.diagnose import scope, size, stage, workarounds
 from compilecheck.diagnose.session import Session
 from compilecheck.errors import UsageError
-from compilecheck.execution.oracle import OutOfBudget
 from compilecheck.exits import NO_VERDICT
+from compilecheck.running.oracle import OutOfBudget
 from compilecheck.targets import target as targets
 from compilecheck.targets.values import Dim
 

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from concurrent.futures import Future
 
 from compilecheck.diagnose.session import Session
-from compilecheck.execution.oracle import OutOfBudget
-from compilecheck.execution.request import Answer, Request, Verdict
-from compilecheck.model import Boundary, Cause, Failure
+from compilecheck.report.model import Boundary, Cause, Failure
+from compilecheck.running.oracle import OutOfBudget
+from compilecheck.running.request import Answer, Request, Verdict
 from compilecheck.search import sizes, traces
 from compilecheck.search.traces import Parting, Visit
 

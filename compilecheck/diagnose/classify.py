@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import IO
 
 from compilecheck.errors import UsageError
-from compilecheck.execution.judge import machine_fault
-from compilecheck.execution.records import failure_of
 from compilecheck.exits import FOUND, NOTHING_TO_EXPLAIN
-from compilecheck.model import Failure, Report
-from compilecheck.signatures import lines, parse, signature
-from compilecheck.signatures.catalogue import Catalogue
-from compilecheck.signatures.signature import Signature
+from compilecheck.logs import lines, parse
+from compilecheck.report.model import Failure, Report
+from compilecheck.running.trial_entry import failure_of
+from compilecheck.verdicts import signature
+from compilecheck.verdicts.catalogue import Catalogue
+from compilecheck.verdicts.judge import machine_fault
+from compilecheck.verdicts.signature import Signature
 
 MOST_FAILURES = 10_000
 _NOTEBOOK_BYTES = 256 << 20

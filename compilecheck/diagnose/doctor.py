@@ -7,12 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from compilecheck import folders, machine
 from compilecheck.diagnose.session import Session
 from compilecheck.errors import UsageError
-from compilecheck.execution import folders, machine, place
-from compilecheck.execution.request import Request
 from compilecheck.exits import FAILED, PASSED
-from compilecheck.model import Check
+from compilecheck.report.model import Check
+from compilecheck.running import placement
+from compilecheck.running.request import Request
 from compilecheck.targets import target as targets
 
 _ENOUGH_DISK = 10 << 30
@@ -22,8 +23,8 @@ _SCRIPT = "import torch\ntorch.compile(lambda x: x.sin() + 1)(torch.ones(64, dev
 def examine(session: Session, save_profile: Path | None) -> None:
     checks = session.report.checks
     with session.on(_smoke_test("cpu"), replace(session.settings, device="cpu")) as (target, where):
-        build = place.ask(session.runner, where.recipe.python, {"task": "identify"})
-        found = place.ask(session.runner, where.recipe.python, {"task": "examine"})
+        build = placement.ask(session.runner, where.recipe.python, {"task": "identify"})
+        found = placement.ask(session.runner, where.recipe.python, {"task": "examine"})
         checks.append(Check(name="torch", status="ok", text=f"{found['torch']} on Python {build['python']}"))
         checks += [_triton(build["tritons"], found["triton_error"]), _compiler(found), _gpu(build, found["cards"])]
         checks += [_disk("cache disk", folders.cache()), _disk("temporary disk", Path(tempfile.gettempdir()))]

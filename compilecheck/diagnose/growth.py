@@ -4,8 +4,8 @@ import math
 import statistics
 
 from compilecheck.diagnose.session import Session
-from compilecheck.execution.request import Verdict
-from compilecheck.model import Growth
+from compilecheck.report.model import Growth
+from compilecheck.running.request import Verdict
 
 
 def measure(session: Session, name: str, verdicts: dict[int, Verdict]) -> None:

@@ -3,8 +3,8 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from compilecheck.execution import place
-from compilecheck.execution.runner import LocalRunner
+from compilecheck.running import placement
+from compilecheck.running.runner import LocalRunner
 from compilecheck.settings import Settings
 from compilecheck.targets import target as reading
 from compilecheck.targets.built_in import built_in_names
@@ -13,15 +13,15 @@ from compilecheck.targets.target import Target
 
 def targets(settings: Settings, name: str | None) -> list[Target]:
     """The built-in scenarios, or what one file holds."""
-    runner, python = LocalRunner(), place.interpreter(settings.python)
+    runner, python = LocalRunner(), placement.interpreter(settings.python)
 
     def described(name: str) -> list[Target]:
         target = reading.read(name)
         if not target.is_scenario:
             return [target]
         try:
-            found = place.describe(runner, python, target)
-        except place.DoesNotImport as error:
+            found = placement.describe(runner, python, target)
+        except placement.DoesNotImport as error:
             if name not in built_in_names():
                 raise
             return [replace(target, summary=str(error))]  # such as a CPU build without Triton

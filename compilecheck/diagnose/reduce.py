@@ -4,16 +4,17 @@ import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from compilecheck import folders
 from compilecheck.diagnose.session import Session
 from compilecheck.diagnose.size import Finding
-from compilecheck.execution import folders
-from compilecheck.execution.oracle import OutOfBudget
-from compilecheck.execution.place import Place
-from compilecheck.execution.request import Answer, Request
-from compilecheck.model import Failure, Reduction
+from compilecheck.logs import parse
 from compilecheck.reduction import graph, passes, standalone
-from compilecheck.signatures import parse, signature
+from compilecheck.report.model import Failure, Reduction
+from compilecheck.running.oracle import OutOfBudget
+from compilecheck.running.placement import Place
+from compilecheck.running.request import Answer, Request
 from compilecheck.targets import target as targets
+from compilecheck.verdicts import signature
 
 DEFAULT_BUDGET = 600.0
 _MOST_GRAPHS = 8

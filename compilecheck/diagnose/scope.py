@@ -3,8 +3,8 @@
 from compilecheck.diagnose import size
 from compilecheck.diagnose.session import Session
 from compilecheck.diagnose.size import Finding
-from compilecheck.execution.request import Answer
-from compilecheck.model import Scope, Value
+from compilecheck.report.model import Scope, Value
+from compilecheck.running.request import Answer
 
 
 def find(session: Session, found: Finding) -> None:

@@ -10,12 +10,12 @@ from typing import Any
 
 import compilecheck
 from compilecheck.errors import UsageError
-from compilecheck.execution import place, trial_log
-from compilecheck.execution.oracle import Oracle
-from compilecheck.execution.place import Place
-from compilecheck.execution.request import Request
-from compilecheck.execution.runner import LocalRunner, Runner
-from compilecheck.model import Params, Report, Trial
+from compilecheck.report.model import Params, Report, Trial
+from compilecheck.running import placement, trial_log
+from compilecheck.running.oracle import Oracle
+from compilecheck.running.placement import Place
+from compilecheck.running.request import Request
+from compilecheck.running.runner import LocalRunner, Runner
 from compilecheck.settings import Settings
 from compilecheck.targets import target as targets
 from compilecheck.targets.target import Target
@@ -72,7 +72,7 @@ class Session:
     def _start_runner(self) -> Runner:
         if not self.settings.ray:
             return LocalRunner(self.settings.jobs)
-        from compilecheck.execution.ray_runner import RayRunner
+        from compilecheck.running.ray_runner import RayRunner
 
         return RayRunner(self.settings.ray, self.settings.jobs)
 
@@ -98,13 +98,16 @@ class Session:
             python = self._interpreter(stack, settings, target.names_cuda, build)
             where = self._place(stack, python, settings, target)
             if target.is_scenario:  # read on one core while the parent warms up on another
-                guessed, target = (target, targets.with_scenario(target, place.describe(self.runner, python, target)))
+                guessed, target = (
+                    target,
+                    targets.with_scenario(target, placement.describe(self.runner, python, target)),
+                )
                 if guessed.names_cuda != target.names_cuda:
                     where = self._place(stack, python, settings, target)
             yield target, where
 
     def _place(self, stack: contextlib.ExitStack, python: str, settings: Settings, target: Target) -> Place:
-        where = place.choose(self.runner, python, settings, target.names_cuda)
+        where = placement.choose(self.runner, python, settings, target.names_cuda)
         self.progress.step(f"starting torch {where.environment.torch}")
         stack.enter_context(self.runner.keeping_warm(where.recipe))
         return where
@@ -113,10 +116,10 @@ class Session:
         if settings.torch is None:
             if settings.packages or settings.index:
                 raise UsageError("--with and --index apply to an environment that --torch builds. Add --torch VERSION.")
-            return place.interpreter(settings.python)
-        from compilecheck.execution import environments, index
+            return placement.interpreter(settings.python)
+        from compilecheck.builds import environments, index
 
-        for_gpu = place.wants_gpu(settings, names_cuda)
+        for_gpu = placement.wants_gpu(settings, names_cuda)
         self.progress.step(f"looking for torch {settings.torch}")
         build = (
             build

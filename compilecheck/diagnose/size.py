@@ -7,14 +7,14 @@ from typing import Any
 from compilecheck.diagnose import cause, growth
 from compilecheck.diagnose.session import Session
 from compilecheck.errors import UsageError
-from compilecheck.execution.oracle import OutOfBudget
-from compilecheck.execution.request import Request, Verdict
 from compilecheck.exits import FOUND, NO_VERDICT, NOTHING_TO_EXPLAIN
-from compilecheck.model import Boundary, EdgeRange, Failure, Rule, Scope, Search
+from compilecheck.report.model import Boundary, EdgeRange, Failure, Rule, Scope, Search
+from compilecheck.running.oracle import OutOfBudget
+from compilecheck.running.request import Request, Verdict
 from compilecheck.search import sizes, traces
 from compilecheck.search.sizes import Edge, Region
-from compilecheck.signatures import stages
 from compilecheck.targets.values import Dim
+from compilecheck.verdicts import stages
 
 _MOST_CANDIDATES = 12
 _MOST_EDGES = 4  # of one signature; each costs two fresh processes

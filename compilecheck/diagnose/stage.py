@@ -5,12 +5,12 @@ from typing import Any
 
 from compilecheck.diagnose.session import Session
 from compilecheck.diagnose.size import Finding
-from compilecheck.execution.oracle import OutOfBudget
-from compilecheck.execution.request import Answer, Request, Verdict
 from compilecheck.exits import FOUND, NO_VERDICT, NOTHING_TO_EXPLAIN
-from compilecheck.model import Ablation, Failure, Line, Mutation
+from compilecheck.frames import Frame
+from compilecheck.report.model import Ablation, Failure, Line, Mutation
+from compilecheck.running.oracle import OutOfBudget
+from compilecheck.running.request import Answer, Request, Verdict
 from compilecheck.search import ordered
-from compilecheck.signatures.frames import Frame
 
 BACKENDS = ("eager", "aot_eager", "aot_eager_decomp_partition", "inductor")
 # In the order of the pipeline: an earlier step changes what the later ones see.

@@ -7,11 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 from compilecheck.diagnose.session import Session
-from compilecheck.execution.oracle import OutOfBudget
-from compilecheck.execution.place import Place
-from compilecheck.execution.request import Request, Verdict
 from compilecheck.exits import FAILED, NO_VERDICT, PASSED
-from compilecheck.model import Params, Trial
+from compilecheck.report.model import Params, Trial
+from compilecheck.running.oracle import OutOfBudget
+from compilecheck.running.placement import Place
+from compilecheck.running.request import Request, Verdict
 from compilecheck.targets import target as targets
 from compilecheck.targets.target import Target
 

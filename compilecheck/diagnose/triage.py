@@ -8,10 +8,10 @@ from compilecheck.diagnose import reduce, scope, size, stage, workarounds
 from compilecheck.diagnose.session import Session
 from compilecheck.diagnose.size import Finding
 from compilecheck.errors import NoVerdict, UsageError
-from compilecheck.execution import place
-from compilecheck.execution.oracle import OutOfBudget
-from compilecheck.execution.request import Request
-from compilecheck.model import Ablation
+from compilecheck.report.model import Ablation
+from compilecheck.running import placement
+from compilecheck.running.oracle import OutOfBudget
+from compilecheck.running.request import Request
 from compilecheck.targets import target as targets
 from compilecheck.targets.values import Dim
 
@@ -67,7 +67,7 @@ def triage(session: Session, base: Request, files: dict[str, str], versions: str
 def _collect(session: Session, found: Finding, files: dict[str, str]) -> None:
     session.progress.step("collecting logs")
     traced = session.oracle.submit(found.request.probing("collecting logs", artifacts=True))
-    files["collect_env.txt"] = place.ask(session.runner, found.request.place.recipe.python, {"task": "collect_env"})
+    files["collect_env.txt"] = placement.ask(session.runner, found.request.place.recipe.python, {"task": "collect_env"})
     facts = traced.result().facts
     for number, (name, text) in enumerate(facts.get("code", [])):
         files[f"generated/{number:02}_{name}.py"] = text

@@ -8,15 +8,15 @@ import urllib.request
 from dataclasses import replace
 from typing import Any
 
+from compilecheck.builds.environments import BrokenBuild
+from compilecheck.builds.index import Build, Index
 from compilecheck.diagnose.session import Session
 from compilecheck.errors import UsageError
-from compilecheck.execution import place
-from compilecheck.execution.environments import BrokenBuild
-from compilecheck.execution.index import Build, Index
-from compilecheck.execution.oracle import OutOfBudget
-from compilecheck.execution.request import Request, Verdict
 from compilecheck.exits import FOUND, NO_VERDICT, NOTHING_TO_EXPLAIN
-from compilecheck.model import Transition
+from compilecheck.report.model import Transition
+from compilecheck.running import placement
+from compilecheck.running.oracle import OutOfBudget
+from compilecheck.running.request import Request, Verdict
 from compilecheck.search import ordered
 from compilecheck.settings import Settings
 from compilecheck.targets.target import Target
@@ -42,7 +42,7 @@ def bisect(
     """Adds the transitions to the report, and returns the exit code."""
     settings = replace(settings or session.settings, python=None)
     session.progress.step("listing torch builds")
-    builds = Index(settings.index, place.wants_gpu(settings, target.names_cuda)).between(*split_range(span))
+    builds = Index(settings.index, placement.wants_gpu(settings, target.names_cuda)).between(*split_range(span))
     verdicts: dict[int, Verdict] = {}
 
     def label(position: int) -> str | None:
@@ -51,7 +51,7 @@ def bisect(
             with session.on(target, replace(settings, torch=str(build)), build) as (known, where):
                 session.progress.step(f"trying torch {build}")
                 verdict = verdicts[position] = session.oracle.ask(Request(known, where, known.point(params)))
-        except (BrokenBuild, place.DoesNotImport) as error:
+        except (BrokenBuild, placement.DoesNotImport) as error:
             session.note(f"Skipped torch {build}: {error}")
             return None
         return verdict.label if verdict.trial.status in ("pass", "fail") else None

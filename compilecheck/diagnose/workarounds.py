@@ -5,8 +5,8 @@ from dataclasses import replace
 from compilecheck.diagnose import stage
 from compilecheck.diagnose.session import Session
 from compilecheck.diagnose.size import Finding
-from compilecheck.execution.request import Answer, Request, Verdict
-from compilecheck.model import Workaround
+from compilecheck.report.model import Workaround
+from compilecheck.running.request import Answer, Request, Verdict
 from compilecheck.search.shrink import shrink
 
 _ENOUGH = 3

@@ -4,7 +4,7 @@ import ast
 import itertools
 from pathlib import PurePath
 
-from compilecheck.model import Params
+from compilecheck.report.model import Params
 from compilecheck.settings import Settings
 from compilecheck.targets.target import Target
 

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from compilecheck.model import Boundary, EdgeRange, Growth, Report, Search
-from compilecheck.render import words
+from compilecheck.render import phrases
 from compilecheck.render.document import Block, Code, Table, Text, facts
+from compilecheck.report.model import Boundary, EdgeRange, Growth, Report, Search
 
 
 def findings(report: Report, brief: bool = False) -> Iterator[Block]:
@@ -30,7 +30,7 @@ def findings(report: Report, brief: bool = False) -> Iterator[Block]:
         yield Text(f"{number + 1}. {workaround.title}" + ("" if workaround.values_compared else " (compile-only)"))
         if not (summary or (brief and number)):
             yield Code(workaround.code, "python")
-    legend = words.Legend(report)
+    legend = phrases.Legend(report)
     if report.transitions:
         yield Text("Versions", "heading")
     for change in report.transitions:
@@ -44,8 +44,8 @@ def findings(report: Report, brief: bool = False) -> Iterator[Block]:
     if reduction := report.reduction:
         yield Text("Reproducer", "heading")
         size = [
-            words.count(reduction.lines, "line"),
-            reduction.operators and words.count(reduction.operators, "operator"),
+            phrases.count(reduction.lines, "line"),
+            reduction.operators and phrases.count(reduction.operators, "operator"),
         ]
         yield facts(
             (reduction.path or "size", ", ".join(each for each in size if each)),
@@ -64,7 +64,7 @@ def scope_sentence(report: Report) -> str:
 
 
 def _search(report: Report, search: Search, summary: bool) -> Iterator[Block]:
-    legend, name = words.Legend(report), search.param
+    legend, name = phrases.Legend(report), search.param
     own = (search.target, name)
     rules = [each for each in report.rules if (each.target, each.param) == own]
     boundaries = [each for each in report.boundaries if (each.target, each.param) == own]
@@ -83,16 +83,16 @@ def _search(report: Report, search: Search, summary: bool) -> Iterator[Block]:
     yield from (Text(f"{edge(each)}; no exact edge: {each.reason}", "warning") for each in ranges)
     for rule in [] if summary and boundaries and report.scope else rules:
         said = f"fails {'for' if rule.text.startswith('every') else 'when'} {rule.text}"
-        support = f"{words.count(rule.support, 'size')} tried, none against"
+        support = f"{phrases.count(rule.support, 'size')} tried, none against"
         yield Text(f"{legend.letter(rule.signature)} {said}  ({support})", "" if boundaries else "answer")
     labels = set(search.seen.values())
     if labels <= {"pass", "invalid"} and "pass" in labels:
-        yield Text(f"No failure at the {words.count(len(search.seen), 'size')} tried.", "pass")
+        yield Text(f"No failure at the {phrases.count(len(search.seen), 'size')} tried.", "pass")
     elif not rules and labels & {failure.id for failure in report.failures if failure.kind != "timeout"}:
         yield Text("No rule is stated. This is what was seen:", "warning")
     if not (summary and rules):
         spans: dict[str, list[str]] = {}
-        for label, span in words.runs(search.seen):
+        for label, span in phrases.runs(search.seen):
             spans.setdefault(legend.label(label).text, []).append(span)
         details += [(label, ", ".join(parts)) for label, parts in spans.items()]
     yield facts(*details)
@@ -112,7 +112,9 @@ def _cause(boundary: Boundary, label: str) -> Iterator[tuple[str, str | None]]:
     # A compile that failed before its first kernel has none to compare.
     if boundary.failing_kernels and set(boundary.passing_kernels) != set(boundary.failing_kernels):
         common = set(boundary.passing_kernels) & set(boundary.failing_kernels)
-        only = {side: [words.shortened(name) for name in names if name not in common] for side, names in sides.items()}
+        only = {
+            side: [phrases.shortened(name) for name in names if name not in common] for side, names in sides.items()
+        }
         yield ("kernels", "\n".join(f"{side} only: {', '.join(names[:4])}" for side, names in only.items() if names))
 
 
@@ -131,7 +133,7 @@ def _growth(growth: Growth) -> Iterator[Block]:
         (
             "spent in",
             ", ".join(
-                f"{words.stage(stage)} {share:.0%}" for stage, share in growth.time_spent.items() if share >= 0.05
+                f"{phrases.stage(stage)} {share:.0%}" for stage, share in growth.time_spent.items() if share >= 0.05
             ),
         ),
     )
@@ -150,7 +152,7 @@ def _ablation(report: Report, summary: bool) -> Iterator[Block]:
     grouped: dict[str, list[str]] = {}
     for variation, outcome in ablation.outcomes.items():
         grouped.setdefault(outcome, []).append(variation)
-    rows = [("your line", words.line(ablation.user_line))]
+    rows = [("your line", phrases.line(ablation.user_line))]
     for outcome, variations in () if summary else grouped.items():
         label, _, detail = outcome.partition(": ")
         rows.append((label, ", ".join(variations) + (f" ({detail[:160]})" if detail else "")))

@@ -3,15 +3,15 @@
 import re
 from typing import Any
 
-from compilecheck.model import Report, Trial
-from compilecheck.render import words
+from compilecheck.render import phrases
 from compilecheck.render.document import Block, Table, Text
+from compilecheck.report.model import Report, Trial
 
 _MOST_COLUMNS = 6
 
 
 def grid(report: Report, trials: list[Trial], most_rows: int | None) -> list[Block]:
-    legend = words.Legend(report)
+    legend = phrases.Legend(report)
     places = {place.id: place for place in report.environments}
     # A search tries builds in no order.
     ages = {place.id: [int(part) for part in re.findall(r"\d+", place.torch)] for place in report.environments}
@@ -50,5 +50,5 @@ def grid(report: Report, trials: list[Trial], most_rows: int | None) -> list[Blo
     if len(shown) < len(rows):
         blocks.append(Text(f"{len(rows) - len(shown):,} more rows are in the report.", "dim"))
     if fixed := {name: value for name, value in trials[0].params.items() if name not in varying}:
-        blocks.append(Text(f"with {words.point(fixed)}", "dim"))
+        blocks.append(Text(f"with {phrases.point(fixed)}", "dim"))
     return blocks

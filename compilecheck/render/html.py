@@ -6,10 +6,10 @@ from pathlib import Path
 
 import jinja2
 
-from compilecheck.model import Report, Search
-from compilecheck.render import words
+from compilecheck.render import phrases
 from compilecheck.render.document import printable
 from compilecheck.render.sections import sections
+from compilecheck.report.model import Report, Search
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 50, 700, 20, 150
 
@@ -26,7 +26,7 @@ class Chart:
 
 
 def _chart(report: Report, target: str, name: str, labels: dict[int, str]) -> Chart:
-    legend, low, high = words.Legend(report), min(labels), max(labels)
+    legend, low, high = phrases.Legend(report), min(labels), max(labels)
     seconds: dict[object, float] = {}
     for trial in report.trials:
         if trial.target == target and not trial.variation and not trial.fresh:

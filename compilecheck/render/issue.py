@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from compilecheck.model import Report
-from compilecheck.render import markdown, sections, words
+from compilecheck.render import markdown, phrases, sections
 from compilecheck.render.document import Block, Code, Text
 from compilecheck.render.findings import findings
+from compilecheck.report.model import Report
 
 # The only variables that a report records.
 _VARIABLES = (
@@ -44,10 +44,10 @@ def scrub(text: str, folders: Iterable[Path] = ()) -> str:
 
 def draft(report: Report, collect_env: str | None) -> str:
     failure, known = report.failures[0], report.failures[0].known
-    place = words.environment(report.environments[0])
+    place = phrases.environment(report.environments[0])
     opening: list[Block] = [
-        Text(f"On {place}, torch.compile fails in {words.where(failure)}:"),
-        Code(words.headline(failure)),
+        Text(f"On {place}, torch.compile fails in {phrases.where(failure)}:"),
+        Code(phrases.headline(failure)),
     ]
     if known:
         opening.append(
@@ -59,11 +59,11 @@ def draft(report: Report, collect_env: str | None) -> str:
     parts: dict[str, list[Block]] = {
         "🐛 Describe the bug": [*opening, *findings(report), *sections.limits(report)],
         "Error logs": [
-            Code(failure.traceback or words.headline(failure), "", "Traceback"),
+            Code(failure.traceback or phrases.headline(failure), "", "Traceback"),
             Text("Attach the log in torch_trace/, or what tlparse makes of it."),
         ],
         "Versions": [Code(collect_env or place, "", "collect_env"), *([Code(settings, "sh")] if settings else [])],
     }
-    title = markdown.escape(f"[{words.stage(failure.stage)}] {words.headline(failure)}"[:120])
+    title = markdown.escape(f"[{phrases.stage(failure.stage)}] {phrases.headline(failure)}"[:120])
     body = "\n".join(f"### {heading}\n\n{markdown.write(blocks)}" for heading, blocks in parts.items())
     return f"# {title}\n\n<!-- Drafted by compilecheck. Read it, and post it under your own name. -->\n\n{body}"

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterator
 
 from compilecheck.exits import FOUND, NO_VERDICT
-from compilecheck.model import Failure, KnownIssue, Report, Trial
-from compilecheck.render import words
+from compilecheck.render import phrases
 from compilecheck.render.document import Block, Code, Table, Text, facts
 from compilecheck.render.findings import findings
 from compilecheck.render.grid import grid
+from compilecheck.report.model import Failure, KnownIssue, Report, Trial
 
 COMPILE_ONLY = "Compile-only: a GPU profile compiles CUDA kernels but runs none, so no values were compared."
 _BRIEF_ROWS, _BRIEF_FAILURES = 40, 20
@@ -36,7 +36,7 @@ def sections(report: Report, brief: bool = False) -> list[Block]:
 
 
 def _title(report: Report) -> Iterator[Block]:
-    places = "; ".join(map(words.environment, report.environments)) if len(report.environments) <= 2 else ""
+    places = "; ".join(map(phrases.environment, report.environments)) if len(report.environments) <= 2 else ""
     title = " ".join(filter(None, [report.action, report.target]))
     yield Text(f"{title}: {places}" if places else title, "heading")
     if report.action == "classify" and report.exit_code:
@@ -45,13 +45,13 @@ def _title(report: Report) -> Iterator[Block]:
 
 def _verdicts(report: Report, brief: bool) -> Iterator[Block]:
     own = [trial for trial in report.trials if trial.variation is None]
-    legend = words.Legend(report)
+    legend = phrases.Legend(report)
     if report.action in ("check", "sweep") and len(own) == 1 or (len(own) == 1 and own[0].status == "pass"):
         trial = own[0]
         said = {"pass": "it compiles" if trial.compile_only else "compiled agrees with eager"}.get(trial.status, "")
         cell = legend.cell(trial)
         yield Text(
-            ": ".join(filter(None, [cell.text, said])) + (f"  ({words.point(trial.params)})" if trial.params else ""),
+            ": ".join(filter(None, [cell.text, said])) + (f"  ({phrases.point(trial.params)})" if trial.params else ""),
             cell.style,
         )
     elif own and (
@@ -77,10 +77,10 @@ def _changes(report: Report, brief: bool) -> Iterator[Block]:
         yield Text("No verdict: not everything could be run.", "warning")
     else:
         yield Text(
-            f"{words.count(worse, 'result')} got worse." if worse else "Nothing got worse.",
+            f"{phrases.count(worse, 'result')} got worse." if worse else "Nothing got worse.",
             "failure0" if worse else "pass",
         )
-    legend = words.Legend(report)
+    legend = phrases.Legend(report)
     ordered = sorted(report.changes, key=lambda change: (not change.worse, change.change == "known"))
     rows = [
         [Text(change.change, "failure0" if change.worse else ""), Text(change.subject)]
@@ -108,17 +108,17 @@ def _checks(report: Report) -> Iterator[Block]:
 
 
 def _failure(report: Report, failure: Failure) -> Iterator[Block]:
-    legend, known = words.Legend(report), failure.known or KnownIssue(name="", title="")
-    yield Text(f"{legend.letter(failure.id)}  {words.headline(failure)}", f"heading {legend.style(failure.id)}")
+    legend, known = phrases.Legend(report), failure.known or KnownIssue(name="", title="")
+    yield Text(f"{legend.letter(failure.id)}  {phrases.headline(failure)}", f"heading {legend.style(failure.id)}")
     yield facts(
-        ("stage", words.where(failure)),
+        ("stage", phrases.where(failure)),
         (
             "function" if failure.kind == "mismatch" else "raised in",
             failure.raised_in and failure.raised_in.removeprefix("torch/"),
         ),
         ("operator", failure.operator),
-        ("your line", words.line(failure.user_line)),
-        ("signature", f"{failure.id}, seen {words.count(failure.count, 'time')}"),
+        ("your line", phrases.line(failure.user_line)),
+        ("signature", f"{failure.id}, seen {phrases.count(failure.count, 'time')}"),
         ("in", "\n".join(failure.logs)),
         ("known as", "\n".join(filter(None, [known.title, known.url]))),
         ("affects", known.affects),
@@ -147,7 +147,7 @@ def limits(report: Report) -> Iterator[Block]:
     if report.interrupted:
         lines.append("Interrupted. The finished trials are kept; add --resume to go on.")
     if resumed := sum(trial.resumed for trial in report.trials):
-        lines.append(f"{words.count(resumed, 'trial')} came from the earlier run's log.")
+        lines.append(f"{phrases.count(resumed, 'trial')} came from the earlier run's log.")
     if any(trial.compile_only for trial in report.trials):
         lines.append(COMPILE_ONLY)
     if lines:
@@ -158,6 +158,6 @@ def limits(report: Report) -> Iterator[Block]:
 def _warnings(trials: list[Trial]) -> Iterator[str]:
     """One that holds for only some trials says where, so that it is not taken for all."""
     for warning, number in Counter(each for trial in trials for each in trial.warnings).most_common(5):
-        first = words.point(next(trial.params for trial in trials if warning in trial.warnings))
+        first = phrases.point(next(trial.params for trial in trials if warning in trial.warnings))
         more = f" and {number - 1:,} more" * (number > 1)
         yield f"at {first}{more}: {warning}" if first and number < len(trials) else warning

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from xml.etree import ElementTree
 
 from compilecheck.exits import NO_VERDICT
-from compilecheck.model import Report
-from compilecheck.render import words
+from compilecheck.render import phrases
 from compilecheck.render.document import printable
+from compilecheck.report.model import Report
 
 
 def _cell(value: object) -> object:
@@ -51,10 +51,15 @@ def _cases(report: Report) -> Iterator[tuple[str, str, float, str | None, str, s
             None,
         )
         return
-    places = {place.id: words.environment(place) for place in report.environments}
+    places = {place.id: phrases.environment(place) for place in report.environments}
     outcomes = {"fail": "failure", "flaky": "failure", "invalid": "skipped", "inconclusive": "error"}
     for trial in report.trials:
-        parts = [words.point(trial.params), trial.variation, "fresh" * trial.fresh, "compile-only" * trial.compile_only]
+        parts = [
+            phrases.point(trial.params),
+            trial.variation,
+            "fresh" * trial.fresh,
+            "compile-only" * trial.compile_only,
+        ]
         name = f"{' '.join(filter(None, parts)) or 'as given'} [{places.get(trial.environment, '')}]"
         yield (
             trial.target,
@@ -65,7 +70,7 @@ def _cases(report: Report) -> Iterator[tuple[str, str, float, str | None, str, s
             trial.signature,
         )
     for failure in [] if report.trials else report.failures:
-        yield "logs", failure.id, 0, "failure", words.count(failure.count, "time"), failure.id
+        yield "logs", failure.id, 0, "failure", phrases.count(failure.count, "time"), failure.id
 
 
 def junit(report: Report) -> str:
@@ -79,7 +84,7 @@ def junit(report: Report) -> str:
         )
         if outcome:
             failure = report.failure(signature)
-            message = f"{message}: {words.headline(failure)} ({words.where(failure)})" if failure else message
+            message = f"{message}: {phrases.headline(failure)} ({phrases.where(failure)})" if failure else message
             ElementTree.SubElement(case, outcome, message=printable(message)).text = printable(
                 failure.traceback if failure else ""
             )
@@ -110,6 +115,6 @@ def annotations(report: Report) -> list[str]:
             place = ""
             if failure and failure.user_line and not (file := os.path.relpath(failure.user_line.file)).startswith(".."):
                 place = f"file={value(file)},line={failure.user_line.line},"
-            detail = words.headline(failure) if failure else f"{change.before} is now {change.after}"
+            detail = phrases.headline(failure) if failure else f"{change.before} is now {change.after}"
             lines.append(f"::error {place}title={value(f'{change.change}: {change.subject}')}::{data(detail)}")
     return lines

@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 
 from compilecheck.exits import FAILED, NO_VERDICT, PASSED
-from compilecheck.model import SCHEMA_VERSION, Change, ChangeKind, Record, Report, Trial, parse_saved, read_saved
-from compilecheck.render import words
+from compilecheck.render import phrases
+from compilecheck.report.model import SCHEMA_VERSION, Change, ChangeKind, Record, Report, Trial, parse_saved, read_saved
 
 PASS = "pass"
 _UNJUDGED = ("invalid", "inconclusive")
@@ -31,7 +31,7 @@ def result_of(trial: Trial) -> str:
 
 
 def subject_of(target: str, params: object, place: str) -> str:
-    point = words.point(dict(sorted(params.items()))) if isinstance(params, dict) else str(params)
+    point = phrases.point(dict(sorted(params.items()))) if isinstance(params, dict) else str(params)
     return " ".join(filter(None, [target, point, f"[{place}]"]))
 
 
@@ -54,13 +54,13 @@ def of_report(report: Report) -> Baseline:
     """Any saved run can serve as a baseline."""
     if report.baseline is not None:
         return Baseline.model_validate(report.baseline)
-    baseline = Baseline(failures={failure.id: words.headline(failure) for failure in report.failures})
+    baseline = Baseline(failures={failure.id: phrases.headline(failure) for failure in report.failures})
     places = {place.id: place for place in report.environments}
     several = len({place.torch for place in report.environments}) > 1
     for trial in report.trials:
         if trial.variation is None and not trial.fresh:
             place = places.get(trial.environment)
-            label = "" if place is None else words.environment(place) if several else place.place
+            label = "" if place is None else phrases.environment(place) if several else place.place
             baseline.results[subject_of(trial.target, trial.params, label)] = result_of(trial)
     if report.searches:  # two searches probe different sizes, so only what they found is compared
         baseline.results.clear()

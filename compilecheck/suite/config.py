@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from compilecheck import toml
 from compilecheck.errors import UsageError, suggest
-from compilecheck.model import Value
+from compilecheck.report.model import Value
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Device = Literal["auto", "cpu", "cuda", "t4", "a100", "h100", "b200"]

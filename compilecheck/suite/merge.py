@@ -5,9 +5,9 @@ from pathlib import Path
 
 from compilecheck.diagnose.sweep import verdict_code
 from compilecheck.errors import UsageError
-from compilecheck.execution import trial_log
 from compilecheck.exits import NO_VERDICT, PASSED
-from compilecheck.model import Report
+from compilecheck.report.model import Report
+from compilecheck.running import trial_log
 
 
 def _open(path: Path) -> Report:

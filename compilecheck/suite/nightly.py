@@ -6,15 +6,17 @@ import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from compilecheck import folders
+from compilecheck.builds import index
 from compilecheck.diagnose import size, sweep, versions
 from compilecheck.diagnose.session import Session
 from compilecheck.errors import NoVerdict, UsageError
-from compilecheck.execution import folders, index, place, profiles
-from compilecheck.execution.oracle import OutOfBudget
-from compilecheck.execution.request import Request
 from compilecheck.exits import FAILED, NO_VERDICT, PASSED
-from compilecheck.model import Change, Night, Report
-from compilecheck.render import words
+from compilecheck.render import phrases
+from compilecheck.report.model import Change, Night, Report
+from compilecheck.running import placement, profiles
+from compilecheck.running.oracle import OutOfBudget
+from compilecheck.running.request import Request
 from compilecheck.settings import Settings
 from compilecheck.suite import baseline, config
 from compilecheck.suite.baseline import Baseline
@@ -61,7 +63,7 @@ def run(
                     here = replace(_on(settings, device), timeout=given.timeout or entry.timeout or suite.timeout)
                     try:
                         origins |= _run_entry(session, warm, entry, target, here, new, several=len(builds) > 1)
-                    except (NoVerdict, place.DoesNotImport) as error:  # tonight's torch may be the reason
+                    except (NoVerdict, placement.DoesNotImport) as error:  # tonight's torch may be the reason
                         session.note(f"Not run: {error}")
                         complete = False
     report.baseline, report.changes = new.model_dump(), baseline.changes(old, new)
@@ -113,7 +115,7 @@ def _run_entry(
         new.results[subject] = baseline.result_of(verdict.trial)
         origins[subject] = _Origin(read, verdict.request, build)
         if verdict.failure:
-            new.failures[verdict.failure.id] = f"{verdict.failure.exception} in {words.where(verdict.failure)}"
+            new.failures[verdict.failure.id] = f"{verdict.failure.exception} in {phrases.where(verdict.failure)}"
     base = Request(target, where, target.point({key: values for key, values in entry.grid.items() if len(values) == 1}))
     for dim in map(parse_dim, entry.boundaries):
         param = dim.name or next(iter(target.sizes), "")
@@ -149,7 +151,7 @@ def _update(session: Session, path: Path, old: Baseline, new: Baseline, complete
     session.report.history[-1].worse = 0
     session.report.exit_code = PASSED
     altered = sum(change.change != "known" for change in baseline.changes(old, new))
-    session.note(f"Wrote the baseline {path}, with {words.count(altered, 'change')}.")
+    session.note(f"Wrote the baseline {path}, with {phrases.count(altered, 'change')}.")
 
 
 def _last_good(subject: str, before: str | None, build: str, old: Baseline, earlier: list[Report]) -> str | None:

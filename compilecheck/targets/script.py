@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from compilecheck.model import Params, Value
+from compilecheck.report.model import Params, Value
 from compilecheck.targets.values import constant
 
 # Calls whose positional arguments are a shape, and calls that take one as a tuple.

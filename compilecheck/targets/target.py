@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from compilecheck.errors import UsageError, suggest
-from compilecheck.model import Params, Value
+from compilecheck.report.model import Params, Value
 from compilecheck.targets import cuda, script, values
 from compilecheck.targets.built_in import built_in_folder, built_in_names
 

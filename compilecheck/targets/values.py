@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 
 from compilecheck.errors import UsageError
-from compilecheck.model import Value
+from compilecheck.report.model import Value
 
 _RANGE = re.compile(r"(?:([^=:]+)=)?(-?[0-9]{1,18}):(-?[0-9]{1,18})")
 _WORDS: dict[str, Value] = {"true": True, "false": False, "none": None}

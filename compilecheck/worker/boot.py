@@ -17,7 +17,7 @@ def main() -> None:
     sys.modules["compilecheck"] = package = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(package)
 
-    from compilecheck.worker import server
+    from compilecheck.worker.process import server
 
     server.main(int(sys.argv[1]), sys.argv[2])
 

@@ -114,7 +114,7 @@ def run_scenario(job: Job, device: str) -> None:
     import torch
     from torch.utils import _pytree as pytree
 
-    from compilecheck.worker import intercept
+    from compilecheck.worker.routes import torch_compile
 
     scenario = _scenarios(job)[job["scenario"]]
     values: dict[str, Any] = {name: param.default for name, param in _parameters(scenario).items()} | job["params"]
@@ -123,7 +123,7 @@ def run_scenario(job: Job, device: str) -> None:
     case = scenario.build(**values)
     if not isinstance(case, Case):
         raise TypeError(f"the scenario returned {type(case).__name__}, not a compilecheck.Case")
-    result = intercept.compile_observed(case.fn, case.compile_options, case.reference)(*case.inputs)
+    result = torch_compile.compile_observed(case.fn, case.compile_options, case.reference)(*case.inputs)
     if case.backward:
         outputs = [leaf for leaf in pytree.tree_leaves(result) if getattr(leaf, "requires_grad", False)]
         if not outputs:

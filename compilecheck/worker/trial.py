@@ -9,19 +9,12 @@ import sys
 import torch
 
 from compilecheck.targets import cuda
-from compilecheck.worker import (
-    caches,
-    channel,
-    environment,
-    gpu_profile,
-    guard_zones,
-    intercept,
-    probes,
-    program,
-    redirect,
-    sampler,
-)
+from compilecheck.worker import channel, environment, program
 from compilecheck.worker.channel import Job
+from compilecheck.worker.devices import gpu_profile, redirect
+from compilecheck.worker.hooks import caches, guard_zones, probes
+from compilecheck.worker.process import sampler
+from compilecheck.worker.routes import torch_compile
 
 
 def run(job: Job, folder: str) -> None:
@@ -33,7 +26,7 @@ def run(job: Job, folder: str) -> None:
         probes.install(job, folder)
         if job.get("guard_zones"):
             guard_zones.install()
-        intercept.install(job)
+        torch_compile.install(job)
         exec(job.get("setup", ""), {"torch": torch})
     except Exception as error:
         channel.finish("unsupported", traceback=channel.describe(error))

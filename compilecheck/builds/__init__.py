@@ -1,0 +1,1 @@
+"""Torch builds: the package index, environments and their cache."""

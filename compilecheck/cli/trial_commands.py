@@ -1,0 +1,180 @@
+"""The commands that run a target. Their imports are local, so that `--help` stays quick."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+from compilecheck.cli.options import Json, OptionalTarget, Params, Target, with_settings
+from compilecheck.errors import UsageError
+from compilecheck.exits import FOUND, NO_VERDICT
+from compilecheck.settings import Settings
+
+Versions = Annotated[str | None, Option(metavar="A:B", help="Search the torch releases or nightlies from A to B.")]
+
+
+def _params(texts: list[str] | None) -> dict[str, list[Any]]:
+    from compilecheck.targets.values import parse_assignments
+
+    return parse_assignments(texts or [])
+
+
+@with_settings()
+def check(context: typer.Context, settings: Settings, target: Target, param: Params = None, json: Json = None) -> None:
+    """Does compiled agree with eager?"""
+    from compilecheck.cli.delivery import session_for
+    from compilecheck.diagnose import sweep as run
+
+    with session_for(context, settings, json, target) as session:
+        run.check(session, target, _params(param), context.obj.script_args)
+
+
+@with_settings()
+def sweep(
+    context: typer.Context,
+    settings: Settings,
+    target: Target,
+    param: Params = None,
+    shard: Annotated[str | None, Option(metavar="I/N", help="Run part I of N; `report` joins the parts.")] = None,
+    json: Json = None,
+) -> None:
+    """Where in this parameter grid does it fail?"""
+    from compilecheck.cli.delivery import session_for
+    from compilecheck.diagnose import sweep as run
+
+    part = re.fullmatch(r"(\d{1,6})/(\d{1,6})", shard or "")
+    if shard and not (part and 1 <= int(part[1]) <= int(part[2])):
+        raise UsageError(f"Cannot read --shard {shard}. Write I/N with I from 1 to N, such as 2/4.")
+    with session_for(context, settings, json, target) as session:
+        run.sweep(session, target, _params(param), context.obj.script_args, part and (int(part[1]), int(part[2])))
+
+
+@with_settings()
+def bisect(
+    context: typer.Context,
+    settings: Settings,
+    target: OptionalTarget = None,
+    dim: Annotated[
+        str | None, Option(metavar="[[NAME=]LO:HI]", help="Search a size. Bare: the target's own sizes.")
+    ] = None,
+    scope: Annotated[bool, Option("--scope", help="Also find which other parameters matter.")] = False,
+    cause: Annotated[bool, Option(help="Find the line in torch that makes the boundary.")] = True,
+    stage: Annotated[bool, Option("--stage", help="Search backends, passes and operators.")] = False,
+    workarounds: Annotated[bool, Option("--workarounds", help="As --stage, then try workarounds.")] = False,
+    versions: Versions = None,
+    param: Params = None,
+    json: Json = None,
+) -> None:
+    """At which size, stage or torch version does it start to fail?"""
+    from compilecheck.cli.delivery import latest_target, session_for
+    from compilecheck.diagnose import bisect as run
+    from compilecheck.targets.values import parse_dim
+
+    said = None
+    if target is None:
+        latest = latest_target()
+        target, context.obj.script_args = latest or ("cumprod", [])
+        said = f"No target was given, so this is {target}, {'from the latest run here' if latest else 'the default'}."
+    with session_for(context, settings, json, target) as session:
+        if said:
+            session.progress.step(said)
+            session.note(said)
+        run.bisect(
+            session,
+            target,
+            _params(param),
+            context.obj.script_args,
+            dim=None if dim is None else parse_dim(dim),
+            by_stage=stage,
+            versions=versions,
+            with_scope=scope,
+            with_cause=cause,
+            with_workarounds=workarounds,
+        )
+
+
+@with_settings()
+def reduce(
+    context: typer.Context,
+    settings: Settings,
+    target: Target,
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="Where the script goes.")] = Path(
+        "reduced.py"
+    ),
+    param: Params = None,
+    json: Json = None,
+) -> None:
+    """What is the smallest script with the same failure?"""
+    from compilecheck import folders
+    from compilecheck.cli.delivery import session_for
+    from compilecheck.diagnose import reduce as run
+    from compilecheck.diagnose import stage
+    from compilecheck.render.issue import scrub
+    from compilecheck.report.model import Report
+
+    def finish(report: Report) -> None:
+        if report.reduction:
+            report.reduction.path = str(output)
+        elif report.exit_code == FOUND:
+            report.exit_code = NO_VERDICT
+
+    folders.check_writable(output)
+    settings = replace(settings, budget=settings.budget or run.DEFAULT_BUDGET)
+    with session_for(context, settings, json, target, finish) as session:
+        base = session.open(target, _params(param), context.obj.script_args)
+        if output.resolve() == base.target.path:
+            raise UsageError(f"-o {output} is the target itself, which is never changed. Choose another file.")
+        if found := stage.establish(session, base):
+            run.reduce(
+                session,
+                found,
+                lambda source: folders.write_atomically(output, scrub(source, [base.target.path.parent])),
+            )
+
+
+@with_settings()
+def triage(
+    context: typer.Context,
+    settings: Settings,
+    target: Target,
+    output: Annotated[Path | None, Option("--output", "-o", metavar="DIR", help="Where the files go.")] = None,
+    versions: Versions = None,
+    param: Params = None,
+    json: Json = None,
+) -> None:
+    """Everything above within one budget, as a bug report that is ready to post."""
+    from compilecheck import folders
+    from compilecheck.cli import delivery
+    from compilecheck.diagnose import triage as run
+    from compilecheck.render import issue
+    from compilecheck.report.model import Report
+
+    folder = output or delivery.default_path(delivery.stem_for("triage", target)).with_suffix("")
+    files: dict[str, str] = {}
+    private = [Path(target.partition(".py:")[0]).resolve().parent]
+
+    def scrubbed(report: Report) -> str:
+        return issue.scrub(delivery.as_json(report), private)
+
+    def finish(report: Report) -> Any:
+        if report.reduction:
+            report.reduction.path = "repro.py"
+        if report.failures:
+            files["issue.md"] = issue.draft(report, files.get("collect_env.txt"))
+            report.notes.append(f"Wrote {folder / 'issue.md'} and its attachments. Nothing was posted.")
+        for name, text in (files | {"report.json": delivery.as_json(report)}).items():
+            folders.write_atomically(folder / name, issue.scrub(text, private))
+        return scrubbed
+
+    folders.check_writable(folder / "report.json")
+    if Path(target).resolve() == (folder / "repro.py").resolve():
+        raise UsageError(f"-o {folder} would overwrite the target with its reproducer. Choose another folder.")
+    settings = replace(settings, budget=settings.budget or run.DEFAULT_BUDGET * (4 if versions else 1))
+    # The trial log names local paths, so it stays out of the folder that gets shared.
+    with delivery.session_for(
+        context, settings, json or folder / "report.json", target, finish, log_apart=True
+    ) as session:
+        run.triage(session, session.open(target, _params(param), context.obj.script_args), files, versions)

@@ -1,1 +1,0 @@
-"""Runs trials: worker processes, torch environments, verdicts and the trial log."""

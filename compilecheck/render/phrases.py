@@ -1,0 +1,96 @@
+"""How the parts of a report are put into words, the same in every format."""
+
+import itertools
+import string
+from pathlib import PureWindowsPath
+
+from compilecheck.render.document import Text
+from compilecheck.report.model import Environment, Failure, Line, Params, Report, Trial
+
+_STAGES = {
+    "dynamo": "Dynamo",
+    "aot_autograd": "AOTAutograd",
+    "inductor_passes": "Inductor graph passes",
+    "inductor_lowering": "Inductor lowering",
+    "inductor_scheduling": "Inductor scheduling",
+    "inductor_codegen": "Inductor codegen",
+    "cpp_compile": "C++ compile",
+    "triton_compile": "Triton compile",
+    "runtime": "run time",
+    "outside_compiler": "not the compiler",
+}
+
+
+def stage(name: str) -> str:
+    return _STAGES.get(name, name)
+
+
+def where(failure: Failure) -> str:
+    return ", ".join(filter(None, [stage(failure.stage), failure.direction]))
+
+
+def headline(failure: Failure) -> str:
+    return f"{failure.exception}: {failure.message}".removesuffix(": ")
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def point(params: Params) -> str:
+    return " ".join(f"{name}={value}" for name, value in params.items())
+
+
+def line(place: Line | None) -> str | None:
+    return f"{PureWindowsPath(place.file).name}:{place.line}  {place.source}".strip() if place else None
+
+
+def environment(place: Environment) -> str:
+    return f"torch {place.torch}, {place.place}"
+
+
+def runs(seen: dict[int, str]) -> list[tuple[str, str]]:
+    """Neighbouring values with one label, as a label and their span."""
+    found = []
+    for label, group in itertools.groupby(sorted(seen), key=seen.__getitem__):
+        values = list(group)
+        found.append(
+            (
+                label,
+                ", ".join(map(str, values)) if len(values) <= 3 else f"{values[0]}..{values[-1]} ({len(values)} tried)",
+            )
+        )
+    return found
+
+
+class Legend:
+    """A letter and a colour for each signature of a report."""
+
+    def __init__(self, report: Report) -> None:
+        self._order = {failure.id: number for number, failure in enumerate(report.failures)}
+
+    def letter(self, signature: str | None) -> str:
+        number = self._order.get(signature or "", -1)
+        return string.ascii_uppercase[number] if 0 <= number < 26 else signature or ""
+
+    def style(self, label: str) -> str:
+        return f"failure{self._order[label] % 6}" if label in self._order else label if label.isalpha() else "failure0"
+
+    def label(self, label: str) -> Text:
+        """For a search's label: a signature or a status."""
+        return Text(f"FAIL {self.letter(label)}" if label in self._order else label, self.style(label))
+
+    def cell(self, trial: Trial) -> Text:
+        if trial.status == "flaky":
+            return Text(
+                f"flaky {self.letter(trial.signature)} {trial.failed_attempts}/{trial.attempts}",
+                self.style(trial.signature or ""),
+            )
+        if trial.status == "inconclusive" and not trial.attempts:
+            return Text("skipped", "inconclusive")
+        return self.label(trial.signature or trial.status)
+
+
+def shortened(name: str) -> str:
+    """A kernel's name lists every operator in it."""
+    return name if len(name) <= 48 else f"{name[:40]}..{name[-6:]}"

@@ -1,0 +1,1 @@
+"""The saved format, how results become a report, and the exit code."""

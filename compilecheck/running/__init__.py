@@ -1,0 +1,1 @@
+"""Runs trials: workers, the local and Ray runners, scheduling and the trial log."""

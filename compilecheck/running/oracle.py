@@ -1,0 +1,178 @@
+"""The one way to ask what happens at a point. It runs trials in parallel, and records every verdict."""
+
+import hashlib
+import itertools
+import json
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import replace
+
+from compilecheck.report.model import Report, Trial
+from compilecheck.running import trial_entry, trial_log
+from compilecheck.running.connection import Cancelled, Facts, Job
+from compilecheck.running.request import Request, Verdict, job_for
+from compilecheck.running.runner import Runner
+from compilecheck.running.trial_log import Entry, TrialLog
+from compilecheck.settings import DEFAULT_TIMEOUT
+from compilecheck.verdicts import attempts
+from compilecheck.verdicts.catalogue import Catalogue
+from compilecheck.verdicts.judge import Judgement
+
+# Variables that change what a compile does, and so whether a logged verdict still holds.
+_RELEVANT = ("TORCH", "TRITON", "CXX", "OMP_NUM_THREADS", "ATEN_CPU_CAPABILITY", "PYTHONPATH")
+
+
+class OutOfBudget(Exception):
+    """The time or the trials that the user allowed are used up."""
+
+
+class Oracle:
+    def __init__(
+        self,
+        runner: Runner,
+        report: Report,
+        log: TrialLog | None = None,
+        logged: dict[str, Entry] | None = None,
+        on_trial: Callable[[Trial], None] = lambda trial: None,
+    ) -> None:
+        self.runner, self.report, self.catalogue = runner, report, Catalogue()
+        self.deadline: float | None = None
+        self.trials_left: int | None = None
+        self._log, self._logged, self._on_trial = log, logged or {}, on_trial
+        self._variables = sorted(item for item in os.environ.items() if item[0].startswith(_RELEVANT))
+        self._pool = ThreadPoolExecutor(runner.jobs)
+        self._lock = threading.RLock()
+        self._asked: dict[str, Future[Verdict]] = {}
+        self._running: dict[threading.Event, tuple[str, int] | None] = {}
+        self._timed_out: dict[str, int] = {}  # the smallest size that did, for each series of trials
+        self._steady: set[str] = set()
+        self._unfinished: set[Future[Verdict]] = set()
+        self._cancelling = False
+
+    def ask(self, request: Request) -> Verdict:
+        return self.ask_all([request])[0]
+
+    def ask_all(self, requests: Iterable[Request]) -> list[Verdict]:
+        """Raises `OutOfBudget` after the verdicts that the budget allowed have been recorded."""
+        futures = [self.submit(request) for request in requests]
+        errors = [future.exception() for future in futures]
+        for error in errors:
+            if error:
+                raise error
+        return [future.result() for future in futures]
+
+    def first(self, requests: Iterable[Request | None], wanted: Callable[[Verdict], bool]) -> int | None:
+        """The position of the first wanted verdict. Trials run ahead in parallel, and are dropped once useless."""
+        remaining = ((position, request) for position, request in enumerate(requests) if request)
+        window: deque[tuple[int, Future[Verdict]]] = deque()
+        try:
+            while True:
+                for position, request in itertools.islice(remaining, self.runner.jobs - len(window)):
+                    window.append((position, self.submit(request)))
+                if not window:
+                    return None
+                position, future = window.popleft()
+                if wanted(future.result()):
+                    return position
+        finally:
+            self.cancel_all()
+
+    def submit(self, request: Request) -> Future[Verdict]:
+        """Asking the same thing twice in one run costs one trial."""
+        key = self._key(request)
+        with self._lock:
+            known = self._asked.get(key)
+            if known is None or (known.done() and (known.cancelled() or known.exception())):
+                known = self._asked[key] = self._pool.submit(self._answer, request, key)
+                self._unfinished.add(known)
+                known.add_done_callback(self._unfinished.discard)
+            return known
+
+    def run_plain(self, request: Request) -> Facts:
+        """The script under plain `python`. Its exit code is the `result`."""
+        job = job_for(request) | {"task": "plain", "timeout": DEFAULT_TIMEOUT}
+        return self.runner.run(replace(request.place.recipe, device=None), job, True, threading.Event())
+
+    def cancel_all(self) -> None:
+        """Drop the trials that are waiting or running."""
+        with self._lock:
+            self._cancelling = True
+            running = [future for future in self._unfinished.copy() if not future.cancel()]
+            for cancel in self._running:
+                cancel.set()
+        wait(running)
+        self._cancelling = False
+
+    def close(self) -> None:
+        self.cancel_all()
+        self._pool.shutdown()
+
+    def _key(self, request: Request, without: str | None = None) -> str:
+        job = job_for(replace(request, params={k: v for k, v in request.params.items() if k != without}))
+        facts: list[object] = [
+            job | {"cwd": None, "neighbours": None, "memory_limit": None},
+            request.target.digest,
+            self._variables,
+        ]
+        facts += [request.place.environment.id, request.fresh, request.rerun, request.keep_facts, request.scratch]
+        return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:24]
+
+    def _answer(self, request: Request, key: str) -> Verdict:
+        size = request.params.get(request.size or "")
+        series = (self._key(request, without=request.size), size) if isinstance(size, int) else None
+        facts: Facts = {}
+        if (entry := self._logged.get(key)) and not request.keep_facts:
+            entry.trial.resumed = True
+        else:
+            outcome = self._run(request, series)
+            entry, facts = trial_entry.entry_for(request, key, outcome, self.catalogue), outcome.facts
+        with self._lock:
+            if self._log and not request.scratch:
+                self._log.add(entry)
+            if not request.scratch:
+                trial_log.add_to(self.report, entry)
+            if series and entry.trial.kind == "timeout":
+                self._timed_out[series[0]] = min(series[1], self._timed_out.get(series[0], series[1]))
+                for cancel, other in self._running.items():
+                    if self._is_hopeless(other):
+                        cancel.set()
+            self._on_trial(entry.trial)
+        failure = entry.failure and (self.report.failure(entry.failure.id) or entry.failure)
+        return Verdict(request, entry.trial, failure, facts if request.keep_facts else {})
+
+    def _is_hopeless(self, series: tuple[str, int] | None) -> bool:
+        return series is not None and series[1] > self._timed_out.get(series[0], series[1])
+
+    def _run(self, request: Request, series: tuple[str, int] | None) -> attempts.Outcome:
+        cancel = threading.Event()
+        with self._lock:
+            remaining = None if self.deadline is None else self.deadline - time.monotonic()
+            if self._cancelling or self.trials_left == 0 or (remaining is not None and remaining <= 0):
+                raise OutOfBudget
+            if self.trials_left is not None:
+                self.trials_left -= 1
+            self._running[cancel] = series
+        alarm = threading.Timer(remaining or 0, cancel.set)
+        if remaining is not None:
+            alarm.start()
+
+        def run(job: Job) -> Facts:
+            if self._is_hopeless(series):
+                raise Cancelled
+            return self.runner.run(request.place.recipe, job, request.fresh, cancel)
+
+        try:
+            return attempts.decide(job_for(request), run, self._steady, request.rerun)
+        except Cancelled:
+            if not series or not self._is_hopeless(series):
+                raise OutOfBudget from None
+            reason = f"not waited for: {request.size}={self._timed_out[series[0]]} timed out already"
+            return attempts.Outcome(Judgement("inconclusive", reason, transient=True), {}, attempts=0)
+        finally:
+            alarm.cancel()
+            with self._lock:
+                del self._running[cancel]

@@ -1,0 +1,137 @@
+"""Runs attempts on a Ray cluster, through the same workers as on one machine.
+
+Each node gets one actor, which holds a `LocalRunner` and so that node's warm parents. Each attempt
+is a task that reserves a core, and a share of a GPU, and hands its job to its own node's actor.
+"""
+
+import contextlib
+import logging
+import os
+import sys
+import threading
+import uuid
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from compilecheck.errors import NoVerdict, UsageError
+from compilecheck.running.connection import Cancelled, Facts, Job, Recipe
+from compilecheck.running.runner import LocalRunner
+
+try:
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+except ImportError:
+    raise UsageError("--ray needs Ray. Install compilecheck with its extra, as in: pip install '.[ray]'") from None
+
+_GPU_SHARE = 0.25
+_TRIES = 4  # of an attempt whose node is lost
+
+
+class _Node:
+    def __init__(self) -> None:
+        self.runner = LocalRunner()
+        self.cancels: dict[str, threading.Event] = {}
+
+    def run(self, name: str, recipe: Recipe, job: Job, fresh: bool) -> Facts:
+        try:
+            here = replace(recipe, python=recipe.python or sys.executable)
+            return self.runner.run(here, job, fresh, self.cancels.setdefault(name, threading.Event()))
+        except (UsageError, Cancelled) as error:
+            return {"outcome": "worker_lost", "output": str(error)}
+        finally:
+            del self.cancels[name]
+
+    def cancel(self, name: str) -> None:
+        self.cancels.setdefault(name, threading.Event()).set()
+
+    def release(self, recipe: Recipe) -> None:
+        self.runner.release(replace(recipe, python=recipe.python or sys.executable))
+
+
+def _attempt(nodes: dict[str, Any], name: str, recipe: Recipe, job: Job, fresh: bool) -> Facts:
+    node = nodes.get(ray.get_runtime_context().get_node_id())
+    if node is None:  # it joined a moment ago; the next try will know it
+        raise ConnectionError
+    if job.get("device") == "cuda":
+        job = job | {"gpu": os.environ["CUDA_VISIBLE_DEVICES"]}  # as Ray assigned it
+    # Through a future: a task that blocks in ray.get gives its core away.
+    return node.run.remote(name, recipe, job, fresh).future().result()
+
+
+class RayRunner:
+    def __init__(self, address: str, jobs: int | None) -> None:
+        if address == "local":
+            raise UsageError("--ray takes a running cluster's address, as HOST:PORT. For one machine, drop --ray.")
+        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        try:
+            ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
+        except (ConnectionError, ValueError, OSError) as error:
+            raise NoVerdict(f"Cannot reach a Ray cluster at {address}: {error}") from None
+        self.jobs = jobs or max(1, int(ray.cluster_resources().get("CPU", 1)))
+        self._nodes: dict[str, Any] = {}
+        self._lock = threading.Lock()
+        self._task = ray.remote(max_retries=0, max_calls=0)(_attempt)
+
+    def gpu_count(self) -> int:
+        return int(ray.cluster_resources().get("GPU", 0))
+
+    def _live_nodes(self) -> dict[str, Any]:
+        with self._lock:
+            alive = [node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+            for node in set(alive) - set(self._nodes):
+                self._nodes[node] = (
+                    ray.remote(_Node)
+                    .options(
+                        num_cpus=0,
+                        max_concurrency=512,
+                        max_restarts=-1,
+                        scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False),
+                    )
+                    .remote()
+                )
+            return {node: self._nodes[node] for node in alive}
+
+    @staticmethod
+    def _portable(recipe: Recipe) -> Recipe:
+        """Our own interpreter means each node's own, wherever that is."""
+        return replace(recipe, python="") if recipe.python == sys.executable else recipe
+
+    @contextlib.contextmanager
+    def keeping_warm(self, recipe: Recipe) -> Iterator[None]:
+        try:
+            yield  # a node warms up with its first attempt, since not every node may get one
+        finally:
+            for node in self._nodes.values():
+                node.release.remote(self._portable(recipe))
+
+    def expect_fresh(self, recipe: Recipe, count: int) -> None:
+        """Which node will get the attempt is not known yet."""
+
+    def run(self, recipe: Recipe, job: Job, fresh: bool, cancel: threading.Event) -> Facts:
+        problem = "the cluster has no node left"
+        for _ in range(_TRIES):
+            name, nodes = uuid.uuid4().hex, self._live_nodes()
+            if not nodes:
+                break
+            share = _GPU_SHARE if job.get("device") == "cuda" else 0
+            task = self._task.options(num_cpus=1, num_gpus=share, scheduling_strategy="SPREAD")
+            pending = task.remote(nodes, name, self._portable(recipe), job | {"shipped": "path" in job}, fresh)
+            while not ray.wait([pending], timeout=0.2)[0]:
+                if cancel.is_set():
+                    for node in nodes.values():
+                        node.cancel.remote(name)
+                    ray.cancel(pending, recursive=False)
+                    raise Cancelled
+            try:
+                facts = ray.get(pending)
+                if facts.get("outcome") != "worker_lost":
+                    return facts
+                problem = facts["output"]
+            except (ray.exceptions.RayError, ConnectionError) as error:  # a lost node is no compiler crash
+                problem = f"its Ray node was lost ({type(error).__name__})"
+            cancel.wait(2)  # for Ray to notice too
+        return {"outcome": "worker_lost", "output": problem}
+
+    def close(self) -> None:
+        ray.shutdown()  # our actors end with us, and their workers with them

@@ -1,1 +1,0 @@
-"""From error text to a stable id, a compiler stage and a known issue."""

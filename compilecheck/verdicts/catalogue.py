@@ -1,0 +1,77 @@
+"""Known bugs. An entry annotates a failure; it never decides a verdict."""
+
+import functools
+import re
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from compilecheck import toml
+from compilecheck.errors import UsageError
+from compilecheck.report.model import KnownIssue
+from compilecheck.verdicts.signature import Signature
+
+PROJECT_FILE = "compilecheck-known.toml"
+_PATTERNS = ("exception", "message", "raised_in", "operator")
+
+
+class Entry(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    name: str
+    title: str
+    url: str | None = None
+    affects: str | None = None
+    workaround: str | None = None
+    seen_on: str | None = None  # a torch release that shows it
+    id: str | None = None
+    exception: re.Pattern[str] | None = None
+    message: re.Pattern[str] | None = None
+    raised_in: re.Pattern[str] | None = None
+    operator: re.Pattern[str] | None = None
+
+    def matches(self, signature: Signature) -> bool:
+        if self.id:
+            return self.id == signature.id
+        texts = (signature.exception, signature.message, signature.place, signature.operator)
+        patterns = (getattr(self, name) for name in _PATTERNS)
+        return all(pattern is None or pattern.search(text) for pattern, text in zip(patterns, texts))
+
+
+def _read(path: Path) -> list[Entry]:
+    tables = toml.read(path)
+    if set(tables) - {"issue"} or not isinstance(tables.get("issue", []), list):
+        raise UsageError(f"{path}: each entry must be an [[issue]] table.")
+    entries = []
+    for number, table in enumerate(tables.get("issue", []), 1):
+        try:
+            entries.append(Entry.model_validate(table))
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise UsageError(
+                f"{path}, issue {number}, key '{'.'.join(map(str, first['loc']))}': {first['msg']}."
+            ) from None
+        if not any(getattr(entries[-1], name) for name in ("id", *_PATTERNS)):
+            raise UsageError(f"{path}, issue {number} would match everything. Give it an id or a message.")
+    return entries
+
+
+class Catalogue:
+    """The project's own entries, from the nearest `compilecheck-known.toml`, then the built-in ones."""
+
+    def __init__(self) -> None:
+        files = (folder / PROJECT_FILE for folder in (Path.cwd(), *Path.cwd().parents))
+        own = next((file for file in files if file.is_file()), None)
+        self.entries = [*(_read(own) if own else []), *_built_in()]
+
+    def lookup(self, signature: Signature) -> KnownIssue | None:
+        entry = next((entry for entry in self.entries if entry.matches(signature)), None)
+        return KnownIssue(**entry.model_dump(include=set(KnownIssue.model_fields))) if entry else None
+
+    def named(self, name: str | None) -> Entry | None:
+        return next((entry for entry in self.entries if entry.name == name), None)
+
+
+@functools.cache
+def _built_in() -> list[Entry]:
+    return _read(Path(__file__).with_name("catalogue.toml"))

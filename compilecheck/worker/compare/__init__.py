@@ -1,0 +1,1 @@
+"""Copies a call's state, replays the call in eager mode, and compares the results."""

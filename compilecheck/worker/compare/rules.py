@@ -1,0 +1,285 @@
+"""Decides whether compiled results are clearly worse than eager's. docs/verdicts.md has the rules."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import torch
+
+from compilecheck.worker import channel
+from compilecheck.worker.compare.replay import GRADIENT, OUTPUT, Evidence, Results, is_output
+from compilecheck.worker.compare.tensor_copies import wide_dtype
+
+# Relative error that is always accepted: the sum of a few dozen roundings, or of two in half precision.
+_RTOL = {torch.float64: 1e-11, torch.float32: 1e-5}
+_WORSE = 3  # how many times eager's own error is "clearly worse"
+
+
+@dataclasses.dataclass
+class Difference:
+    nature: str  # structure | dtype | shape | values
+    detail: str
+    certain: bool = True
+
+
+@dataclasses.dataclass
+class Tolerance:
+    rtol: float | None = None
+    atol: float | None = None
+
+    @property
+    def given(self) -> bool:
+        return self.rtol is not None or self.atol is not None
+
+
+def first_mismatch(got: Results, evidence: Evidence, tolerance: Tolerance) -> dict[str, str] | None:
+    for path, expected in evidence.eager.items():
+        if path in got:
+            try:
+                difference = _difference(path, got[path], evidence, tolerance)
+            except RuntimeError as error:
+                # Under CUDA graphs a new step voids what the last one left behind, such as gradients.
+                if is_output(path) or "CUDAGraphs" not in str(error):
+                    raise
+                continue
+        elif is_output(path) or (path.endswith(".grad") and path.removesuffix(".grad") in got):
+            difference = Difference("structure", f"missing; eager has {_brief(expected)}")
+        else:
+            continue
+        if difference and difference.certain:
+            part = "gradient" if path.startswith(GRADIENT) else "output" if is_output(path) else "state"
+            where = "" if path == OUTPUT else f"{path.removeprefix(GRADIENT)}: "
+            return {"part": part, "nature": difference.nature, "detail": where + difference.detail}
+        if difference:
+            channel.doubt(f"{path}: {difference.detail}")
+    for path in got:
+        if is_output(path) and path not in evidence.eager:
+            return {"part": "output", "nature": "structure", "detail": f"{path}: eager returns no such value"}
+    return None
+
+
+def warn_if_empty(results: Results) -> None:
+    """Warn when the values could not have shown a bug."""
+    tensors = [
+        value
+        for path, value in results.items()
+        if isinstance(value, torch.Tensor) and (is_output(path) or path.startswith(GRADIENT))
+    ]
+    tensors = [dense for dense in map(_dense, tensors) if dense is not None and dense.is_floating_point()]
+    total = sum(tensor.numel() for tensor in tensors)
+    what = "gradients" if any(path.startswith(GRADIENT) for path in results) else "outputs"
+    for label, test in (("NaN", lambda t: t != t), ("zero", lambda t: t == 0)):
+        count = sum(int(test(tensor).sum()) for tensor in tensors)
+        if total and count >= 0.97 * total:
+            share = "all" if count == total else "nearly all"
+            channel.warn(f"{share} {what} are {label} in eager too, so comparing them says little")
+
+
+def _brief(value: Any) -> str:
+    return f"a tensor of shape {tuple(_shape(value))}" if isinstance(value, torch.Tensor) else repr(value)
+
+
+def _shape(tensor: torch.Tensor) -> Any:
+    return [tuple(part.shape) for part in tensor.unbind()] if tensor.is_nested else tensor.shape
+
+
+def _dense(value: Any) -> torch.Tensor | None:
+    if value is None:
+        return None
+    if not isinstance(value, torch.Tensor):
+        fits = not isinstance(value, float) and abs(value) < 2**63
+        return torch.tensor(value, dtype=torch.int64 if fits else torch.float64, device="cpu")
+    tensor = value.detach()
+    if tensor.is_meta:
+        return None
+    if tensor.is_nested:
+        return torch.cat([part.flatten() for part in tensor.unbind()])
+    if tensor.is_quantized:
+        return tensor.dequantize()
+    if tensor.layout != torch.strided:
+        tensor = tensor.to_dense()
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+
+
+def _difference(path: str, value: Any, evidence: Evidence, tolerance: Tolerance) -> Difference | None:
+    expected = evidence.eager[path]
+    if isinstance(value, torch.Tensor) != isinstance(expected, torch.Tensor) or (value is None) != (expected is None):
+        return Difference("structure", f"{_brief(value)}, but {_brief(expected)} in eager")
+    if isinstance(expected, torch.Tensor):
+        if value.dtype != expected.dtype:
+            return Difference("dtype", f"{value.dtype}, but {expected.dtype} in eager")
+        if _shape(value) != _shape(expected):
+            return Difference("shape", f"shape {tuple(_shape(value))}, but {tuple(_shape(expected))} in eager")
+        if value.device != expected.device:
+            return Difference("structure", f"on {value.device}, but on {expected.device} in eager")
+    got, eager = _dense(value), _dense(expected)
+    if got is None or eager is None or (got.dtype == eager.dtype and torch.equal(got, eager)):
+        return None
+    channel.state(inexact=True)
+    # A Python float may well have come from a float32 tensor.
+    precision = eager.dtype if isinstance(expected, torch.Tensor) else torch.float32
+    values = _Values(path, got, eager, evidence)
+    wrong = values.wrong_floats(precision, tolerance) if eager.is_floating_point() else values.wrong_integers()
+    return values.explain(wrong) if wrong.any() else None
+
+
+class _Values:
+    """One result whose values differ from eager's."""
+
+    def __init__(self, path: str, got: torch.Tensor, eager: torch.Tensor, evidence: Evidence) -> None:
+        self.path, self.evidence = path, evidence
+        self.got, self.eager = got.to(wide_dtype(got.dtype)), eager.to(wide_dtype(eager.dtype))
+        self.undefined = torch.zeros_like(self.eager, dtype=torch.bool)
+
+    def _from(self, results: Results) -> torch.Tensor | None:
+        other = _dense(results.get(self.path))
+        if other is None or other.shape != self.eager.shape:
+            return None
+        return other.to(self.eager.dtype).masked_fill(self.undefined, 0)
+
+    def _forget_uninitialised(self) -> None:
+        """Any bytes are right in memory that the program never wrote, so every run gets zeros there."""
+        runs = [run for run in map(self._from, self.evidence.filled) if run is not None]
+        if len(runs) == 2:
+            poisoned, zeroed = runs
+            self.undefined = poisoned.isnan() & ~zeroed.isnan() if zeroed.is_floating_point() else poisoned != zeroed
+            self.got, self.eager = self.got.masked_fill(self.undefined, 0), self.eager.masked_fill(self.undefined, 0)
+
+    def _variants(self) -> list[torch.Tensor]:
+        return [other for other in map(self._from, self.evidence.wobbled) if other is not None]
+
+    def wrong_integers(self) -> torch.Tensor:
+        self._forget_uninitialised()
+        wrong = self.got != self.eager
+        for selection in self.evidence.selections if self.eager.dtype == torch.int64 else ():
+            chosen, values, dim = selection.indices, selection.values, selection.dim
+            if chosen.device != self.eager.device or not torch.equal(chosen.flatten(), self.eager.flatten()):
+                continue
+            mine = self.got.reshape(chosen.shape)
+            inside = (mine >= 0) & (mine < values.shape[dim])
+            picked, best = values.gather(dim, mine * inside), values.gather(dim, chosen)
+            tied = picked == best
+            if values.is_floating_point():
+                tied = torch.isclose(picked.double(), best.double(), _rtol(values.dtype), 0, equal_nan=True)
+            if selection.distinct and (mine.sort(dim).values.diff(dim=dim) == 0).any():
+                return wrong
+            bad = ~(inside & tied).reshape(wrong.shape)
+            # Wobbling breaks exact ties too, but only towards indices that would pass above.
+            return bad & ~self._matches_a_variant() if bad.any() else bad
+        # Rounding or a tie decides an element if a correct run can change it.
+        for other in (self._from(self.evidence.float64), *self._variants()):
+            if other is not None:
+                wrong &= other == self.eager
+        return wrong
+
+    def _matches_a_variant(self) -> torch.Tensor:
+        matches = torch.zeros_like(self.eager, dtype=torch.bool)
+        for other in (self._from(self.evidence.float64), *self._variants()):
+            if other is not None:
+                matches |= other == self.got
+        return matches
+
+    def wrong_floats(self, precision: torch.dtype, tolerance: Tolerance) -> torch.Tensor:
+        rtol = _rtol(precision) if tolerance.rtol is None else tolerance.rtol
+
+        def beyond(centre: torch.Tensor, others: list[torch.Tensor]) -> torch.Tensor:
+            # Without `atol`, an element near zero is measured against the tensor's typical size.
+            floor = rtol * _typical(centre) if tolerance.atol is None else tolerance.atol
+            floor += torch.finfo(precision).tiny  # denormals may be flushed
+            close = (self.got - centre).abs() <= rtol * centre.abs() + floor + _WORSE * _noise(centre, others)
+            return ~((close & centre.isfinite()) | _same(self.got, centre))
+
+        if (wrong := beyond(self.eager, [])).any():
+            self._forget_uninitialised()
+            wrong = beyond(self.eager, [])
+        if not wrong.any():
+            return wrong
+        exact = self._from(self.evidence.float64)
+        if exact is not None:
+            if _norm(self.eager - exact) <= 0.1 * _norm(exact):
+                wrong &= beyond(exact, [self.eager])
+            elif _norm(self.got - exact) <= 0.5 * _norm(self.eager - exact):
+                # Eager is far off itself. That is no licence for any error, but doing better is right.
+                wrong &= ~(self.got.isfinite() & exact.isfinite())
+            wrong &= ~_same(self.got, exact.to(precision).double())  # such as an overflow in eager alone
+        if not wrong.any() or tolerance.given:
+            return wrong
+        variants = self._variants()
+        wrong &= beyond(self.eager, variants)
+        noise = _largest(_noise(self.eager, variants))
+        for other in variants:
+            wrong &= other.isfinite() == self.eager.isfinite()
+        if not wrong.any() and _WORSE * noise > _largest(self.eager) > 0 and not self.path.startswith(GRADIENT):
+            channel.warn(f"{self.path} swings widely with rounding or ties, so comparing it says little")
+        return wrong
+
+    def explain(self, wrong: torch.Tensor) -> Difference:
+        gap = (self.got.double() - self.eager.double()).abs().nan_to_num(nan=float("inf"))
+        worst = int(torch.where(wrong, gap, -1).flatten().argmax())
+        at = [int(index) for index in torch.unravel_index(torch.tensor(worst, device="cpu"), wrong.shape or (1,))]
+        got, eager, exact = (
+            None if tensor is None else _number(tensor.flatten()[worst].item())
+            for tensor in (self.got, self.eager, self._from(self.evidence.float64))
+        )
+        detail = f"compiled {got}, eager {eager}"
+        if exact is not None and self.eager.is_floating_point():
+            detail += f", float64 {exact}"
+        if self.eager.is_floating_point() and (off := float(gap.flatten()[worst])) < float("inf"):
+            detail += f" (off by {off:.3g})"
+        if wrong.numel() > 1:
+            detail = f"{int(wrong.sum())} of {wrong.numel()} elements differ; worst at {at}: {detail}"
+        distance = _norm(self.got.double() - self.eager.double())
+        if self.evidence.call.is_random and (other := self._from(self.evidence.reseeded)) is not None:
+            spread = _norm(other.double() - self.eager.double())
+            if 0.3 * spread < distance < 3 * spread and self.got.isfinite().all():
+                return Difference("values", f"compiled may have drawn other random numbers ({detail})", False)
+        if exact is None and not self.evidence.wobbled and distance < 0.05 * _norm(self.eager.double()):
+            return Difference("values", f"no float64 run was possible to judge a small gap ({detail})", False)
+        return Difference("values", detail)
+
+
+def _rtol(dtype: torch.dtype) -> float:
+    return _RTOL.get(dtype, 2 * torch.finfo(dtype).eps)
+
+
+def _number(value: float) -> str:
+    return f"{value:.9g}" if isinstance(value, float) else str(value)
+
+
+def _same(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    return (a == b) | (a.isnan() & b.isnan())
+
+
+def _finite(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.nan_to_num(0, 0, 0)
+
+
+def _largest(tensor: torch.Tensor) -> float:
+    return float(_finite(tensor).abs().max())
+
+
+def _norm(tensor: torch.Tensor) -> float:
+    top = _largest(tensor)  # scaled, so that squares neither overflow nor vanish
+    return top and top * float((_finite(tensor) / top).norm())
+
+
+def _noise(centre: torch.Tensor, others: list[torch.Tensor]) -> torch.Tensor:
+    """How far correct runs stray from `centre`, at each element.
+
+    Which element strays is luck, so each is allowed the worst. Only, the rounding of a few huge
+    values must not excuse errors in all the ordinary ones.
+    """
+    if not others:
+        return centre.new_zeros(())
+    strays = functools.reduce(torch.maximum, (_finite(other - centre).abs() for other in others))
+    huge = centre.abs() > 1000 * _typical(centre)
+    return torch.where(huge, strays.max(), (strays * ~huge).max())
+
+
+def _typical(tensor: torch.Tensor) -> float:
+    """The median size. Mask values such as -1e9 fill whole tensors, but are no measure of scale."""
+    sizes = _finite(tensor).abs()
+    sizes = sizes[sizes > 0]
+    if sizes.numel() and (ordinary := sizes[sizes < sizes.max()]).numel():
+        sizes = ordinary
+    return float(sizes.median()) if sizes.numel() else 0.0

@@ -1,0 +1,75 @@
+"""Lets a call be run again on copies of all the state that it can reach, leaving no trace."""
+
+import contextlib
+import random
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from compilecheck.worker.compare import mutable_objects
+from compilecheck.worker.compare.mutable_objects import Holder
+from compilecheck.worker.compare.state_walk import Walk
+from compilecheck.worker.compare.tensor_copies import Copier
+
+
+def _default_generators() -> list[Any]:
+    found = [torch.default_generator, random.random.__self__]  # type: ignore[attr-defined]
+    if torch.cuda.is_initialized():
+        found += torch.cuda.default_generators
+    if "numpy" in sys.modules:
+        found.append(sys.modules["numpy"].random.rand.__self__)
+    return found
+
+
+def _fill(holder: Holder, items: list[Any]) -> None:
+    now = holder.read()
+    # Untouched objects stay untouched: Dynamo guards on the versions of some.
+    if len(now) != len(items) or any(a is not b for a, b in zip(now, items)):
+        holder.write(items)
+
+
+def _swap(value: Any, copies: dict[int, torch.Tensor]) -> Any:
+    if isinstance(value, tuple):
+        items = [_swap(item, copies) for item in value]
+        if any(a is not b for a, b in zip(items, value)):
+            return value._make(items) if hasattr(value, "_make") else type(value)(items)
+    return copies.get(id(value), value)
+
+
+class Snapshot:
+    """The state under `roots` as it is now."""
+
+    def __init__(self, roots: dict[str, Any]) -> None:
+        self.roots = roots
+        walk = Walk(roots)
+        self.originals = walk.tensors
+        generators = filter(None, map(mutable_objects.of_generator, _default_generators()))
+        self._contents = [
+            (holder, holder.read()) for holder in (mutable_objects.of_dict(roots), *walk.holders, *generators)
+        ]
+        freeze = Copier()
+        self._frozen = {id(tensor): freeze(tensor) for tensor in walk.tensors.values()}
+        self._links = {id(tensor): (tensor.is_leaf, tensor.requires_grad) for tensor in walk.tensors.values()}
+
+    @contextlib.contextmanager
+    def on_copies(self, widen: bool = False) -> Iterator[dict[str, torch.Tensor]]:
+        """Put the state back as it was, with new tensors. Yields the leaves that take their gradients."""
+        copier = Copier(widen)
+        made = {key: copier.stand_in(frozen, *self._links[key]) for key, frozen in self._frozen.items()}
+        copies = {key: copy for key, (copy, _) in made.items()}
+        for path, tensor in self.originals.items():
+            if (grad := self.originals.get(f"{path}.grad")) is not None:
+                copies[id(tensor)].grad = copies[id(grad)]
+            vars(copies[id(tensor)]).update(
+                {k: v for k, v in vars(tensor).items() if k not in vars(copies[id(tensor)])}
+            )
+        current = [(holder, holder.read()) for holder, _ in self._contents]
+        try:
+            for holder, items in self._contents:
+                _fill(holder, [_swap(item, copies) for item in items])
+            yield {path: made[id(tensor)][1] for path, tensor in self.originals.items() if self._links[id(tensor)][1]}
+        finally:
+            for holder, items in current:
+                _fill(holder, items)

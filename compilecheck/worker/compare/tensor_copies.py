@@ -1,0 +1,65 @@
+"""Copies of tensors that keep strides and shared memory, in the same or in double precision."""
+
+from typing import Any
+
+import torch
+
+from compilecheck.worker.devices import redirect
+
+
+def wide_dtype(dtype: torch.dtype) -> torch.dtype:
+    if dtype.is_complex:
+        return torch.complex128
+    return torch.float64 if dtype.is_floating_point else dtype
+
+
+def is_plain(tensor: torch.Tensor) -> bool:
+    return (
+        type(tensor) in (torch.Tensor, torch.nn.Parameter)
+        and tensor.layout == torch.strided
+        and not (tensor.is_quantized or tensor.is_nested or tensor.is_meta or tensor.is_conj() or tensor.is_neg())
+    )
+
+
+class _Attach(torch.autograd.Function):
+    """A non-leaf alias: the call may write to it, which a leaf that requires grad forbids."""
+
+    @staticmethod
+    def forward(ctx: Any, leaf: torch.Tensor) -> torch.Tensor:
+        return leaf.detach()
+
+    @staticmethod
+    def backward(ctx: Any, grad: torch.Tensor) -> torch.Tensor:
+        return grad
+
+
+class Copier:
+    """Tensors that share memory get copies that share memory."""
+
+    def __init__(self, widen: bool = False) -> None:
+        self.widen = widen
+        self._storages: dict[Any, Any] = {}
+
+    def __call__(self, tensor: torch.Tensor) -> torch.Tensor:
+        dtype = wide_dtype(tensor.dtype) if self.widen else tensor.dtype
+        with torch.inference_mode(False), torch.no_grad(), redirect.suspended():
+            if not is_plain(tensor):
+                return tensor.detach().to(dtype, copy=True)
+            storage = tensor.untyped_storage()
+            key = (storage.data_ptr(), tensor.dtype if self.widen else None)
+            if key not in self._storages:
+                whole = tensor.new_empty(0).set_(storage)
+                self._storages[key] = whole.to(dtype, copy=True).untyped_storage()
+                redirect.inherit(self._storages[key], storage)
+            copy = tensor.new_empty(0, dtype=dtype)
+            copy.set_(self._storages[key], tensor.storage_offset(), tensor.shape, tensor.stride())
+        if isinstance(tensor, torch.nn.Parameter):
+            return torch.nn.Parameter(copy, requires_grad=False)
+        return copy
+
+    def stand_in(self, tensor: torch.Tensor, leaf: bool, requires_grad: bool) -> tuple[torch.Tensor, torch.Tensor]:
+        """A copy for the call to use, and the leaf that receives its gradient."""
+        copy = self(tensor)
+        with torch.inference_mode(False), torch.enable_grad(), redirect.suspended():
+            copy.requires_grad_(requires_grad)
+            return (copy if leaf else _Attach.apply(copy)), copy

@@ -1,0 +1,1 @@
+"""The CPU, a GPU and a GPU profile, behind one interface."""

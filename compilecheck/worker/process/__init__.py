@@ -1,0 +1,1 @@
+"""The processes of a worker, and the tasks that they run."""

@@ -1,0 +1,144 @@
+"""The command line, as a user meets it."""
+
+import json
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import jsonschema
+import pytest
+from support import ROOT, pinned, planted
+from uv import find_uv_bin
+
+SCENARIO = """
+import torch
+from compilecheck import Case
+from compilecheck import Param
+from compilecheck import scenario
+
+@scenario
+def one(n=Param(4, range=(1, 8))):
+    return Case(torch.sin, torch.ones(n))
+
+@scenario
+def two(n=3):
+    return Case(torch.cos, torch.ones(n))
+"""
+
+
+@pinned
+def test_the_main_job(cli):
+    swept = cli("sweep", "cumprod", "-p", "dim=8192,8193", "-p", "dtype=float32", "--gpu-profile", "h100", NO_COLOR="1")
+    assert swept.code == 1 and "\x1b" not in swept.out and max(map(len, swept.out.splitlines())) <= 80
+    for row in ("cumprod forward pass pass", "cumprod backward pass FAIL A", "cumsum backward pass pass"):
+        assert row in swept.text
+    assert "Inductor codegen, backward" in swept.text and "Compile-only" in swept.text
+    (saved,) = Path("reports").glob("sweep-cumprod-*.json")
+    jsonschema.validate(json.loads(saved.read_text()), json.loads((ROOT / "docs" / "report.schema.json").read_text()))
+
+    found = cli("bisect", "--dim", "--gpu-profile", "h100", "--json", "-")
+    (boundary,) = found.report["boundaries"]
+    assert (found.code, boundary["passing"], boundary["failing"]) == (0, 8192, 8193)
+    assert boundary["cause"]["source"] == "if reduction_numel_hint <= 8192:"
+    assert sorted(trial["params"]["dim"] for trial in found.report["trials"] if trial["fresh"]) == [8192, 8193]
+    assert "from the latest run" in found.err
+
+
+@pinned
+@pytest.mark.long
+def test_a_profile_sets_the_batch_limit(cli):
+    found = cli("bisect", "scan_reduce", "--dim", "batch=1:1024", "--gpu-profile", "t4", "--json", "-").report
+    assert [(each["failing"], each["passing"]) for each in found["boundaries"]] == [(79, 80)]
+    assert "2 * num_sm" in found["boundaries"][0]["cause"]["source"]
+
+
+def test_triage_writes_a_report_without_private_details(cli, tmp_path):
+    Path("model.py").write_text("import torch\n" + planted("len(y) > 6", "1 / 0").replace("n = 20", "n = 7"))
+    run = cli("triage", "model.py", "-o", "out", SECRET_TOKEN="hunter2", USER="jkowalska", LOGNAME="jkowalska")
+    names = {path.name for path in Path("out").iterdir()}
+    assert run.code == 0 and {"issue.md", "report.json", "collect_env.txt", "torch_trace"} <= names
+    issue = Path("out/issue.md").read_text()
+    assert all(
+        heading in issue for heading in ("Describe the bug", "### Error logs", "### Versions", "ZeroDivisionError")
+    )
+    everything = "".join(path.read_text() for path in Path("out").rglob("*") if path.is_file())
+    assert not any(word in everything for word in (str(tmp_path), "hunter2", "jkowalska", sys.prefix))
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("check cumprd", "Did you mean 'cumprod'?"),
+        ("check missing.py", "No such file"),
+        ("check plain.py -p m=1", "no parameter 'm'"),
+        ("check plain.py -p n=1,2", "use sweep"),
+        ("check plain.py -p n", "Write -p NAME=VALUE"),
+        ("bisect plain.py --dim 9:1", "Did you mean 1:9?"),
+        ("check broken.py", "does not import: NameError"),
+        ("check several.py", "add :NAME"),
+        ("check syntax.py", "not valid Python"),
+        ("check plain.py --json plain.py/report.json", "Cannot write"),
+        ("check plain.py --torch 2.77.0", "no torch 2.77.0"),
+        ("check plain.py --torch 1.13", "too old"),
+        ("check plain.py --python /no/python", "is no program"),
+        ("check plain.py --gpu-profile h10", "Did you mean 'h100'?"),
+        ("check plain.py --device cuda:99", "There is no cuda:99"),
+        ("check plain.py --timeout 0", "above zero"),
+        ("sweep plain.py --shard 3/2", "I from 1 to N"),
+        ("reduce plain.py -o plain.py", "never changed"),
+        ("classify nowhere.log", "No such file"),
+        ("report plain.py", "not valid JSON"),
+        ("nightly", "No suite here"),
+    ],
+)
+def test_bad_input(cli, index, words, message):
+    Path("plain.py").write_text("n = 1")
+    Path("syntax.py").write_text("n = (")
+    Path("several.py").write_text(SCENARIO)
+    Path("broken.py").write_text(SCENARIO + "oops")
+    run = cli(*words.split())
+    assert run.code == 2 and message in run.err and "Traceback" not in run.err + run.out
+
+
+def test_list(cli):
+    Path("several.py").write_text(SCENARIO)
+    assert "several.py:one (CPU) n 4; range 1:8 several.py:two" in cli("list", "several.py").text
+
+
+def test_doctor_names_the_fix(cli):
+    for name in ("pytorch_triton-3.5.0.dist-info", "triton-3.4.0.dist-info"):
+        Path(name).mkdir()
+        Path(name, "METADATA").write_text(f"Name: {name.partition('-')[0]}\nVersion: 3\n")
+    run = cli("doctor", "--json", "-", CXX="/no/compiler", PYTHONPATH=".")
+    checks = {check["name"]: check for check in run.report["checks"]}
+    assert run.code == 1 and checks["torch"]["status"] == "ok"
+    assert "pip uninstall" in checks["triton"]["fix"] and "g++" in checks["C++ compiler"]["fix"]
+
+
+def test_help_imports_neither_torch_nor_pandas():
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "compilecheck", "--help"], capture_output=True, text=True
+    )
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "bisect" in done.stdout and "typer" in imported and not {"torch", "pandas"} & imported
+
+
+def test_shell_completion(cli):
+    run = cli(_COMPILECHECK_COMPLETE="complete_bash", COMP_WORDS="compilecheck sweep cum", COMP_CWORD="2")
+    assert run.out.split() == ["cumprod"]
+
+
+def test_the_wheel_ships_the_scenarios_under_our_name(tmp_path):
+    shutil.copytree(ROOT, "source", ignore=shutil.ignore_patterns(".*", "tests", "reports", "build", "*.egg-info"))
+    subprocess.run([find_uv_bin(), "build", "--quiet", "--wheel", "--out-dir", "dist", "source"], check=True)
+    names = zipfile.ZipFile(next(Path("dist").glob("*.whl"))).namelist()
+    assert {name.partition("/")[0].partition("-")[0] for name in names} == {"compilecheck"}
+    sources = [*(ROOT / "compilecheck").rglob("*.*"), *(ROOT / "scenarios").glob("*.py")]
+    expected = {
+        str(path.relative_to(ROOT)).replace("scenarios/", "compilecheck/_scenarios/")
+        for path in sources
+        if path.suffix != ".pyc"
+    }
+    assert expected <= set(names)

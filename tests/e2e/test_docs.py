@@ -1,0 +1,78 @@
+"""A small separate project, made of the manual's own examples."""
+
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import typer.main
+from support import ROOT
+
+from compilecheck.cli.main import app, with_bare_dim
+from compilecheck.verdicts.catalogue import Catalogue
+
+PAGES = {path.name: path.read_text() for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}
+
+
+@pytest.fixture
+def project():
+    for page in PAGES.values():
+        for text, name in re.findall(r"```\w+\n(# ([\w-]+\.(?:py|toml))\n.*?)```", page, re.DOTALL):
+            Path(name).write_text(text)
+
+
+def python(*words):
+    return subprocess.run([sys.executable, *words], capture_output=True, text=True)
+
+
+def test_the_api(project):
+    done = python("explore.py")
+    assert done.returncode == 0 and done.stdout.count("pass") == 2, done.stderr
+
+
+def test_the_catalogue_entry(project):
+    assert Catalogue().named("odd-widths").workaround
+
+
+def test_the_suite(project, cli):
+    commands = re.findall(r"^compilecheck (nightly.*)", PAGES["nightly.md"], re.MULTILINE)
+    assert [cli(*shlex.split(command, comments=True)).code for command in commands] == [0, 0]
+    assert "scenario_norm.py dtype=float32 width=7 [CPU]" in Path("reports/baseline.json").read_text()
+
+
+def test_the_plugin(project):
+    example = Path("scenario_softmax.py").read_text()
+    Path("scenario_fixed.py").write_text(example.replace("x.softmax(0)", "x").replace("lambda x: x", "lambda x: x + 1"))
+    Path("scenario_other.py").write_text(example.replace("6225bdb0", "00000000"))
+    out = python("-m", "pytest", "-k", "not other or int64").stdout
+    assert "2 failed, 4 passed, 1 deselected, 1 xfailed" in out, out
+    assert "Fixed: the expected failure" in out and "Expected 00000000, but got another failure" in out
+
+
+def test_the_plugin_costs_nothing_when_unused():
+    check = "import sys\ndef test_it():\n    assert not {'torch', 'pydantic', 'rich'} & set(sys.modules)"
+    Path("test_plain.py").write_text(check)
+    done = python("-m", "pytest")
+    assert done.returncode == 0 and "compilecheck" in done.stdout
+
+
+def test_every_command_shown_parses_and_every_option_is_described():
+    commands = typer.main.get_command(app).commands
+    shown = [line for page in PAGES.values() for line in re.findall(r"(?:^|`)compilecheck ([a-z][^`\n]*)", page, re.M)]
+    lines = [shlex.split(line.partition(" -- ")[0], comments=True) for line in shown]
+    lines = [with_bare_dim(words) for words in lines if words[0] in commands and "--format" not in words]
+    assert len(lines) > 15
+    for name, *words in lines:
+        commands[name].make_context(name, words)
+    for command in commands.values():
+        for option in command.params:
+            names = [name.removeprefix("--") for name in option.opts if name.startswith("-")]
+            assert not names or any(name in PAGES["commands.md"] for name in names), names
+
+
+def test_links_lead_somewhere():
+    for name, page in PAGES.items():
+        for link in re.findall(r"\]\(([^)#]+)", page):
+            assert ((ROOT if name == "README.md" else ROOT / "docs") / link).exists(), link
