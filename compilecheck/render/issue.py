@@ -1,14 +1,11 @@
 """The draft of a bug report, under the headings of PyTorch's torch.compile template."""
 
-import getpass
 import os
-import re
-from collections.abc import Iterable
-from pathlib import Path
 
 from compilecheck.render import markdown, phrases, sections
 from compilecheck.render.document import Block, Code, Text
 from compilecheck.render.findings import findings
+from compilecheck.render.scrub import scrub as scrub
 from compilecheck.report.model import Report
 
 # The only variables that a report records.
@@ -19,27 +16,6 @@ _VARIABLES = (
     "TORCHINDUCTOR_FREEZING",
     "TORCHINDUCTOR_CPP_WRAPPER",
 )
-# Names that mean something else wherever they appear.
-_COMMON_WORDS = {"root", "user", "admin", "runner", "ubuntu", "test", "dev", "torch", "python"}
-
-
-def scrub(text: str, folders: Iterable[Path] = ()) -> str:
-    """Without home folders, the user's name, credentials, or the given folders' paths."""
-    text = re.sub(r"(?<![\w.])/[^\s\"'():,]*/(?:site|dist)-packages/", ".../", text)
-    text = re.sub(r"(?<![\w.])/[^\s\"'():,]*/compilecheck-\w+/(?:tmp\w+/)?", ".../", text)
-    for folder in sorted(
-        {*folders, Path.cwd(), Path.home(), Path(__file__).parents[2]}, key=lambda each: -len(str(each))
-    ):
-        if len(str(folder)) > 1:
-            text = re.sub(rf"(?<![\w.]){re.escape(str(folder))}(?![\w.-])", "...", text)
-    text = re.sub(r"(?<![\w.])/(?:home|Users)/[^/\s\"']+", "...", re.sub(r"(?<=://)[^/@\s]+@", "", text))
-    try:
-        user = getpass.getuser()
-    except (KeyError, OSError):
-        return text
-    if len(user) < 3 or user in _COMMON_WORDS:
-        return text.replace(f"torchinductor_{user}", "torchinductor_user")
-    return re.sub(rf"(?<![A-Za-z0-9]){re.escape(user)}(?![A-Za-z0-9])", "user", text)
 
 
 def draft(report: Report, collect_env: str | None) -> str:
