@@ -16,7 +16,7 @@ inputs:
 runs:
   using: composite
   steps:
-    - uses: actions/setup-python@v5
+    - uses: actions/setup-python@v6
       with:
         python-version: ${{ inputs.python-version }}
     - name: Install compilecheck
@@ -28,7 +28,7 @@ runs:
         echo "torch; sys_platform == 'never'" > "$RUNNER_TEMP/no-torch.txt"
         "$RUNNER_TEMP/compilecheck/bin/uv" pip install --quiet --python "$RUNNER_TEMP/compilecheck/bin/python" \
           --override "$RUNNER_TEMP/no-torch.txt" "$GITHUB_ACTION_PATH"
-    - uses: actions/cache/restore@v4
+    - uses: actions/cache/restore@v5
       with:
         path: compilecheck-reports/nightly.json
         key: ${{ inputs.name }}-history-${{ github.run_id }}-${{ github.run_attempt }}
@@ -41,12 +41,12 @@ runs:
       run: |
         read -ra options <<< "$OPTIONS"
         "$RUNNER_TEMP/compilecheck/bin/compilecheck" nightly -o compilecheck-reports "${options[@]}"
-    - uses: actions/cache/save@v4
+    - uses: actions/cache/save@v5
       if: ${{ !cancelled() }}
       with:
         path: compilecheck-reports/nightly.json
         key: ${{ inputs.name }}-history-${{ github.run_id }}-${{ github.run_attempt }}
-    - uses: actions/upload-artifact@v4
+    - uses: actions/upload-artifact@v6
       if: always()
       with:
         name: ${{ inputs.name }}

@@ -5,10 +5,13 @@ import functools
 import os
 import re
 import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+
+from compilecheck.errors import NoVerdict
 
 TRIAL_BYTES = 1500 << 20  # a trial with its C++ compiler
 GPU_TRIAL_MIB = 3072  # a CUDA context, Triton's scratch space and a small model
@@ -30,7 +33,16 @@ def _cgroup(name: str) -> list[int]:
     return []
 
 
+def require_linux() -> None:
+    if sys.platform != "linux":
+        raise NoVerdict(
+            "Trials run only on Linux. Use a Linux container or machine. "
+            "The commands classify, report and compare work here too."
+        )
+
+
 def cores() -> int:
+    require_linux()
     quota = _cgroup("cpu.max")
     return min(len(os.sched_getaffinity(0)), max(1, -(-quota[0] // quota[1])) if quota else 1 << 20)
 
@@ -69,5 +81,5 @@ def gpus() -> list[Gpu]:
 
 
 def cuda_driver_version() -> tuple[int, int] | None:
-    found = re.search(r"CUDA Version: (\d+)\.(\d+)", _nvidia_smi())
+    found = re.search(r"CUDA (?:UMD )?Version: +(\d+)\.(\d+)", _nvidia_smi())  # "UMD" from driver 610
     return (int(found[1]), int(found[2])) if found else None

@@ -13,7 +13,19 @@ def nightly(days_ago, local="cpu"):
     return f"2.99.0.dev{datetime.date.today() - datetime.timedelta(days_ago):%Y%m%d}+{local}"
 
 
-class Quiet(http.server.SimpleHTTPRequestHandler):
+class Handler(http.server.SimpleHTTPRequestHandler):
+    def do_GET(self):
+        self.server.asked.append(self.path)
+        if self.server.asked.count(self.path) <= self.server.refusals:
+            self.send_error(503)
+        else:
+            super().do_GET()
+
+    def end_headers(self):
+        if self.path.endswith("/"):  # as the pages of PyTorch's nightly index say
+            self.send_header("Cache-Control", "no-cache,no-store,must-revalidate")
+        super().end_headers()
+
     def log_message(self, *args):
         pass
 
@@ -22,7 +34,8 @@ class PackageIndex:
     def __init__(self, root):
         self.root = Path(root)
         self.root.mkdir(exist_ok=True)
-        self.server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Quiet, directory=root))
+        self.server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=root))
+        self.server.asked, self.server.refusals = [], 0  # how often each path is answered with a 503 at first
         self.url = f"http://127.0.0.1:{self.server.server_port}"
         threading.Thread(target=self.server.serve_forever, daemon=True).start()
 
@@ -30,27 +43,28 @@ class PackageIndex:
         self.server.shutdown()
         self.server.server_close()
 
-    def add(self, variant, name, version, files, requires=()):
+    def add(self, variant, name, version, files, requires=(), python="py3"):
         """`files` maps a name in the wheel to its text, or to a path to copy."""
         folder = self.root / variant / name
         folder.mkdir(parents=True, exist_ok=True)
-        info = f"{name}-{version}.dist-info"
+        stem = f"{name.replace('-', '_')}-{version}"
+        info = f"{stem}.dist-info"
         metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
         files = files | {
             f"{info}/METADATA": metadata + "".join(f"Requires-Dist: {each}\n" for each in requires),
-            f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+            f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {python}-none-any\n",
         }
         files[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in [*files, f"{info}/RECORD"])
-        with zipfile.ZipFile(folder / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
+        with zipfile.ZipFile(folder / f"{stem}-{python}-none-any.whl", "w") as wheel:
             for path, content in files.items():
                 wheel.write(content, path) if isinstance(content, Path) else wheel.writestr(path, content)
         wheels = (each.name for each in folder.glob("*.whl"))
-        links = (f'<a href="/{variant}/{name}/{urllib.parse.quote(each)}">{each}</a><br>' for each in wheels)
+        links = (f'<a href="{urllib.parse.quote(each)}">{each}</a><br>' for each in wheels)
         (folder / "index.html").write_text(f"<html><body>{''.join(links)}</body></html>")
 
-    def add_torch(self, version, code=None, variant="cpu", commit="0", requires=()):
+    def add_torch(self, version, code=None, variant="cpu", commit="0", requires=(), cuda=None, python="py3"):
         files = {
-            "torch/version.py": f"__version__ = {version!r}\ncuda = None\ngit_version = {commit * 40!r}\n",
+            "torch/version.py": f"__version__ = {version!r}\ncuda = {cuda!r}\ngit_version = {commit * 40!r}\n",
             "torch/__init__.py": code or "from torch.version import __version__",
         }
-        self.add(variant, "torch", version, files, requires)
+        self.add(variant, "torch", version, files, requires, python)

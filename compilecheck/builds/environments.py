@@ -11,27 +11,22 @@ import json
 import os
 import re
 import shutil
-import subprocess
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from filelock import FileLock
-from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import Version
 
-from compilecheck import folders
-from compilecheck.builds import index
-from compilecheck.errors import NoVerdict, UsageError
+from compilecheck import folders, machine
+from compilecheck.builds import extras, index, installing
+from compilecheck.builds.installing import BrokenBuild
 from compilecheck.settings import Settings, parse_bytes, without_credentials
 
+__all__ = ["BrokenBuild", "Cached", "already_built", "cached", "disk_use", "prune", "using"]
 DEFAULT_LIMIT = "40G"
-
-
-class BrokenBuild(NoVerdict):
-    """This build does not install, or is not what it claims to be."""
 
 
 @dataclass(frozen=True)
@@ -55,92 +50,68 @@ def _folder(build: index.Build, packages: Sequence[str]) -> Path:
     return _root() / f"torch-{build}-{hashlib.sha256(key.encode()).hexdigest()[:8]}"
 
 
+def _facts(folder: Path) -> dict[str, Any]:
+    """Empty unless the environment is ready."""
+    try:
+        return json.loads((folder / "ready.json").read_text())
+    except (OSError, ValueError):
+        return {}
+
+
 def already_built(settings: Settings) -> index.Build | None:
     """An exact release that is cached needs no index, and so no network."""
     if not re.fullmatch(r"\d+\.\d+\.\d+", settings.torch or ""):
         return None
     build = index.Build(Version(str(settings.torch)), settings.index and settings.index.rstrip("/"))
-    return build if (_folder(build, settings.packages) / "ready.json").exists() else None
+    facts = _facts(_folder(build, extras.absolute(settings.packages)))
+    driver = machine.cuda_driver_version() if facts and not settings.gpu_profile else None
+    # If it is too new for the driver, the index decides whether that matters to this target.
+    return build if facts and not (driver and facts.get("cuda", 99) > driver[0]) else None
 
 
 @contextlib.contextmanager
 def using(build: index.Build, packages: Sequence[str], triton: bool, say: Callable[[str], None]) -> Iterator[str]:
     """The interpreter of the build's environment, which no other run may evict meanwhile."""
-    for package in packages:
-        try:
-            Requirement(package)
-        except InvalidRequirement:
-            if not Path(package).exists():
-                raise UsageError(f"--with {package} is neither a requirement nor a path.") from None
+    limit = parse_bytes(os.environ.get("COMPILECHECK_ENV_LIMIT", DEFAULT_LIMIT))
+    packages = extras.absolute(packages)
     folder = _folder(build, packages)
     folder.parent.mkdir(parents=True, exist_ok=True)
-    ready = folder / "ready.json"
     with _use_lock(folder) as in_use:
         fcntl.flock(in_use, fcntl.LOCK_SH)
         with FileLock(folder.with_name(f"{folder.name}.build")):
-            built = not ready.exists()
-            if built:
+            facts, sources = _facts(folder), extras.fingerprint(packages)
+            if not facts:
                 say(f"installing torch {build}")
-                _create(folder, build, packages)
+                _make_room(limit)
+                _create(folder, build, packages, sources)
+            elif facts.get("sources", "") != sources:
+                say(f"installing your changed code beside torch {build}")
+                _fill(folder, build, packages, sources)
             if triton and not any(folder.glob("lib/*/site-packages/triton")):
                 say(f"adding Triton to torch {build}")  # a CPU build pins none
-                _install(folder, build, ["triton"])
-        ready.touch()
-        if built:
-            prune(parse_bytes(os.environ.get("COMPILECHECK_ENV_LIMIT", DEFAULT_LIMIT)))
+                installing.add_triton(folder, build)
+        (folder / "ready.json").touch()
+        if not facts:
+            prune(limit)
         yield str(folder / "bin" / "python")
 
 
-def _install(folder: Path, build: index.Build, requirements: list[str]) -> None:
-    options = ["--python", str(folder / "bin" / "python")]
-    variables = {}
-    if build.index and build.date:
-        variables = {"UV_INDEX": build.index, "UV_INDEX_STRATEGY": "unsafe-first-match"}
-        # Yesterday's listing may still be cached.
-        options += [f"--refresh-package={name}" for name in ("torch", "triton", "pytorch-triton")]
-    elif build.index:
-        variables = {"UV_DEFAULT_INDEX": build.index}
-    if "UV_CACHE_DIR" not in os.environ:  # one of our own, on the same disk, which pruning may empty
-        variables["UV_CACHE_DIR"] = str(folders.cache() / "wheels")
-    with FileLock(_root() / "wheels.lock"):
-        done = index.uv("pip", "install", *options, *requirements, variables=variables)
-    if done.returncode:
-        problem = " ".join(without_credentials(done.stderr).split())[-400:]
-        raise BrokenBuild(f"torch {build} does not install: {problem}")
-
-
-def _create(folder: Path, build: index.Build, packages: Sequence[str]) -> None:
+def _create(folder: Path, build: index.Build, packages: Sequence[str], sources: str) -> None:
     _remove(folder)
     try:
-        if (done := index.uv("venv", "--no-project", "--python", sys.executable, str(folder))).returncode:
-            raise NoVerdict(f"Cannot create {folder}: {done.stderr.strip()}")
-        beside = ["numpy", "setuptools", *packages]  # Inductor imports setuptools, which not every torch asks for
-        try:
-            # `===` keeps out a stray local variant, such as +cpu, while the plain build exists.
-            # No pre-release but torch's own: a nightly index may list one of numpy.
-            _install(folder, build, ["--prerelease=explicit", f"torch==={build.version}", *beside])
-        except BrokenBuild:
-            _install(folder, build, [f"torch=={build.version}", *beside])
-        check = [
-            str(folder / "bin" / "python"),
-            "-I",
-            "-X",
-            f"pycache_prefix={folders.cache() / 'bytecode'}",
-            "-c",
-            "import torch; print(torch.__version__)",
-        ]
-        done = subprocess.run(check, capture_output=True, text=True)
-        if done.returncode:
-            raise BrokenBuild(
-                f"torch {build} installs but does not import: {done.stderr.strip().rpartition(chr(10))[2]}"
-            )
-        imported = done.stdout.split()[-1]
-        if Version(imported).public != build.version.public:
-            raise BrokenBuild(f"The wheel for torch {build} holds torch {imported}, so it was not used.")
-        folders.write_atomically(folder / "ready.json", json.dumps({"torch": imported, "packages": list(packages)}))
+        installing.create(folder)
+        _fill(folder, build, packages, sources)
     except BaseException:
         _remove(folder)
         raise
+
+
+def _fill(folder: Path, build: index.Build, packages: Sequence[str], sources: str) -> None:
+    installing.install(folder, build, packages)
+    torch, cuda = installing.verify(folder, build)
+    shown = [without_credentials(each) for each in packages]
+    facts = {"torch": torch, "cuda": cuda, "packages": shown, "sources": sources}
+    folders.write_atomically(folder / "ready.json", json.dumps(facts))
 
 
 def cached() -> list[Cached]:
@@ -148,19 +119,22 @@ def cached() -> list[Cached]:
     found = []
     for folder in filter(Path.is_dir, _root().glob("torch-*")):
         try:
-            ready = folder / "ready.json"
-            facts = json.loads(ready.read_text())
-            found.append(Cached(folder, facts["torch"], facts["packages"], ready.stat().st_mtime))
-        except (OSError, ValueError):
+            facts = _facts(folder)
+            found.append(Cached(folder, facts["torch"], facts["packages"], (folder / "ready.json").stat().st_mtime))
+        except (OSError, KeyError):
             found.append(Cached(folder, None, [], 0))
     return sorted(found, key=lambda each: each.last_used)
 
 
 def disk_use(environments: list[Cached]) -> int:
     """Bytes, with a file that several share counted once."""
+    return _bytes(each.folder for each in environments)
+
+
+def _bytes(trees: Iterable[Path]) -> int:
     sizes = {}
-    for environment in environments:
-        for folder, _, names in os.walk(environment.folder):
+    for tree in trees:
+        for folder, _, names in os.walk(tree):
             for name in names:
                 with contextlib.suppress(OSError):
                     stat = os.lstat(f"{folder}/{name}")
@@ -170,6 +144,19 @@ def disk_use(environments: list[Cached]) -> int:
 
 def prune(limit: int) -> list[Cached]:
     """Remove the least recently used until the rest fit in `limit` bytes. Those in use stay."""
+    removed = _evict(limit)
+    _drop_unused_wheels("*")
+    return removed
+
+
+def _make_room(limit: int) -> None:
+    """For a build as large as the last one. The CUDA libraries stay, since the next may need the same."""
+    sites = [site for each in cached()[-1:] for site in each.folder.glob("lib/*/site-packages")]
+    _evict(limit - _bytes(site / name for site in sites for name in ("torch", "triton")))
+    _drop_unused_wheels("torch-*")
+
+
+def _evict(limit: int) -> list[Cached]:
     kept, removed = cached(), []
     for environment in list(kept):
         if environment.torch and disk_use(kept) <= limit:
@@ -179,11 +166,16 @@ def prune(limit: int) -> list[Cached]:
             _remove(environment.folder)
             kept.remove(environment)
             removed.append(environment)
-    if removed:
-        # Until uv's cache drops its link to a file too, no disk is freed. The others keep theirs.
-        with FileLock(_root() / "wheels.lock"):
-            shutil.rmtree(folders.cache() / "wheels", ignore_errors=True)
     return removed
+
+
+def _drop_unused_wheels(pattern: str) -> None:
+    """No disk is freed until uv's cache lets go of a file too. uv itself can only drop all versions of a package."""
+    with installing.wheels_lock():
+        used = {each.name for each in _root().glob("*/lib/*/site-packages/*.dist-info")}
+        for info in list(installing.wheels().glob(f"archive-*/*/{pattern}.dist-info")):
+            if info.name not in used:
+                shutil.rmtree(info.parent, ignore_errors=True)
 
 
 def _remove(folder: Path) -> None:

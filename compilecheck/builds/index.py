@@ -1,39 +1,30 @@
-"""Which torch builds there are: releases through uv, nightlies from their PEP 503 listing."""
+"""Which torch builds there are, and which of them fits this machine."""
 
-import configparser
 import datetime
-import os
 import platform
 import re
-import subprocess
 import sys
-import urllib.error
-import urllib.parse
-import urllib.request
+from collections.abc import Collection
 from dataclasses import dataclass
-from html.parser import HTMLParser
-from pathlib import Path
 
-from packaging import tags
-from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
-from uv import find_uv_bin
 
 from compilecheck import machine
+from compilecheck.builds import listing, uv
 from compilecheck.errors import NoVerdict, UsageError
 from compilecheck.settings import without_credentials
 
-NIGHTLY_INDEX = "https://download.pytorch.org/whl/nightly"
+RELEASE_INDEX = "https://download.pytorch.org/whl"
+NIGHTLY_INDEX = f"{RELEASE_INDEX}/nightly"
 STALE_DAYS = 7  # days go missing and variants lag, but not by this much
 OLDEST = Version("2.9.0.dev0")
-_CUDA_VARIANTS = {"cu126", "cu128", "cu130", "cu132"}  # tried even if the root page does not list them
 _DATE = re.compile(r"(20\d\d)-?(\d\d)-?(\d\d)")
 
 
 @dataclass(frozen=True)
 class Build:
     version: Version
-    index: str | None = None  # a nightly's own index
+    index: str | None = None  # where it comes from, if not from the user's own index
 
     def __str__(self) -> str:
         return self.version.public
@@ -54,58 +45,31 @@ def is_nightly(spec: str) -> bool:
     return spec == "nightly" or ".dev" in spec or bool(_DATE.fullmatch(spec))
 
 
-def uv(
-    *args: str, text: str | None = None, variables: dict[str, str] | None = None
-) -> subprocess.CompletedProcess[str]:
-    environment = _pip_settings() | dict(os.environ) | (variables or {})
-    return subprocess.run([find_uv_bin(), *args], input=text or "", capture_output=True, text=True, env=environment)
-
-
-def _pip_settings() -> dict[str, str]:
-    """uv reads its own settings but not pip's, which is where many people's index is."""
-    home = Path.home()
-    folders: list[str | Path] = [
-        *os.environ.get("XDG_CONFIG_DIRS", "/etc/xdg").split(":"),
-        os.environ.get("XDG_CONFIG_HOME", home / ".config"),
-    ]
-    files = [Path("/etc/pip.conf"), home / ".pip/pip.conf", *(Path(folder, "pip/pip.conf") for folder in folders)]
-    config = configparser.RawConfigParser(strict=False)
-    try:
-        config.read([*files, Path(sys.prefix, "pip.conf"), os.environ.get("PIP_CONFIG_FILE", "")])
-    except configparser.Error:
-        return {}
-    found = {}
-    for key, name in (("index-url", "INDEX_URL"), ("extra-index-url", "EXTRA_INDEX_URL")):
-        saved = config.get("install", key, fallback=None) or config.get("global", key, fallback="")
-        if value := " ".join(os.environ.get(f"PIP_{name}", saved).split()):
-            found[f"UV_{name}"] = value
-    if "UV_EXTRA_INDEX_URL" in found:
-        found["UV_INDEX_STRATEGY"] = "unsafe-best-match"  # which is how pip treats them
-    return {} if {"UV_DEFAULT_INDEX", "UV_INDEX"} & set(os.environ) else found
-
-
 class Index:
-    """`url` replaces the default: the nightly root for nightlies, the package index for releases."""
+    """`url` replaces the default: the nightly root for nightlies, the package index for releases.
 
-    def __init__(self, url: str | None, for_gpu: bool) -> None:
+    A `simulated` GPU needs the Triton that only the CUDA builds pin, but no driver.
+    """
+
+    def __init__(self, url: str | None, for_gpu: bool, simulated: bool = False) -> None:
         self.url, self.for_gpu = url and url.rstrip("/"), for_gpu
+        self.notes: list[str] = []  # where the answer is less than what was asked for
+        self._driver = machine.cuda_driver_version() if for_gpu and not simulated else None
         self._nightlies: list[Build] | None = None
 
     def resolve(self, spec: str) -> Build:
         if spec == "latest":
-            return self._release("torch") or self._none("any torch release")
+            return self._fitting(self._latest())
         if not is_nightly(spec):
             version = _version(spec)
-            wanted = f"torch=={version}.*" if len(version.release) == 2 else f"torch=={version}"
-            newest = self._release(wanted)
-            return (
-                Build(newest.version if len(version.release) == 2 else version, self.url)
-                if newest
-                else self._none(f"torch {spec}")
-            )
+            series = len(version.release) == 2
+            found = self._release(f"torch=={version}.*" if series else f"torch=={version}")
+            if found is None:
+                raise self._none(f"torch {spec}")
+            return Build(found, self.url) if version.local else self._fitting(found)
         builds = self.nightlies()
         if spec == "nightly":
-            age = (datetime.date.today() - (builds[-1].date or datetime.date.min)).days
+            age = (datetime.date.today() - _day_of(builds[-1])).days
             if age > STALE_DAYS:
                 raise NoVerdict(
                     f"The newest nightly, {builds[-1]}, is {age} days old. To run it anyway, use --torch {builds[-1]}."
@@ -118,27 +82,42 @@ class Index:
                 else _version(spec) in (build.version, Version(str(build)))
             ):
                 return build
-        raise UsageError(
-            f"The index has no nightly {spec}. It lists {builds[0].date} to {builds[-1].date}, with some days missing."
-        )
+        raise UsageError(f"The index has no nightly {spec}. {self._span()}")
 
     def between(self, first: str, last: str) -> list[Build]:
         if is_nightly(first) != is_nightly(last):
             raise UsageError("Both ends of --versions must be releases, or both nightlies.")
-        if is_nightly(first):
-            start, end = (self._day(spec) for spec in (first, last))
-            builds = [build for build in self.nightlies() if build.date and start <= build.date <= end]
-            reverse = start > end
-        else:
-            oldest, newest = self.resolve(first), self.resolve(last)
-            builds, reverse = [newest], oldest.version > newest.version
-            while older := self._release(f"torch>={oldest},<{builds[0]}"):
-                builds.insert(0, older)
-        if reverse:
+        builds = self._nightlies_between(first, last) if is_nightly(first) else self._releases_between(first, last)
+        if builds is None:
             raise UsageError(f"The range {first}:{last} is reversed. Did you mean {last}:{first}?")
         if len(builds) < 2:
-            raise UsageError(f"The index has {len(builds)} builds in {first}:{last}; a bisection needs two.")
+            span = f" {self._span()}" if is_nightly(first) else ""
+            raise UsageError(f"The index has {len(builds)} builds in {first}:{last}; a bisection needs two.{span}")
         return builds
+
+    def _nightlies_between(self, first: str, last: str) -> list[Build] | None:
+        start, end, listed = self._day(first), self._day(last), self.nightlies()
+        if start > end:
+            return None
+        if start < _day_of(listed[0]):
+            self.notes.append(
+                f"The range starts on {start}, but the oldest nightly that the index keeps is from {listed[0].date}. "
+                "A change before that day cannot be found among the nightlies; try a range of releases."
+            )
+        if end > _day_of(listed[-1]):
+            self.notes.append(f"The range ends on {end}, but the newest nightly is from {listed[-1].date}.")
+        return [build for build in listed if start <= _day_of(build) <= end]
+
+    def _releases_between(self, first: str, last: str) -> list[Build] | None:
+        oldest, builds = self.resolve(first), [self.resolve(last)]
+        if oldest.version > builds[0].version:
+            return None
+        while older := self._release(f"torch>={oldest},<{builds[0]}"):
+            builds.insert(0, self._fitting(older))
+        return builds
+
+    def _span(self) -> str:
+        return f"It lists {self.nightlies()[0].date} to {self.nightlies()[-1].date}, with some days missing."
 
     def _day(self, spec: str) -> datetime.date:
         day = self.resolve(spec).date if spec == "nightly" else _date(spec) or _date(spec.rpartition("dev")[2][:8])
@@ -146,21 +125,79 @@ class Index:
             raise UsageError(f"Cannot read a date in '{spec}'. Write it like 2026-05-01.")
         return day
 
-    def _none(self, what: str) -> Build:
+    def _none(self, what: str) -> UsageError:
         latest = self._release("torch")
-        hint = f"The newest is {latest}." if latest else "Check --index and your index settings."
-        raise UsageError(f"The index has no {what} for Python {platform.python_version()}. {hint}")
+        hint = f"The newest is {latest.public}." if latest else "Check --index and your index settings."
+        return UsageError(f"The index has no {what} for Python {platform.python_version()}. {hint}")
 
-    def _release(self, requirement: str) -> Build | None:
-        options = ["--no-deps", "--no-header", "--no-annotate", "--prerelease=disallow", "--python", sys.executable]
-        done = uv(
-            "pip", "compile", "-", *options, *(["--default-index", self.url] if self.url else []), text=requirement
+    def _resolved(self, requirement: str, *options: str) -> str:
+        """What uv would install, one pin a line. Asking uv honours the user's indexes and their credentials."""
+        options += ("--no-header", "--no-annotate", "--python", sys.executable)
+        index = {"UV_DEFAULT_INDEX": self.url} if self.url else {}
+        done = uv.run("pip", "compile", "-", *options, text=requirement, variables=index)
+        if done.returncode and "No solution found" not in done.stderr:
+            raise NoVerdict(f"Cannot read the package index: {without_credentials(done.stderr.strip()[-400:])}")
+        return done.stdout
+
+    def _release(self, requirement: str, *options: str) -> Version | None:
+        pins = self._resolved(requirement, "--no-deps", "--prerelease=disallow", *options)
+        return max(map(Version, re.findall(r"^torch==(\S+)", pins, re.MULTILINE)), default=None)
+
+    def _latest(self) -> Version:
+        found = self._release("torch")
+        if found is None:
+            raise self._none("any torch release")
+        major, minor = sys.version_info[:2]
+        for python in (f"{major}.{minor + 1}", f"{major}.{minor + 2}"):
+            if (newer := self._release("torch", "--python-version", python)) and newer.release > found.release:
+                self.notes.append(
+                    f"'latest' means torch {found.public} here, the last release for Python {major}.{minor}. "
+                    f"To test {newer.public}, run compilecheck with Python {python}."
+                )
+                break
+        return found
+
+    def _fitting(self, release: Version) -> Build:
+        """The build of a release that suits the target and the driver."""
+        public = Version(release.public)
+        if self.url and release.local and not listing.names_a_variant(self.url):  # uv took any accelerator's
+            builds = {
+                name: Build(version, url)
+                for name, (url, versions) in listing.by_variant(self.url, self.for_gpu).items()
+                for version in versions
+                if version.public == release.public
+            }
+            return builds[self._best(builds, f"torch {public}")]
+        if self._driver:
+            # A release's version need not name its CUDA, but the libraries that it requires do.
+            pins = self._resolved(f"torch=={release}")
+            majors = re.findall(r"^nvidia-[\w-]+-cu(\d\d)==", pins, re.MULTILINE)
+            self._check_driver(f"torch {public}", max(map(int, majors), default=0), release=True)
+        return Build(public, self.url)
+
+    def _check_driver(self, what: str, needed: int, release: bool = False) -> None:
+        """A driver runs every build of its own major CUDA version, and of earlier ones."""
+        if self._driver and needed > self._driver[0]:
+            other = f" PyTorch has some releases for CUDA 12: add --index {RELEASE_INDEX}/cu126." if release else ""
+            raise NoVerdict(
+                f"{what} needs a driver for CUDA {needed}, and this machine's supports CUDA "
+                f"{self._driver[0]}.{self._driver[1]}. Update it, or use --gpu-profile, which needs no driver.{other}"
+            )
+
+    def _best(self, variants: Collection[str], what: str) -> str:
+        """The newest CUDA that the driver fully supports, or else the nearest that it can run."""
+        cudas = {name: cuda for name in variants if (cuda := listing.cuda_of(name))}
+        if cudas:
+            supported = [name for name in cudas if not self._driver or cudas[name] <= self._driver]
+            best = max(supported) if supported else min(cudas)
+            self._check_driver(what, cudas[best][0])
+            return best
+        for name in sorted(variants, reverse=True):  # "cpu" before a wheel that names no accelerator
+            return name
+        raise NoVerdict(
+            f"{without_credentials(self.url or NIGHTLY_INDEX)} lists no {'CUDA' if self.for_gpu else 'CPU'} build of "
+            f"{what} for Python {platform.python_version()} on this platform."
         )
-        if found := re.search(r"^torch==(\S+)", done.stdout, re.MULTILINE):
-            return Build(Version(Version(found[1]).public), self.url)
-        if "No solution found" in done.stderr:
-            return None
-        raise NoVerdict(f"Cannot read the package index: {without_credentials(done.stderr.strip()[-400:])}")
 
     def nightlies(self) -> list[Build]:
         """Oldest first, of the variant that fits this machine."""
@@ -170,23 +207,23 @@ class Index:
 
     def _list_nightlies(self) -> list[Build]:
         root = self.url or NIGHTLY_INDEX
-        # An index that names its variant is used as it is.
-        candidates = [root] if re.search(r"/(cpu|cu\d+|rocm[\d.]+|xpu)$", root) else [*self._variants(root), root]
-        listed = [builds for url in candidates if (builds := _listing(url))]
-        if not listed:
-            raise NoVerdict(f"{without_credentials(root)} lists no torch nightly for this Python and platform.")
+        if listing.names_a_variant(root):
+            variants = {root.rpartition("/")[2]: (root, listing.versions(root))}
+        else:
+            variants = listing.by_variant(root, self.for_gpu)
+        listed = {
+            name: sorted(builds, key=_day_of)
+            for name, (url, versions) in variants.items()
+            if (builds := [Build(version, url) for version in versions if Build(version).date])
+        }
         # A retired variant keeps its last builds for a while.
-        freshest = max(builds[-1].date or datetime.date.min for builds in listed)
-        return next(each for each in listed if (freshest - (each[-1].date or freshest)).days <= STALE_DAYS)
+        freshest = max((_day_of(builds[-1]) for builds in listed.values()), default=datetime.date.min)
+        current = [name for name, builds in listed.items() if (freshest - _day_of(builds[-1])).days <= STALE_DAYS]
+        return listed[self._best(current, "torch nightly")]
 
-    def _variants(self, root: str) -> list[str]:
-        if not self.for_gpu:
-            return [f"{root}/cpu"]
-        # A GPU profile needs the Triton that only the CUDA wheels pin, but no driver.
-        driver = machine.cuda_driver_version() or (99, 0)
-        names = {part for link in _links(f"{root}/") for part in re.findall(r"\bcu\d{3}\b(?=/|$)", link)}
-        usable = [name for name in names | _CUDA_VARIANTS if (12, 6) <= (int(name[2:4]), int(name[4])) <= driver]
-        return [f"{root}/{name}" for name in sorted(usable, reverse=True)]
+
+def _day_of(nightly: Build) -> datetime.date:
+    return nightly.date or datetime.date.min
 
 
 def _version(spec: str) -> Version:
@@ -197,42 +234,3 @@ def _version(spec: str) -> Version:
     if version < OLDEST:
         raise UsageError(f"torch {spec} is too old: compilecheck supports 2.9 and later.")
     return version
-
-
-def _links(url: str) -> list[str]:
-    links: list[str] = []
-
-    class Anchors(HTMLParser):
-        def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-            if tag == "a" and "data-yanked" not in dict(attrs):
-                links.append(urllib.parse.unquote((dict(attrs).get("href") or "").partition("#")[0]))
-
-    parts, plain = urllib.parse.urlsplit(url), without_credentials(url)
-    passwords = urllib.request.HTTPPasswordMgrWithDefaultRealm()
-    if parts.username:
-        passwords.add_password(
-            None, plain, urllib.parse.unquote(parts.username), urllib.parse.unquote(parts.password or "")
-        )
-    try:
-        with urllib.request.build_opener(urllib.request.HTTPBasicAuthHandler(passwords)).open(
-            plain, timeout=60
-        ) as page:
-            Anchors().feed(page.read(64 << 20).decode(errors="replace"))
-    except (OSError, ValueError) as error:
-        if getattr(error, "code", None) not in (403, 404):  # S3 answers 403 for what it does not have
-            raise NoVerdict(
-                f"Cannot reach {plain}: {getattr(error, 'reason', error)}. Check the network, or set --index."
-            ) from None
-    return links
-
-
-def _listing(url: str) -> list[Build]:
-    supported, versions = set(tags.sys_tags()), set()
-    for link in _links(f"{url}/torch/"):
-        try:
-            name, version, _, wheel_tags = parse_wheel_filename(link.rpartition("/")[2])
-        except InvalidWheelFilename:
-            continue
-        if name == "torch" and wheel_tags & supported and Build(version).date:
-            versions.add(version)
-    return sorted((Build(version, url) for version in versions), key=lambda build: (build.date, build.version))

@@ -1,15 +1,16 @@
-"""Building and finding torch environments, with tiny stand-in wheels on a real index."""
+"""Building torch environments, with tiny stand-in wheels on a real index."""
 
-import datetime
+import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 from package_index import nightly
 
-from compilecheck import NoVerdict, UsageError, machine
-from compilecheck.builds import environments
+from compilecheck import machine
+from compilecheck.builds import environments, installing
 from compilecheck.builds.index import Index
+from compilecheck.settings import Settings
 
 
 @pytest.fixture(autouse=True)
@@ -25,44 +26,6 @@ def build(index, spec, packages=(), said=None):
 
 def site(python):
     return {path.name for path in Path(python).parents[1].glob("lib/*/site-packages/*")}
-
-
-def test_every_way_to_name_a_nightly(index):
-    for age in (5, 3, 1):
-        index.add_torch(nightly(age))
-    found, day = Index(index.url, for_gpu=False), datetime.date.today() - datetime.timedelta(3)
-    assert str(found.resolve("nightly").version) == nightly(1)
-    for spec in (str(day), f"{day:%Y%m%d}", nightly(3), nightly(3).partition("+")[0]):
-        assert str(found.resolve(spec).version) == nightly(3)
-    assert len(found.between(str(day - datetime.timedelta(1)), "nightly")) == 2
-    with pytest.raises(UsageError, match="no nightly"):
-        found.resolve(str(day + datetime.timedelta(1)))
-
-
-def test_a_stale_nightly_is_refused(index):
-    index.add_torch(nightly(30))
-    with pytest.raises(NoVerdict, match="30 days old"):
-        Index(index.url, for_gpu=False).resolve("nightly")
-
-
-@pytest.mark.parametrize(("driver", "variant"), [(None, "cu130"), ((12, 8), "cu126")])
-def test_the_variant_fits_the_driver(index, monkeypatch, driver, variant):
-    monkeypatch.setattr(machine, "cuda_driver_version", lambda: driver)
-    for name in ("cpu", "cu126", "cu130"):
-        index.add_torch(nightly(1, name), variant=name)
-    index.add_torch(nightly(50, "cu131"), variant="cu131")
-    assert Index(index.url, for_gpu=True).resolve("nightly").version.local == variant
-
-
-def test_releases_come_from_the_users_pip_index(index, monkeypatch):
-    for version in ("2.9.0", "2.9.1", "2.10.0", "2.11.0rc1"):
-        index.add_torch(version, variant="simple")
-    monkeypatch.delenv("UV_DEFAULT_INDEX")
-    monkeypatch.setenv("PIP_INDEX_URL", f"{index.url}/simple")
-    found = Index(None, for_gpu=False)
-    assert [str(each) for each in found.between("2.9", "latest")] == ["2.9.1", "2.10.0"]
-    with pytest.raises(UsageError, match="newest is 2.10.0"):
-        found.resolve("2.77.0")
 
 
 def test_triton_comes_from_the_metadata_and_numpy_stays_stable(index):
@@ -114,3 +77,122 @@ def test_eviction_spares_what_is_in_use(index, monkeypatch, cli):
         assert [each.torch for each in environments.cached()] == [nightly(2), nightly(1)]
     assert nightly(1) in cli("env", "list").out
     assert nightly(2) in cli("env", "prune").out and not environments.cached()
+
+
+def test_an_eviction_drops_only_the_wheels_that_nothing_uses(index, monkeypatch):
+    index.add("cpu", "nvidia-cublas", "1.0", {"cublas.so": "c" * 300_000})
+    for age in (3, 2, 1):
+        index.add_torch(
+            nightly(age), "from torch.version import __version__\n#" + "t" * 100_000, requires=["nvidia-cublas"]
+        )
+    monkeypatch.setenv("COMPILECHECK_ENV_LIMIT", "480K")
+    real, before_install = installing.install, []
+
+    def install(*args):
+        before_install.append(len(list(installing.wheels().glob("archive-*/*/torch"))))
+        real(*args)
+
+    monkeypatch.setattr(installing, "install", install)
+    downloads = set()
+    for age in (3, 2, 1, 3):
+        with build(index, nightly(age)):
+            downloads.add(sum("nvidia_cublas" in path for path in index.server.asked))
+            assert [each.torch for each in environments.cached()] == [nightly(age)]
+    assert before_install == [0, 0, 0, 0]
+    assert len(downloads) == 1
+    environments.prune(0)
+    assert not list(installing.wheels().glob("archive-*/*/*"))
+
+
+BACKEND = """
+import zipfile
+def build_wheel(folder, config_settings=None, metadata_directory=None):
+    with zipfile.ZipFile(f"{folder}/mine-1-py3-none-any.whl", "w") as wheel:
+        wheel.write("mine.py")
+        wheel.writestr("mine-1.dist-info/METADATA", "Metadata-Version: 2.1\\nName: mine\\nVersion: 1")
+        wheel.writestr("mine-1.dist-info/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any")
+        wheel.writestr("mine-1.dist-info/RECORD", "mine.py,,\\nmine-1.dist-info/RECORD,,")
+    return "mine-1-py3-none-any.whl"
+"""
+
+
+def test_a_local_package_is_tested_as_it_is_now(index, monkeypatch, tmp_path):
+    index.add_torch(nightly(1))
+    said = []
+
+    def seen(project, text=None):
+        package = tmp_path / project / "mine"
+        if not package.exists():
+            package.mkdir(parents=True)
+            (package / "backend.py").write_text(BACKEND)
+            (package / "pyproject.toml").write_text(
+                '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+                '[project]\nname = "mine"\nversion = "1"\ndependencies = ["torch"]\n'
+                '[tool.uv.sources]\ntorch = { index = "theirs" }\n'
+                f'[[tool.uv.index]]\nname = "theirs"\nurl = "{index.url}/simple"\nexplicit = true'
+            )
+        if text:
+            (package / "mine.py").write_text(text)
+        monkeypatch.chdir(package.parent)
+        with build(index, "nightly", ["./mine"], said) as python:
+            return next(Path(python).parents[1].glob("lib/*/site-packages/mine.py")).read_text()
+
+    assert [seen("a", "one"), seen("a", "two"), seen("b", "six"), seen("a")] == ["one", "two", "six", "two"]
+    assert len(said) == 3  # unchanged code is not installed again
+
+
+def test_a_nightly_gets_the_torchvision_that_was_built_for_it(index):
+    index.add("simple", "timm", "1.0", {}, ["torchvision"])
+    index.add("simple", "torchvision", "0.2.0", {}, ["torch"])  # as old releases do, it accepts any torch
+    for age in (6, 4, 2):
+        index.add_torch(nightly(age))
+    for age, torch_age in ((4, 4), (1, 2)):
+        pin = nightly(torch_age).partition("+")[0]
+        index.add("cpu", "torchvision", nightly(age).replace("2.99", "0.99"), {}, [f"torch=={pin}"])
+    for torch_age, age, package in ((4, 4, "torchvision"), (2, 1, "timm")):
+        with build(index, nightly(torch_age), [package]) as python:
+            assert f"torchvision-{nightly(age).replace('2.99', '0.99')}.dist-info" in site(python)
+    with pytest.raises(environments.BrokenBuild, match="no nightly of torchvision"), build(index, nightly(6), ["timm"]):
+        pass
+
+
+@pytest.mark.parametrize("file", ["pyproject.toml", "uv.toml", "config/uv/uv.toml"])
+def test_only_the_index_settings_of_a_project_apply(index, monkeypatch, tmp_path, file):
+    for version in ("2.9.1", "2.10.0", "2.11.0"):
+        index.add_torch(version, variant="simple")
+    index.add("local", "extra", "1.0", {"extra.py": ""})
+    path = tmp_path / file
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(
+        ('[project]\nname = "p"\nversion = "1"\n[tool.uv]\n' if file == "pyproject.toml" else "")
+        + 'override-dependencies = ["torch==2.9.1"]\nconstraint-dependencies = ["torch<2.10"]\n'
+        + 'exclude-newer = "2001-01-01"\nrequired-version = "==0.1.0"\n'
+        + f'find-links = ["{os.path.relpath(index.root / "local/extra", path.parent)}"]\n'
+        + f'index = [{{ url = "{index.url}/simple", default = true }}]'
+    )
+    Path("inner").mkdir()
+    monkeypatch.chdir("inner")
+    monkeypatch.delenv("UV_DEFAULT_INDEX")
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    monkeypatch.setenv("PIP_INDEX_URL", f"{index.url}/empty")
+    monkeypatch.setenv("UV_EXCLUDE_NEWER", "2001-01-01")
+    builds = Index(None, for_gpu=False).between("2.9.1", "latest")
+    assert [str(each) for each in builds] == ["2.9.1", "2.10.0", "2.11.0"]
+    with environments.using(builds[-1], ["extra"], False, print) as python:
+        assert {"torch-2.11.0.dist-info", "extra.py"} <= site(python)
+
+
+def test_a_busy_index_is_asked_again(index):
+    index.add_torch(nightly(1))
+    index.server.refusals = 1
+    with build(index, "nightly") as python:
+        assert "torch" in site(python)
+
+
+def test_a_cached_release_is_not_used_on_a_driver_that_cannot_run_it(index, monkeypatch):
+    index.add_torch("2.12.1", variant="simple", cuda="13.0")
+    with environments.using(Index(None, False).resolve("2.12.1"), (), False, print):
+        pass
+    for driver, profile, usable in (((13, 0), None, True), ((12, 8), None, False), ((12, 8), "h100", True)):
+        monkeypatch.setattr(machine, "cuda_driver_version", lambda driver=driver: driver)
+        assert bool(environments.already_built(Settings(torch="2.12.1", gpu_profile=profile))) == usable

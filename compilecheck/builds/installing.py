@@ -1,0 +1,91 @@
+"""Installs one torch build, and what goes with it, into a virtual environment."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from filelock import FileLock
+from packaging.version import Version
+
+from compilecheck import folders
+from compilecheck.builds import extras, listing, uv
+from compilecheck.builds.index import Build
+from compilecheck.errors import NoVerdict
+from compilecheck.settings import without_credentials
+
+_TORCH_PACKAGES = ("torch", "triton", "pytorch-triton", *extras.COMPANIONS)
+
+
+class BrokenBuild(NoVerdict):
+    """This build does not install, or is not what it claims to be."""
+
+
+def wheels() -> Path:
+    """A uv cache of our own, on the same disk as the environments, so that they can share its files."""
+    return folders.cache() / "wheels"
+
+
+def wheels_lock() -> FileLock:
+    return FileLock(folders.cache() / "wheels.lock")
+
+
+def create(folder: Path) -> None:
+    if (done := uv.run("venv", "--no-project", "--python", sys.executable, str(folder))).returncode:
+        raise NoVerdict(f"Cannot create {folder}: {done.stderr.strip()}")
+
+
+def install(folder: Path, build: Build, packages: Sequence[str]) -> None:
+    """uv builds a local package anew each time that it is named."""
+    beside = ["numpy", "setuptools", *packages]  # Inductor imports setuptools, which not every torch asks for
+    # `===` keeps out a stray local variant, such as +cpu, while the plain build exists.
+    torches = [f"torch=={build.version}"] if build.version.local else [f"torch==={build}", f"torch=={build}"]
+    problems = []
+    for pins in extras.companion_pins(build, packages):
+        for torch in torches:
+            problems.append(_pip_install(folder, build, [torch, *beside], pins))
+            if not problems[-1]:
+                return
+    problem = problems[len(torches) - 1]
+    for name in extras.COMPANIONS:
+        if build.date and "No solution found" in problem and name in problem:
+            raise BrokenBuild(f"The index has no nightly of {name} that goes with torch {build} and your packages.")
+    raise BrokenBuild(f"torch {build} does not install: {problem[-400:]}")
+
+
+def add_triton(folder: Path, build: Build) -> None:
+    if problem := _pip_install(folder, build, ["triton"]):
+        raise BrokenBuild(f"Triton does not install beside torch {build}: {problem[-400:]}")
+
+
+def _pip_install(folder: Path, build: Build, requirements: list[str], pins: Sequence[str] = ()) -> str:
+    """What went wrong, if anything did."""
+    # No pre-release that is not asked for by name: a nightly index may list one of numpy.
+    options = ["--python", str(folder / "bin" / "python"), "--prerelease=explicit"]
+    variables = {
+        "UV_CACHE_DIR": os.environ.get("UV_CACHE_DIR", str(wheels())),
+        "UV_NO_SOURCES_PACKAGE": " ".join(_TORCH_PACKAGES),  # a local package may say where its torch comes from
+    }
+    if build.index and (build.date or build.version.local or listing.names_a_variant(build.index)):
+        # PyTorch's indexes hold little but torch. The rest comes from the user's own.
+        variables |= {"UV_INDEX": build.index, "UV_INDEX_STRATEGY": "unsafe-first-match"}
+        options += [f"--refresh-package={name}" for name in _TORCH_PACKAGES]  # yesterday's listing may be cached
+    elif build.index:
+        variables["UV_DEFAULT_INDEX"] = build.index
+    with wheels_lock():
+        done = uv.run("pip", "install", *options, *requirements, constraints=pins, variables=variables)
+    return " ".join(without_credentials(done.stderr).split()) or "uv was killed" if done.returncode else ""
+
+
+def verify(folder: Path, build: Build) -> tuple[str, int]:
+    """The version that torch reports when it is imported, and its major CUDA version, or 0."""
+    ask = "import torch, torch.version as v; print(torch.__version__, getattr(v, 'cuda', None) or 0)"
+    check = [str(folder / "bin" / "python"), "-I", "-X", f"pycache_prefix={folders.cache() / 'bytecode'}", "-c", ask]
+    done = subprocess.run(check, capture_output=True, text=True)
+    if done.returncode:
+        raise BrokenBuild(f"torch {build} installs but does not import: {done.stderr.strip().rpartition(chr(10))[2]}")
+    imported, cuda = done.stdout.split()[-2:]
+    if Version(imported).public != build.version.public:
+        raise BrokenBuild(f"The wheel for torch {build} holds torch {imported}, so it was not used.")
+    return imported, int(cuda.partition(".")[0])
