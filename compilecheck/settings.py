@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
 from compilecheck.errors import UsageError, suggest
+from compilecheck.privacy import without_credentials as without_credentials
 
 MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs", "lite")
 DEFAULT_TIMEOUT = 300.0
@@ -72,10 +73,6 @@ class Settings:
                 words.append(f"--{name}" if value else f"--no-{name}")
         words += [word for package in self.packages for word in ("--with", package)]
         return [without_credentials(word) for word in words]
-
-
-def without_credentials(text: str) -> str:
-    return re.sub(r"(?<=://)[^/@\s]+@", "", text)
 
 
 def command_line(words: list[str]) -> str:

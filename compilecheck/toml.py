@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from compilecheck import reading
 from compilecheck.errors import UsageError
 
 if sys.version_info >= (3, 11):
@@ -11,15 +12,15 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-FILE_BYTES = 8 << 20
+_MOST_CHARS = 8 << 20
+
+
+def text_of(path: Path) -> str:
+    return reading.whole_text(path, _MOST_CHARS)
 
 
 def read(path: Path) -> dict[str, Any]:
     try:
-        if path.stat().st_size > FILE_BYTES:
-            raise UsageError(f"{path} is larger than {FILE_BYTES >> 20} MiB, which no config is.")
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+        return tomllib.loads(text_of(path))
     except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path} is not valid TOML in UTF-8: {error}") from None
+        raise UsageError(f"{path} is not valid TOML: {error}") from None

@@ -3,12 +3,28 @@
 import re
 from dataclasses import dataclass, field
 
-_CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+from compilecheck import privacy
+
+_CONTROL = re.compile(
+    r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]"
+    r"|[\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069]"  # these make text read in another order than it has
+)
+_COMMAND = re.compile(r"^[^\S\n]*:(?=:)|(?<=#)#(?=(?:vso)?\[)", re.MULTILINE)
 
 
 def printable(text: str) -> str:
-    """Without the control characters that would steer a terminal or break XML."""
-    return _CONTROL.sub("", text)
+    """Without secrets, and without the control characters that would steer a terminal or break XML."""
+    return privacy.hide(_CONTROL.sub("", text)).encode(errors="backslashreplace").decode()
+
+
+def inert(output: str, markup: bool = False) -> str:
+    """A CI runner obeys a line that starts with `::`, or holds `##[`. Apply this last, to lines as they are printed."""
+
+    def escaped(found: re.Match[str]) -> str:
+        sign = found[0][-1]
+        return found[0][:-1] + (f"&#{ord(sign)};" if markup else f"\\{sign}")
+
+    return _COMMAND.sub(escaped, output)
 
 
 @dataclass

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from compilecheck.render.document import Block, Code, Table, printable
+from compilecheck.render.document import Block, Code, Table, inert, printable
 
 _URL = r"https://github\.com/[\w./-]+"
 
@@ -45,4 +45,4 @@ def _block(block: Block) -> str:
 
 
 def write(blocks: Iterable[Block]) -> str:
-    return "\n\n".join(filter(None, map(_block, blocks))) + "\n"
+    return inert("\n\n".join(filter(None, map(_block, blocks))) + "\n")

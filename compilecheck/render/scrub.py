@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from compilecheck.settings import without_credentials
+from compilecheck import privacy
 
 # A slash after a name or a bracket divides. A path may follow a compiler's flag, an escaped line end or a scheme.
 _START = r"(?:(?<![\w.)\]/])|(?<=-[IL])|(?<=\\[nt])|(?<=file://))"
@@ -20,13 +20,13 @@ _PATH = re.compile(rf"(?=[/.]){_START}(?:\.\.\.)?(?:/[\w.@+~-]+)+")
 
 
 def scrub(text: str, folders: Iterable[Path] = ()) -> str:
-    """Without home folders, the given folders, the user's name in any other path, or credentials."""
+    """Without home folders, the given folders, the user's name in any other path, or secrets."""
     for pattern, replacement in _PRIVATE_FOLDERS:
         text = pattern.sub(replacement, text)
     known = {str(folder) for folder in (*folders, Path.cwd(), Path.home(), Path(__file__).parents[2])} - {"/"}
     for folder in sorted(known, key=len, reverse=True):
         text = re.sub(rf"(?=/){_START}{re.escape(folder)}(?![\w.-])", "...", text)
-    text = _HOME.sub("...", without_credentials(text))
+    text = _HOME.sub("...", privacy.hide(text))
     with contextlib.suppress(KeyError, OSError):  # a container's user may have no name
         text = _without_user(text, getpass.getuser())
     return text

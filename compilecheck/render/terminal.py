@@ -7,7 +7,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.padding import Padding
 
-from compilecheck.render.document import Block, Code, Table, Text, printable
+from compilecheck.render.document import Block, Code, Table, Text, inert, printable
 
 _INDENT, _GAP = 2, 3
 _SHORT = 12  # a cell such as "flaky A 2/5" stays on one line
@@ -67,7 +67,7 @@ def show(blocks: Iterable[Block], console: Console) -> None:
     for number, block in enumerate(blocks):
         if isinstance(block, Code):
             if not block.folded_as:  # never wrapped by us, so that it can be pasted
-                console.print(text.Text(printable(block.text).rstrip("\n")), soft_wrap=True)
+                console.print(text.Text(inert(printable(block.text)).rstrip("\n")), soft_wrap=True)
         elif isinstance(block, Table):
             if block.rows:
                 drawn = _table(block, console.width - _INDENT)
@@ -83,4 +83,6 @@ def _print(console: Console, renderable: text.Text | Padding) -> None:
     for segments in console.render_lines(renderable, pad=False):
         line = text.Text.assemble(*((segment.text, segment.style or "") for segment in segments))
         line.rstrip()
+        if (escaped := inert(line.plain)) != line.plain:  # only now is it known what starts a line
+            line = text.Text(escaped)
         console.print(line, soft_wrap=True)
