@@ -1,13 +1,16 @@
 """Reads parameter values and ranges as they are typed on the command line."""
 
 import ast
+import contextlib
+import decimal
 import re
 from dataclasses import dataclass
 
 from compilecheck.errors import UsageError
 from compilecheck.report.model import Value
 
-_RANGE = re.compile(r"(?:([^=:]+)=)?(-?[0-9]{1,18}):(-?[0-9]{1,18})")
+_RANGE = re.compile(r"(?:([^=:]+)=)?([^=:]+):([^=:]+)")
+_LARGEST = 10**18
 _WORDS: dict[str, Value] = {"true": True, "false": False, "none": None}
 
 
@@ -24,12 +27,12 @@ def parse_dim(text: str) -> Dim:
     if not text or text.isidentifier():
         return Dim(text or None)
     found = _RANGE.fullmatch(text)
-    if not found:
+    low, high = (_whole(found[2]), _whole(found[3])) if found else (None, None)
+    if not found or low is None or high is None:
         raise UsageError(f"Cannot read the range '{text}'. Write LO:HI or NAME=LO:HI, such as dim=1:65536.")
-    low, high = int(found[2]), int(found[3])
     if low > high:
         raise UsageError(f"The range {low}:{high} is reversed. Did you mean {high}:{low}?")
-    return Dim(found[1], (low, high))
+    return Dim(found[1] and found[1].strip(), (low, high))
 
 
 def parse_assignments(texts: list[str]) -> dict[str, list[str]]:
@@ -47,6 +50,9 @@ def parse_assignments(texts: list[str]) -> dict[str, list[str]]:
 def convert(name: str, value: Value, examples: list[Value]) -> Value:
     """Give `value` the type that the parameter's own values have."""
     kinds = {type(example) for example in examples} - {type(None)}
+    typed = value
+    if kinds == {int} and isinstance(value, str | float) and (whole := _whole(str(value))) is not None:
+        return whole
     if isinstance(value, str) and value not in examples and (kinds != {str} or None in examples):
         value = _WORDS.get(value.lower(), _number(value))
     if kinds == {float} and type(value) is int:
@@ -54,8 +60,21 @@ def convert(name: str, value: Value, examples: list[Value]) -> Value:
     if len(kinds) == 1 and type(value) not in kinds and not (value is None and None in examples):
         wanted = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}[kinds.pop()]
         hint = " To search a range, use bisect --dim." if ":" in str(value) else ""
-        raise UsageError(f"The parameter '{name}' takes {wanted}, not '{value}'.{hint}")
+        raise UsageError(f"The parameter '{name}' takes {wanted}, not '{typed}'.{hint}")
     return value
+
+
+def _whole(text: str) -> int | None:
+    """A whole number as people write one: 8192, 8_192, 1e4 or 2**13. `1.000` may mean a thousand, so it is none."""
+    text = text.strip()
+    with contextlib.suppress(ArithmeticError, ValueError, SyntaxError):
+        if len(text) <= 40 and "**" in text:
+            value = constant(ast.parse(text, mode="eval").body)
+            return value if type(value) is int and abs(value) < _LARGEST else None
+        number = decimal.Decimal(text)
+        if abs(number) < _LARGEST and number == int(number) and not re.search(r"\.\d{3}$", text):
+            return int(number)
+    return None
 
 
 def _number(text: str) -> Value:
