@@ -1,6 +1,5 @@
 """Lays out what the searches found: sizes, scope, stage, workarounds, versions, the reproducer."""
 
-import re
 from collections.abc import Iterator
 
 from compilecheck.render import phrases
@@ -38,9 +37,7 @@ def findings(report: Report, brief: bool = False) -> Iterator[Block]:
         subject = f"{change.target} " if report.action == "nightly" else ""
         when = f"after {change.before}, by {change.after}" if change.untested else f"in {change.after}"
         yield Text(f"{subject}{change.change} {when}  ({change.before}: {', now '.join(sides)})", "answer")
-        # With short hashes the link fits on a line, and so can be clicked.
-        link = change.compare_url and re.sub(r"([0-9a-f]{10})[0-9a-f]{30}", r"\1", change.compare_url)
-        yield facts(("no verdict", ", ".join(change.untested)), ("commits", link))
+        yield facts(("no verdict", ", ".join(change.untested)), ("commits", phrases.short_url(change.compare_url)))
     if reduction := report.reduction:
         yield Text("Reproducer", "heading")
         size = [
@@ -84,7 +81,7 @@ def _search(report: Report, search: Search, summary: bool) -> Iterator[Block]:
     for rule in [] if summary and boundaries and report.scope else rules:
         said = f"fails {'for' if rule.text.startswith('every') else 'when'} {rule.text}"
         support = f"{phrases.count(rule.support, 'size')} tried, none against"
-        yield Text(f"{legend.letter(rule.signature)} {said}  ({support})", "" if boundaries else "answer")
+        yield Text(f"{legend.name(rule.signature)}: {said}  ({support})", "" if boundaries else "answer")
     labels = set(search.seen.values())
     if labels <= {"pass", "invalid"} and "pass" in labels:
         yield Text(f"No failure at the {phrases.count(len(search.seen), 'size')} tried.", "pass")

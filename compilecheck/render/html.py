@@ -1,17 +1,27 @@
 """One self-contained page, with no script and nothing to fetch."""
 
 import math
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import jinja2
 
 from compilecheck.render import phrases
-from compilecheck.render.document import printable
+from compilecheck.render.document import inert, printable
 from compilecheck.render.sections import sections
 from compilecheck.report.model import Report, Search
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 50, 700, 20, 150
+
+
+class Mark(NamedTuple):
+    x: float
+    y: float
+    style: str
+    shape: str  # pass | fail | unknown: colour alone would not do for every reader, or on paper
+    tip: str
 
 
 @dataclass
@@ -20,7 +30,8 @@ class Chart:
 
     title: str
     longest: float
-    marks: list[tuple[float, float, str, str]] = field(default_factory=list)  # x, y, style, tooltip
+    marks: list[Mark] = field(default_factory=list)
+    key: dict[str, Mark] = field(default_factory=dict)  # one mark for each result, by its name
     ticks: list[tuple[float, int]] = field(default_factory=list)
     edges: list[tuple[float, str]] = field(default_factory=list)
 
@@ -40,14 +51,17 @@ def _chart(report: Report, target: str, name: str, labels: dict[int, str]) -> Ch
 
     for n, label in sorted(labels.items()):
         y = round(_BOTTOM - (_BOTTOM - _TOP) * seconds.get(n, 0) / chart.longest, 1)
-        chart.marks.append(
-            (x(n), y, legend.style(label), f"{name}={n}: {legend.label(label).text}, {seconds.get(n, 0):.1f} s")
-        )
+        result = legend.label(label)
+        shape = "pass" if label == "pass" else "fail" if result.style.startswith("failure") else "unknown"
+        mark = Mark(x(n), y, result.style, shape, f"{name}={n}: {result.text}, {seconds.get(n, 0):.1f} s")
+        chart.marks.append(mark)
+        chart.key.setdefault(result.text, mark)
         if not chart.ticks or x(n) - chart.ticks[-1][0] > 55:
             chart.ticks.append((x(n), n))
     for edge in report.boundaries:
         if (edge.target, edge.param) == (target, name):
-            chart.edges.append((x((edge.passing + edge.failing) / 2), f"{edge.passing} / {edge.failing}"))
+            left, right = sorted((edge.passing, edge.failing))
+            chart.edges.append((x((left + right) / 2), f"{left} / {right}"))
     return chart
 
 
@@ -64,6 +78,13 @@ def _charts(report: Report) -> list[Chart]:
     return charts
 
 
+def _links(report: Report) -> set[str]:
+    """The addresses that become links. One in a message or a parameter stays text."""
+    urls = [failure.known.url for failure in report.failures if failure.known]
+    urls += [phrases.short_url(change.compare_url) for change in report.transitions]
+    return {url for url in urls if url and re.fullmatch(r"https?://\S+", url)}
+
+
 def write(report: Report) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
@@ -73,4 +94,5 @@ def write(report: Report) -> str:
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     blocks = [(type(block).__name__, block) for block in sections(report)]
-    return environment.get_template("report.html.jinja").render(report=report, blocks=blocks, charts=_charts(report))
+    template = environment.get_template("report.html.jinja")
+    return inert(template.render(report=report, blocks=blocks, charts=_charts(report), links=_links(report)), True)

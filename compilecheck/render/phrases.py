@@ -1,6 +1,7 @@
 """How the parts of a report are put into words, the same in every format."""
 
 import itertools
+import re
 import string
 from pathlib import PureWindowsPath
 
@@ -73,6 +74,10 @@ class Legend:
         number = self._order.get(signature or "", -1)
         return string.ascii_uppercase[number] if 0 <= number < 26 else signature or ""
 
+    def name(self, signature: str | None) -> str:
+        """For the start of a sentence, where a bare A would read as the article."""
+        return f"Failure {self.letter(signature)}".strip()
+
     def style(self, label: str) -> str:
         return f"failure{self._order[label] % 6}" if label in self._order else label if label.isalpha() else "failure0"
 
@@ -89,6 +94,11 @@ class Legend:
         if trial.status == "inconclusive" and not trial.attempts:
             return Text("skipped", "inconclusive")
         return self.label(trial.signature or trial.status)
+
+
+def short_url(url: str | None) -> str | None:
+    """With short hashes a link to commits fits on a line, and so can be clicked."""
+    return url and re.sub(r"([0-9a-f]{10})[0-9a-f]{30}", r"\1", url)
 
 
 def shortened(name: str) -> str:
