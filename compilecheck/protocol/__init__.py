@@ -1,0 +1,6 @@
+"""All that the controller and its workers say to each other. Standard library only."""
+
+# A message can be decoded only once its class exists.
+from compilecheck.protocol import answers, attempt, devices, events, jobs, outcomes, probes, programs
+
+__all__ = ["answers", "attempt", "devices", "events", "jobs", "outcomes", "probes", "programs"]

@@ -1,0 +1,105 @@
+"""What a worker can be asked to do."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from compilecheck.protocol.devices import Device
+from compilecheck.protocol.messages import Message
+from compilecheck.protocol.probes import Probe
+from compilecheck.protocol.programs import Program, Source
+
+# When a GPU profile takes kernels through Triton: "now", as a GPU does; "last", so that a later error spares the
+# work; or "never", for a trial that looks only at Inductor.
+Cubins = Literal["now", "last", "never"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task(Message):
+    timeout: float = 300
+    memory_limit: int | None = None
+    cwd: str | None = None
+
+
+@dataclass(frozen=True)
+class Identify(Task):
+    """Which torch would this interpreter import?"""
+
+
+@dataclass(frozen=True)
+class Examine(Task):
+    """What does this machine lack?"""
+
+
+@dataclass(frozen=True)
+class CollectEnv(Task):
+    """torch's own description of the machine."""
+
+
+@dataclass(frozen=True)
+class Describe(Task):
+    """Which scenarios does this file hold?"""
+
+    source: Source
+
+
+@dataclass(frozen=True)
+class RunPlain(Task):
+    """Run a script in an empty folder, with nothing of ours in its process."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Overrides(Message):
+    """Arguments of `torch.compile` that replace the target's own."""
+
+    backend: str | None = None
+    mode: str | None = None
+    dynamic: bool | None = None
+    fullgraph: bool | None = None
+
+    def given(self) -> dict[str, str | bool]:
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job(Task):
+    """One attempt at a trial."""
+
+    program: Program
+    device: Device
+    names_cuda: bool = False  # the program puts its tensors on a GPU by itself
+    gpu_index: int | None = None
+    overrides: Overrides = Overrides()
+    # "eager_only" is the control, with no compiler. "native_random" lets Inductor draw its own random numbers.
+    role: Literal["compared", "eager_only", "native_random"] = "compared"
+    seed: int = 0
+    rtol: float | None = None
+    atol: float | None = None
+    guard_zones: bool = True
+    cubins: Cubins = "now"
+    probes: Sequence[Probe] = ()
+    function: str | None = None  # the name under which a wrong value is signed, if not the function's own
+    needs_analysis: bool = False  # a failure counts only if torch could analyse every Triton kernel
+
+
+@dataclass(frozen=True)
+class Order(Message):
+    """A task, with what the machine that runs it adds."""
+
+    task: Task
+    toolchain: str  # the folder of what all trials of this torch build share
+    memory_limit: int
+    gpu: str | None = None  # as CUDA_VISIBLE_DEVICES names it
+    shipped: bool = False  # this machine may lack the target's folder
+
+
+@dataclass(frozen=True)
+class Startup(Message):
+    """What a worker is told as it starts."""
+
+    device: Device | None  # None for a worker that prepares nothing
+    fresh: bool
+    scratch: str
+    toolchain: str
