@@ -17,8 +17,9 @@ PROFILE = f"""
 import os
 os.environ.update(TORCHINDUCTOR_COMPILE_THREADS="1", TRITON_DISABLE_LINE_INFO="1")
 import torch
-from compilecheck.worker.devices import gpu_profile
-gpu_profile.install({json.dumps(profiles.BUILT_IN["h100"])})
+from compilecheck.worker.devices.profile import ProfileDevice
+from compilecheck.worker.patches import Patches
+ProfileDevice({json.dumps(profiles.BUILT_IN["h100"])}, CUBINS).prepare(Patches())
 """
 _SCAN = """
 x = torch.randn(2, {dim}, dtype=torch.{dtype}, requires_grad="{direction}" == "backward")
@@ -26,14 +27,14 @@ y = torch.compile(lambda x: x.{op}(1).sum())(x)
 if x.requires_grad:
     y.backward()
 """
-# Someone who chases a crash in code generation can stop there. A sweep's pass must cover Triton, as ours does.
-_NO_CUBINS = "gpu_profile.cubins = 'never'"
 
 
 def scan(
     dim: int, dtype: str = "float32", op: str = "cumprod", direction: str = "backward", cubins: bool = True
 ) -> str:
-    return PROFILE + _NO_CUBINS * (not cubins) + _SCAN.format(dim=dim, dtype=dtype, op=op, direction=direction)
+    # Someone who chases a crash in code generation can stop there. A sweep's pass must cover Triton, as ours does.
+    profile = PROFILE.replace("CUBINS", repr("now" if cubins else "never"))
+    return profile + _SCAN.format(dim=dim, dtype=dtype, op=op, direction=direction)
 
 
 def scan_reduce(dim: int) -> str:

@@ -4,18 +4,19 @@ Keyword options are the command line's, spelt with underscores: `gpu_profile="t4
 Wrong usage raises `UsageError`; a machine on which nothing can run raises `NoVerdict`.
 """
 
-import contextlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
 from compilecheck.diagnose import bisect as bisecting
 from compilecheck.diagnose import classify as classifying
 from compilecheck.diagnose import sweep as sweeping
-from compilecheck.diagnose.session import Session, new_report
+from compilecheck.diagnose.session import Session
 from compilecheck.errors import UsageError, suggest
+from compilecheck.report.build import Run, build
 from compilecheck.report.model import Report, Value
+from compilecheck.report.result import Result
 from compilecheck.settings import Settings
 from compilecheck.targets.values import Dim, parse_dim
 
@@ -23,13 +24,13 @@ __all__ = ["Report", "bisect", "check", "classify", "sweep"]
 Path = str | os.PathLike[str]
 
 
-@contextlib.contextmanager
-def _session(action: str, options: dict[str, Any]) -> Iterator[Session]:
+def _run(action: str, options: dict[str, Any], command: Callable[[Session], Result[Any]]) -> Report:
     known = [field.name for field in fields(Settings) if field.name != "resume"]  # there is no log to resume from
     for name in options.keys() - known:
         raise UsageError(f"Unknown option '{name}'. {suggest(name, known)}")
-    with Session(new_report(action), Settings(**options)) as session:
-        yield session
+    session = Session(Run(action), Settings(**options))
+    session.carry_out(command)
+    return session.report()
 
 
 def _lists(params: Mapping[str, Any] | None) -> dict[str, list[Any]]:
@@ -40,9 +41,7 @@ def check(
     target: Path, params: Mapping[str, Value] | None = None, *, args: Sequence[str] = (), **options: Any
 ) -> Report:
     """Does compiled agree with eager at one point?"""
-    with _session("check", options) as session:
-        sweeping.check(session, os.fspath(target), _lists(params), args)
-    return session.report
+    return _run("check", options, lambda session: sweeping.check(session, os.fspath(target), _lists(params), args))
 
 
 def sweep(
@@ -53,9 +52,7 @@ def sweep(
     **options: Any,
 ) -> Report:
     """The verdict at each point of a grid. `params` replaces the scenario's own sweep values."""
-    with _session("sweep", options) as session:
-        sweeping.sweep(session, os.fspath(target), _lists(params), args)
-    return session.report
+    return _run("sweep", options, lambda session: sweeping.sweep(session, os.fspath(target), _lists(params), args))
 
 
 def bisect(
@@ -73,8 +70,10 @@ def bisect(
 ) -> Report:
     """Search a size (`dim="n=1:64"`), the stages or the versions. With none of them, the target's own sizes."""
     wanted: Dim | None = None if dim is None else parse_dim(dim)
-    with _session("bisect", options) as session:
-        bisecting.bisect(
+    return _run(
+        "bisect",
+        options,
+        lambda session: bisecting.bisect(
             session,
             os.fspath(target),
             _lists(params),
@@ -85,12 +84,10 @@ def bisect(
             with_scope=scope,
             with_cause=cause,
             with_workarounds=workarounds,
-        )
-    return session.report
+        ),
+    )
 
 
 def classify(*logs: Path) -> Report:
     """The distinct failures in log files and folders."""
-    report = new_report("classify")
-    classifying.classify(report, [os.fspath(log) for log in logs])
-    return report
+    return build(Run("classify").end(classifying.classify([os.fspath(log) for log in logs])))

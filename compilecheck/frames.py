@@ -1,14 +1,36 @@
-"""A stack frame, and whose code it is."""
+"""A stack frame, and the one definition of whose code a file is. Standard library only."""
 
+import functools
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 _PACKAGE = re.compile(r".*(?:^|/)((?:torch|triton)/.*\.py)$")
 _GENERATED = re.compile(r"(^|/)c[a-z0-9]{45,}(\.\w+)*\.py$|^<")
-_LIBRARY = re.compile(r"/(site|dist)-packages/|/lib/python\d|/Lib/|/compilecheck/(worker/|authoring)")
+_LIBRARY = re.compile(r"/(site|dist)-packages/|/lib/python\d|/Lib/|/compilecheck/(worker/|protocol/|authoring)")
 _COMPILER = re.compile(
     r"torch/(_inductor|_dynamo|_functorch|_decomp|_refs|_prims|_subclasses|_higher_order_ops|_meta_reg|fx/)|triton/"
 )
+
+
+@functools.lru_cache(4096)
+def _inside_torch(path: str) -> str:
+    path = path.replace("\\", "/")
+    if "-packages/" in path:
+        inside = path.rpartition("-packages/")[2]
+        return inside if inside.startswith(("torch/", "triton/")) else ""
+    found = _PACKAGE.match(path)
+    # A user's own folder may be called torch or triton as well.
+    ours = found and re.match(
+        r"torch/(_|(nn|fx|autograd|utils|testing|optim)/)|triton/(compiler|runtime|language)/", found[1]
+    )
+    return found[1] if found and ours else ""
+
+
+@functools.lru_cache(4096)
+def is_library(path: str) -> bool:
+    """Whether the file belongs to Python, to torch, to an installed package or to us. All else is the user's."""
+    return bool(_inside_torch(path) or _LIBRARY.search(path.replace("\\", "/")))
 
 
 class Frame(NamedTuple):
@@ -20,16 +42,7 @@ class Frame(NamedTuple):
     @property
     def module(self) -> str:
         """The path inside torch or triton, the same on every machine; else empty."""
-        path = self.path.replace("\\", "/")
-        if "-packages/" in path:
-            inside = path.rpartition("-packages/")[2]
-            return inside if inside.startswith(("torch/", "triton/")) else ""
-        found = _PACKAGE.match(path)
-        # A user's own folder may be called torch or triton as well.
-        ours = found and re.match(
-            r"torch/(_|(nn|fx|autograd|utils|testing|optim)/)|triton/(compiler|runtime|language)/", found[1]
-        )
-        return found[1] if found and ours else ""
+        return _inside_torch(self.path)
 
     @property
     def is_compiler(self) -> bool:
@@ -45,4 +58,9 @@ class Frame(NamedTuple):
 
     @property
     def is_users(self) -> bool:
-        return not (self.module or self.is_generated or _LIBRARY.search(self.path.replace("\\", "/")))
+        return not (is_library(self.path) or self.is_generated)
+
+
+def user_frame(frames: Sequence[Frame]) -> Frame | None:
+    """The innermost frame of the user's own."""
+    return next((frame for frame in reversed(frames) if frame.is_users), None)

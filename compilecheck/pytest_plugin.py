@@ -45,7 +45,8 @@ class _Unimported(pytest.File):
 def _shared(config: pytest.Config) -> Any:
     """One session for the whole test run, so that all tests share its warm parents."""
     if _SHARED not in config.stash:
-        from compilecheck.diagnose.session import Session, new_report
+        from compilecheck.diagnose.session import Session
+        from compilecheck.report.build import Run
         from compilecheck.settings import Settings
 
         given = {
@@ -54,7 +55,7 @@ def _shared(config: pytest.Config) -> Any:
         exits = contextlib.ExitStack()
         config.add_cleanup(exits.close)
         settings = Settings(**{name: value for name, value in given.items() if value})
-        config.stash[_SHARED] = exits.enter_context(Session(new_report("check"), settings))
+        config.stash[_SHARED] = exits.enter_context(Session(Run("check"), settings))
     return config.stash[_SHARED]
 
 
@@ -63,15 +64,16 @@ class ScenarioFile(pytest.File):
         from compilecheck.diagnose import listing
         from compilecheck.errors import NoVerdict, UsageError
         from compilecheck.render import phrases
+        from compilecheck.targets.scenario import Scenario
 
         try:
             found = listing.targets(_shared(self.config).settings, str(self.path))
         except (UsageError, NoVerdict) as error:
             raise self.CollectError(str(error)) from None
-        for target in found:
-            for point in target.grid({}) if target.is_scenario else []:
+        for target in (each for each in found if isinstance(each, Scenario)):
+            for point in target.grid({}):
                 label = phrases.point({name: value for name, value in point.items() if target.params[name].sweep})
-                name = f"{target.scenario}[{label.replace(' ', '-')}]" if label else str(target.scenario)
+                name = f"{target.function}[{label.replace(' ', '-')}]" if label else target.function
                 yield ScenarioPoint.from_parent(self, name=name, target=target, point=point)
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, fields
 
 from compilecheck.errors import UsageError, suggest
 from compilecheck.privacy import without_credentials as without_credentials
+from compilecheck.protocol.jobs import Overrides
 
 MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs", "lite")
 DEFAULT_TIMEOUT = 300.0
@@ -57,9 +58,12 @@ class Settings:
             parse_bytes(self.memory_limit)
 
     @property
-    def compile_options(self) -> dict[str, str | bool]:
-        names = ("backend", "mode", "dynamic", "fullgraph")
-        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+    def overrides(self) -> Overrides:
+        return Overrides(self.backend, self.mode, self.dynamic, self.fullgraph)
+
+    @property
+    def gpu_index(self) -> int | None:
+        return int(self.device[5:]) if ":" in self.device else None
 
     def flags(self) -> list[str]:
         """The command-line words that ask for the same kind of trial."""

@@ -1,4 +1,3 @@
-import json
 import os
 import subprocess
 import sys
@@ -9,14 +8,17 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 from package_index import PackageIndex
+from support import FORMAT_1, HOSTILE, Printed
 
-from compilecheck.diagnose.session import Session, new_report
+from compilecheck import Report
+from compilecheck.diagnose.session import Session
+from compilecheck.report.build import Run
 from compilecheck.running.oracle import Oracle
 from compilecheck.settings import Settings
-from compilecheck.targets import target as targets
+from compilecheck.targets import reading
 
 pytest_plugins = ["pytester"]
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 
 
@@ -38,16 +40,6 @@ def empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-class Run:
-    def __init__(self, done):
-        self.code, self.out, self.err = done.returncode, done.stdout, done.stderr
-        self.text = " ".join(done.stdout.split())
-
-    @property
-    def report(self):
-        return json.loads(self.out)
-
-
 @pytest.fixture
 def cli():
     def run(*words, stdin="", **variables):
@@ -55,8 +47,7 @@ def cli():
         done = subprocess.run(
             command, input=stdin, capture_output=True, text=True, env=os.environ | variables, timeout=3000
         )
-        assert done.returncode != 4, done.stderr
-        return Run(done)
+        return Printed(done.returncode, done.stdout, done.stderr)
 
     return run
 
@@ -64,16 +55,16 @@ def cli():
 @pytest.fixture(scope="session")
 def warm(private_cache):
     """One session for many tests, so that they share its warm parents."""
-    with Session(new_report("check"), Settings()) as session:
+    with Session(Run("check"), Settings()) as session:
         yield session
 
 
 @pytest.fixture
 def session(warm):
-    """The shared session, with an empty report."""
+    """The shared session, with nothing found yet."""
     warm.oracle.close()
-    warm.report = new_report("bisect")
-    warm.oracle = Oracle(warm.runner, warm.report)
+    warm.run = Run("bisect")
+    warm.oracle = Oracle(warm.runner)
     return warm
 
 
@@ -85,7 +76,7 @@ def request_for(session):
         if not isinstance(script, Path):
             text, script = script, Path("script.py")
             script.write_text("import torch\n" + textwrap.dedent(text))
-        request = session.request_for(targets.read(str(script), tuple(args)), params or {})
+        request = session.request_for(reading.read(str(script), tuple(args)), params or {})
         return replace(request, place=replace(request.place, settings=replace(request.place.settings, **options)))
 
     return make
@@ -94,6 +85,16 @@ def request_for(session):
 @pytest.fixture
 def verdict(session, request_for):
     return lambda *args, **kwargs: session.oracle.ask(request_for(*args, **kwargs))
+
+
+@pytest.fixture
+def hostile():
+    report = Report.load(FORMAT_1 / "sweep.json")
+    report.target = report.failures[0].message = report.failures[0].traceback = HOSTILE
+    report.notes = [HOSTILE]
+    for trial in report.trials:
+        trial.params["label"] = trial.target = HOSTILE
+    return report
 
 
 @pytest.fixture

@@ -1,3 +1,4 @@
+import json
 from importlib.metadata import version
 from pathlib import Path
 
@@ -7,9 +8,24 @@ import pytest
 ROOT = Path(__file__).parents[1]
 CASES = ROOT / "tests" / "cases"
 FIXTURES = ROOT / "tests" / "fixtures"
+FORMAT_1 = FIXTURES / "format-1"
+HOSTILE = "=1+1 <script>alert(1)</script> [bold red]x[/] ![a](b) ``` | @someone \x1b[2J\x00\n::error::x\n# big"
 TORCH = version("torch").partition("+")[0]
 
 pinned = pytest.mark.skipif(TORCH != "2.12.1", reason="needs the bugs of torch 2.12.1")
+
+
+class Printed:
+    """What a command printed, and its exit code."""
+
+    def __init__(self, code, out, err):
+        assert code != 4, err
+        self.code, self.out, self.err = code, out, err
+        self.text = " ".join(out.split())
+
+    @property
+    def report(self):
+        return json.loads(self.out)
 
 
 def planted(condition, effect="y + 1", body="x.sin()", setup="x = torch.randn(n)"):

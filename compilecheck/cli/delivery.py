@@ -8,8 +8,9 @@ import os
 import re
 import secrets
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, NoReturn
 
 import typer
 from rich.console import Console
@@ -17,14 +18,15 @@ from rich.console import Console
 from compilecheck import folders
 from compilecheck.cli.options import Invocation
 from compilecheck.cli.progress import Display
-from compilecheck.diagnose.session import Session, new_report
+from compilecheck.diagnose.session import Session
 from compilecheck.errors import NoVerdict
-from compilecheck.exits import INTERRUPTED, NO_VERDICT
+from compilecheck.exits import INTERRUPTED
 from compilecheck.render import terminal
 from compilecheck.render.sections import sections
+from compilecheck.report.build import Run
 from compilecheck.report.model import Report
+from compilecheck.report.result import Result
 from compilecheck.running import trial_log
-from compilecheck.running.oracle import OutOfBudget
 from compilecheck.settings import Settings, command_line
 
 REPORTS = Path("reports")
@@ -40,44 +42,47 @@ def default_path(stem: str, folder: Path = REPORTS) -> Path:
     return folder / f"{stem}-{datetime.datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}.json"
 
 
-def report_for(context: typer.Context, destination: str | Path | None) -> Report:
+def start(context: typer.Context, destination: str | Path | None) -> Run:
     if destination not in (None, "-"):
         folders.check_writable(Path(str(destination)))
     invocation: Invocation = context.obj
-    return new_report(str(context.info_name), command_line(invocation.words))
+    return Run(str(context.info_name), command_line(invocation.words))
 
 
-def deliver(report: Report, destination: str | Path | None, text: Callable[[Report], str] | None = None) -> None:
-    """Print the answer, save the report, and exit with its code."""
-    saved = (text or as_json)(report)
+def deliver(report: Report, destination: str | Path | None, saved: str | None = None) -> NoReturn:
+    """Save the report, print the answer, and exit with its code. `saved` replaces the report's own JSON."""
+    saved = saved or as_json(report)
     if destination == "-":
         sys.stdout.write(saved)
     else:
-        terminal.show(sections(report, brief=True), Console(highlight=False))
+        try:
+            if destination:  # first: nothing that goes wrong in the terminal may lose it
+                folders.write_atomically(Path(destination), saved)
+        finally:
+            terminal.show(sections(report, brief=True), Console(highlight=False))
         if destination:
-            folders.write_atomically(Path(destination), saved)
             print(f"Report: {destination}", file=sys.stderr)
-    raise typer.Exit(INTERRUPTED if report.interrupted else report.exit_code or 0)
+    raise typer.Exit(INTERRUPTED if report.exit_code is None else report.exit_code)
 
 
 def as_json(report: Report) -> str:
     return report.model_dump_json(indent=2) + "\n"
 
 
-@contextlib.contextmanager
-def session_for(
+def carry_out(
     context: typer.Context,
     settings: Settings,
+    command: Callable[[Session], Result[Any]],
     destination: str | Path | None,
     target: str | None = None,
-    finish: Callable[[Report], Callable[[Report], str] | None] = lambda report: None,
+    finish: Callable[[Report], str | None] = lambda report: None,
     log_apart: bool = False,
-) -> Iterator[Session]:
-    """`finish` runs even after Ctrl-C, and may return another way to write the report's JSON."""
+) -> NoReturn:
+    """Run a command that has trials. `finish` runs even after Ctrl-C, and may return the text to save."""
     stem = stem_for(str(context.info_name), target)
     if destination != "-":
         destination = Path(destination or default_path(stem))
-    report = report_for(context, destination)
+    run = start(context, destination)
     beside = isinstance(destination, Path) and not (log_apart or destination.is_relative_to("/dev"))
     path = Path(destination) if beside else default_path(stem, folders.cache() / "runs")
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -85,17 +90,14 @@ def session_for(
     earlier = [*sorted(path.parent.glob(f"{stem}-*{trial_log.SUFFIX}")), log]
     # Standard output is for the answer alone, and Ray prints its own news there.
     with contextlib.redirect_stdout(sys.stderr), Display() as progress:
+        session = Session(run, settings, progress, log, earlier if settings.resume else ())
         try:
-            with Session(report, settings, progress, log, earlier if settings.resume else ()) as session:
-                yield session
+            session.carry_out(command)
         except KeyboardInterrupt:
-            report.interrupted, report.exit_code = True, None
-        except OutOfBudget:
-            report.notes.append("The budget ran out before there was an answer.")
-            report.exit_code = NO_VERDICT
+            run.interrupted = not run.ended
         except NoVerdict as error:
-            report.notes.append(str(error))
-            report.exit_code = NO_VERDICT
+            run.blocked = str(error)
+    report = session.report()
     if target and report.trials:
         _remember(target, context.obj.script_args)
     deliver(report, destination, finish(report))

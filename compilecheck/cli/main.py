@@ -1,13 +1,12 @@
 """The entry point: reads the command line, and turns every outcome into an exit code."""
 
 import io
-import os
 import re
 import shutil
 import signal
 import sys
 import traceback
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 
@@ -76,12 +75,27 @@ def _fail(message: str, code: int) -> NoReturn:
     sys.exit(code)
 
 
+class _Output(io.FileIO):
+    """A reader that leaves early, as `head` does, must not change what a run saves or how it exits."""
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except BrokenPipeError:
+            return len(data)
+
+
+def _text_stream(fd: int) -> io.TextIOWrapper:
+    # Logs hold any text, whatever the locale.
+    raw = io.BufferedWriter(_Output(fd, "w", closefd=False))
+    return io.TextIOWrapper(raw, "utf-8", "replace", line_buffering=True)
+
+
 def main() -> None:
     words = sys.argv[1:]
     split = words.index("--") if "--" in words else len(words)
     invocation = options.Invocation(words, words[split + 1 :])
-    if isinstance(sys.stdout, io.TextIOWrapper):  # logs hold any text, whatever the locale
-        sys.stdout.reconfigure(encoding="utf-8", errors="replace")
+    sys.stdout, sys.stderr = _text_stream(1), _text_stream(2)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled CI job keeps its trials too
     try:
         app(with_bare_dim(words[:split]), prog_name="compilecheck", obj=invocation)
@@ -89,9 +103,6 @@ def main() -> None:
         _fail(str(error), exits.USAGE)
     except NoVerdict as error:
         _fail(str(error), exits.NO_VERDICT)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(exits.BROKEN_PIPE)
     except OSError as error:  # the machine's doing: a full disk, a folder that cannot be written
         _fail(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}.", exits.NO_VERDICT)
     except KeyboardInterrupt:

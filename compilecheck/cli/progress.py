@@ -46,6 +46,9 @@ class Display(Progress):
         self._task = self._live.add_task(printable(text), total=trials, counts="")
         self._log(text)
 
+    def notice(self, text: str) -> None:
+        self._console.print(printable(text), style="yellow", soft_wrap=True)
+
     def trial(self, trial: Trial) -> None:
         self._counts[trial.status] += 1
         counts = ", ".join(f"{number} {status}" for status, number in self._counts.items())

@@ -12,7 +12,6 @@ from typer import Argument, Option
 
 from compilecheck.cli.options import Json, with_settings
 from compilecheck.errors import UsageError, suggest
-from compilecheck.exits import NO_VERDICT
 from compilecheck.settings import Settings
 
 if TYPE_CHECKING:
@@ -31,10 +30,10 @@ def classify(
     """Which distinct failures are in these logs?"""
     from compilecheck.cli import delivery
     from compilecheck.diagnose import classify as run
+    from compilecheck.report.build import build
 
-    found = delivery.report_for(context, json)
-    run.classify(found, [*logs, *context.obj.script_args])
-    delivery.deliver(found, json)
+    started = delivery.start(context, json)
+    delivery.deliver(build(started.end(run.classify([*logs, *context.obj.script_args]))), json)
 
 
 def compare(
@@ -45,10 +44,10 @@ def compare(
 ) -> None:
     """What is new, known, fixed or moved between two saved runs?"""
     from compilecheck.cli import delivery
-    from compilecheck.suite import baseline
+    from compilecheck.report.build import build
+    from compilecheck.suite import changes
 
-    found = delivery.report_for(context, json)
-    baseline.compare(found, old, new)
+    found = build(delivery.start(context, json).end(changes.compare(old, new)))
     _tell_github(found, json)
     delivery.deliver(found, json)
 
@@ -81,10 +80,13 @@ def nightly(
     path = suites.find(config)
     folders.check_writable(output / "nightly.json")
     # The budget is for explaining new failures. The suite itself always runs whole.
-    with delivery.session_for(
-        context, replace(settings, budget=None), json or output / "nightly.json", None, finish
-    ) as session:
-        run.run(session, path, baseline, update_baseline, earlier, settings.budget)
+    delivery.carry_out(
+        context,
+        replace(settings, budget=None),
+        lambda session: run.run(session, path, baseline, update_baseline, earlier, settings.budget),
+        json or output / "nightly.json",
+        finish=finish,
+    )
 
 
 def _tell_github(found: "Report", json: str | None) -> None:
@@ -115,12 +117,13 @@ def report(
     ] = None,
     output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Instead of standard output.")] = None,
 ) -> None:
-    """A saved run again, in another format. Exits 3 if a shard is missing."""
+    """A saved run again, in another format. Exits 3 if a shard is missing, or the run was cut short."""
     from rich.console import Console
 
     from compilecheck import folders
     from compilecheck.render import terminal
-    from compilecheck.render.sections import sections
+    from compilecheck.render.sections import INCOMPLETE, sections
+    from compilecheck.report.exit_code import exit_code
     from compilecheck.suite import merge
 
     form = form or _SUFFIXES.get(output.suffix if output else "", "table")
@@ -128,7 +131,7 @@ def report(
         raise UsageError(f"Unknown format '{form}'. {suggest(form, FORMATS)}")
     if output:
         folders.check_writable(output)
-    found, whole = merge.load(runs)
+    found, conclusion = merge.load(runs)
     if form == "table":
         console = Console(highlight=False, force_terminal=False if output else None)
         with console.capture() as captured:
@@ -140,6 +143,6 @@ def report(
         folders.write_atomically(output, text)
     else:
         sys.stdout.write(text)
-    if not whole:
-        print(f"compilecheck: {found.notes[-1]}", file=sys.stderr)
-        raise typer.Exit(NO_VERDICT)
+    if not found.complete and (output or form != "table"):
+        print(f"compilecheck: {INCOMPLETE}", file=sys.stderr)
+    raise typer.Exit(exit_code("report", conclusion, found.complete))

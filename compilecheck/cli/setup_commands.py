@@ -38,8 +38,8 @@ def list_scenarios(settings: Settings, target: OptionalTarget = None) -> None:
         for name, each in found.params.items():
             parts = [
                 str(each.default),
-                each.sweep and f"sweep {', '.join(map(str, each.sweep))}",
-                each.range and "range {}:{}".format(*each.range),
+                f"sweep {', '.join(map(str, each.sweep))}" if each.sweep else "",
+                "range {}:{}".format(*each.range) if each.range else "",
             ]
             rows.append((name, "; ".join(part for part in parts if part)))
         blocks.append(facts(*rows))
@@ -61,10 +61,10 @@ def doctor(
     from compilecheck.diagnose import doctor as run
     from compilecheck.diagnose.session import Session
 
-    report = delivery.report_for(context, json)
-    with Display() as progress, Session(report, settings, progress) as session:
-        run.examine(session, save_profile)
-    delivery.deliver(report, json)
+    with Display() as progress:
+        session = Session(delivery.start(context, json), settings, progress)
+        session.carry_out(lambda session: run.examine(session, save_profile))
+    delivery.deliver(session.report(), json)
 
 
 @env.command("list")

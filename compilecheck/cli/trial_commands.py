@@ -3,15 +3,18 @@
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Option
 
 from compilecheck.cli.options import Json, OptionalTarget, Params, Target, with_settings
 from compilecheck.errors import UsageError
-from compilecheck.exits import FOUND, NO_VERDICT
 from compilecheck.settings import Settings
+
+if TYPE_CHECKING:
+    from compilecheck.diagnose.session import Session
+    from compilecheck.report.result import Result
 
 Versions = Annotated[str | None, Option(metavar="A:B", help="Search the torch releases or nightlies from A to B.")]
 
@@ -22,14 +25,18 @@ def _params(texts: list[str] | None) -> dict[str, list[Any]]:
     return parse_assignments(texts or [])
 
 
+def _file_of(target: str) -> Path:
+    return Path(re.sub(r"(?<=\.py):\w+$", "", target)).expanduser().resolve()
+
+
 @with_settings()
 def check(context: typer.Context, settings: Settings, target: Target, param: Params = None, json: Json = None) -> None:
     """Does compiled agree with eager?"""
-    from compilecheck.cli.delivery import session_for
+    from compilecheck.cli.delivery import carry_out
     from compilecheck.diagnose import sweep as run
 
-    with session_for(context, settings, json, target) as session:
-        run.check(session, target, _params(param), context.obj.script_args)
+    params, args = _params(param), context.obj.script_args
+    carry_out(context, settings, lambda session: run.check(session, target, params, args), json, target)
 
 
 @with_settings()
@@ -42,14 +49,14 @@ def sweep(
     json: Json = None,
 ) -> None:
     """Where in this parameter grid does it fail?"""
-    from compilecheck.cli.delivery import session_for
+    from compilecheck.cli.delivery import carry_out
     from compilecheck.diagnose import sweep as run
 
     part = re.fullmatch(r"(\d{1,6})/(\d{1,6})", shard or "")
     if shard and not (part and 1 <= int(part[1]) <= int(part[2])):
         raise UsageError(f"Cannot read --shard {shard}. Write I/N with I from 1 to N, such as 2/4.")
-    with session_for(context, settings, json, target) as session:
-        run.sweep(session, target, _params(param), context.obj.script_args, part and (int(part[1]), int(part[2])))
+    params, args, numbers = _params(param), context.obj.script_args, part and (int(part[1]), int(part[2]))
+    carry_out(context, settings, lambda session: run.sweep(session, target, params, args, numbers), json, target)
 
 
 @with_settings()
@@ -69,7 +76,7 @@ def bisect(
     json: Json = None,
 ) -> None:
     """At which size, stage or torch version does it start to fail?"""
-    from compilecheck.cli.delivery import latest_target, session_for
+    from compilecheck.cli.delivery import carry_out, latest_target
     from compilecheck.diagnose import bisect as run
     from compilecheck.targets.values import parse_dim
 
@@ -78,11 +85,11 @@ def bisect(
         latest = latest_target()
         target, context.obj.script_args = latest or ("cumprod", [])
         said = f"No target was given, so this is {target}, {'from the latest run here' if latest else 'the default'}."
-    with session_for(context, settings, json, target) as session:
+
+    def command(session: "Session") -> "Result[Any]":
         if said:
-            session.progress.step(said)
-            session.note(said)
-        run.bisect(
+            session.warn_first(said)
+        return run.bisect(
             session,
             target,
             _params(param),
@@ -94,6 +101,8 @@ def bisect(
             with_cause=cause,
             with_workarounds=workarounds,
         )
+
+    carry_out(context, settings, command, json, target)
 
 
 @with_settings()
@@ -109,30 +118,26 @@ def reduce(
 ) -> None:
     """What is the smallest script with the same failure?"""
     from compilecheck import folders
-    from compilecheck.cli.delivery import session_for
+    from compilecheck.cli.delivery import carry_out
+    from compilecheck.diagnose import finding
     from compilecheck.diagnose import reduce as run
-    from compilecheck.diagnose import stage
     from compilecheck.render.issue import scrub
-    from compilecheck.report.model import Report
 
-    def finish(report: Report) -> None:
-        if report.reduction:
-            report.reduction.path = str(output)
-        elif report.exit_code == FOUND:
-            report.exit_code = NO_VERDICT
-
-    folders.check_writable(output)
-    settings = replace(settings, budget=settings.budget or run.DEFAULT_BUDGET)
-    with session_for(context, settings, json, target, finish) as session:
+    def command(session: "Session") -> "Result[Any]":
         base = session.open(target, _params(param), context.obj.script_args)
-        if output.resolve() == base.target.path:
-            raise UsageError(f"-o {output} is the target itself, which is never changed. Choose another file.")
-        if found := stage.establish(session, base):
-            run.reduce(
-                session,
-                found,
-                lambda source: folders.write_atomically(output, scrub(source, [base.target.path.parent])),
-            )
+        first = finding.establish(session, base)
+        if first.answer is None:
+            finding.note_if_fixed(session, base)
+            return first
+        return run.reduce(
+            session, first.answer, str(output), lambda source: folders.write_atomically(output, scrub(source, private))
+        )
+
+    private = [_file_of(target).parent]
+    folders.check_writable(output)
+    if output.resolve() == _file_of(target):
+        raise UsageError(f"-o {output} is the target itself, which is never changed. Choose another file.")
+    carry_out(context, replace(settings, budget=settings.budget or run.DEFAULT_BUDGET), command, json, target)
 
 
 @with_settings()
@@ -154,27 +159,22 @@ def triage(
 
     folder = output or delivery.default_path(delivery.stem_for("triage", target)).with_suffix("")
     files: dict[str, str] = {}
-    private = [Path(target.partition(".py:")[0]).resolve().parent]
+    private = [_file_of(target).parent]
 
-    def scrubbed(report: Report) -> str:
-        return issue.scrub(delivery.as_json(report), private)
+    def command(session: "Session") -> "Result[Any]":
+        return run.triage(session, session.open(target, _params(param), context.obj.script_args), files, versions)
 
-    def finish(report: Report) -> Any:
-        if report.reduction:
-            report.reduction.path = "repro.py"
+    def finish(report: Report) -> str:
         if report.failures:
             files["issue.md"] = issue.draft(report, files.get("collect_env.txt"))
             report.notes.append(f"Wrote {folder / 'issue.md'} and its attachments. Nothing was posted.")
         for name, text in (files | {"report.json": delivery.as_json(report)}).items():
             folders.write_atomically(folder / name, issue.scrub(text, private))
-        return scrubbed
+        return issue.scrub(delivery.as_json(report), private)
 
     folders.check_writable(folder / "report.json")
-    if Path(target).resolve() == (folder / "repro.py").resolve():
+    if _file_of(target) == (folder / "repro.py").resolve():
         raise UsageError(f"-o {folder} would overwrite the target with its reproducer. Choose another folder.")
     settings = replace(settings, budget=settings.budget or run.DEFAULT_BUDGET * (4 if versions else 1))
     # The trial log names local paths, so it stays out of the folder that gets shared.
-    with delivery.session_for(
-        context, settings, json or folder / "report.json", target, finish, log_apart=True
-    ) as session:
-        run.triage(session, session.open(target, _params(param), context.obj.script_args), files, versions)
+    delivery.carry_out(context, settings, command, json or folder / "report.json", target, finish, log_apart=True)

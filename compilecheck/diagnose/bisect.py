@@ -1,15 +1,19 @@
 """`bisect`: runs whichever of the searches were asked for."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from compilecheck.diagnose import scope, size, stage, workarounds
+from compilecheck.diagnose import finding, scope, size, stage, workarounds
 from compilecheck.diagnose.session import Session
 from compilecheck.errors import UsageError
-from compilecheck.exits import NO_VERDICT
-from compilecheck.running.oracle import OutOfBudget
-from compilecheck.targets import target as targets
+from compilecheck.report.result import Result, of_questions
 from compilecheck.targets.values import Dim
+
+
+@dataclass
+class Bisected:
+    next_command: str | None = None
 
 
 def bisect(
@@ -24,8 +28,7 @@ def bisect(
     with_scope: bool = False,
     with_cause: bool = True,
     with_workarounds: bool = False,
-) -> None:
-    report = session.report
+) -> Result[Any]:
     if versions:
         if dim or by_stage or with_scope or with_workarounds or session.settings.torch or session.settings.python:
             raise UsageError(
@@ -33,24 +36,26 @@ def bisect(
             )
         from compilecheck.diagnose import versions as by_version  # uv and packaging are slow to import
 
-        report.target = name
-        report.exit_code = by_version.bisect(session, targets.read(name, tuple(args)), params, versions)
-        return
+        return by_version.bisect(session, session.read(name, args), params, versions)
     by_stage = by_stage or with_workarounds
     base = session.open(name, params, args)
-    try:
+    sizes = None
+    with session.step("the bisection", Bisected()) as result:
         if dim or not by_stage:
-            found = size.bisect(session, base, dim or Dim(), with_cause)
+            sizes = size.bisect(session, base, dim or Dim(), with_cause)
+            found, answers = sizes.answer.finding, [sizes.conclusion]
         else:
-            found = stage.establish(session, base)
-        if found:
-            report.next_command = found.request.command("triage")
+            first = finding.establish(session, base)
+            found, answers = first.answer, [first.conclusion]
         if found and with_scope:
-            scope.find(session, found)
+            answers.append(scope.find(session, found, sizes.answer if sizes else None).conclusion)
         if found and by_stage:
-            suspects = stage.ablate(session, found)
+            staged = stage.ablate(session, found)
+            answers.append(staged.conclusion)
             if with_workarounds:
-                workarounds.search(session, found, suspects)
-    except OutOfBudget:
-        session.note("The budget ran out; this is the best answer so far.")
-        report.exit_code = NO_VERDICT if report.exit_code is None else report.exit_code
+                answers.append(workarounds.search(session, found, staged.answer).conclusion)
+        result.answer.next_command = found.request.command("triage") if found else None
+        result.conclusion = of_questions(answers)
+    if result.conclusion == "nothing":
+        finding.note_if_fixed(session, base)
+    return result

@@ -4,13 +4,13 @@ Two sizes differ at many harmless branches. A branch is named only if forcing it
 makes the failing size pass, and, for a wrong result, forcing it the failing way breaks the passing size.
 """
 
-import contextlib
 from collections.abc import Callable
 from concurrent.futures import Future
 
 from compilecheck.diagnose.session import Session
+from compilecheck.protocol.jobs import Cubins
+from compilecheck.protocol.probes import Branch, BranchesTaken, ForceBranch, KernelDefined, Reach, TraceBranches
 from compilecheck.report.model import Boundary, Cause, Failure
-from compilecheck.running.oracle import OutOfBudget
 from compilecheck.running.request import Answer, Request, Verdict
 from compilecheck.search import sizes, traces
 from compilecheck.search.traces import Parting, Visit
@@ -18,12 +18,12 @@ from compilecheck.search.traces import Parting, Visit
 _MOST_CANDIDATES = 12
 
 
-def traced(request: Request, reach: str = "all", cubins: str = "never") -> Request:
-    return request.probing("branch trace", trace_branches=reach, cubins=cubins)
+def traced(request: Request, reach: Reach = "all", cubins: Cubins = "never") -> Request:
+    return request.probing("branch trace", TraceBranches(reach), cubins=cubins)
 
 
 def visits(verdict: Verdict) -> list[Visit]:
-    return [Visit(*each) for each in verdict.facts.get("branches", [])]
+    return [Visit(**vars(each)) for taken in verdict.attempt.all(BranchesTaken) for each in taken.branches]
 
 
 class Inquiry:
@@ -31,22 +31,22 @@ class Inquiry:
 
     def __init__(self, session: Session, at: Callable[[int], Request], boundary: Boundary, failure: Failure) -> None:
         self.session, self.at, self.boundary, self.failure = session, at, boundary, failure
-        self.cubins = "last" if failure.stage == "triton_compile" else "never"
+        self.cubins: Cubins = "last" if failure.stage == "triton_compile" else "never"
         # Tracing all takes three times as long as a compile. For a GPU, most limits lie in the lowering.
-        on_cpu = at(boundary.failing).place.environment.device == "cpu"
-        self.reaches = ["all"] if on_cpu else ["lowering", "all"]
+        for_gpu = at(boundary.failing).place.device.generates_cuda
+        self.reaches: list[Reach] = ["lowering", "all"] if for_gpu else ["all"]
         self._pair(self.reaches[0])
 
-    def _trace(self, size: int, reach: str = "all") -> Future[Verdict]:
+    def _trace(self, size: int, reach: Reach = "all") -> Future[Verdict]:
         return self.session.oracle.submit(traced(self.at(size), reach, self.cubins))
 
-    def _pair(self, reach: str) -> list[Future[Verdict]]:
+    def _pair(self, reach: Reach) -> list[Future[Verdict]]:
         return [self._trace(size, reach) for size in (self.boundary.passing, self.boundary.failing)]
 
     def finish(self, seen: dict[int, str]) -> None:
         """Fills in the boundary. `seen` has the label of each size that the search tried."""
         self.session.progress.step("looking for the cause")
-        with contextlib.suppress(OutOfBudget):
+        with self.session.step("the search for the cause", None):
             self.boundary.cause = self._search(seen)
 
     def _search(self, seen: dict[int, str]) -> Cause | None:
@@ -102,8 +102,8 @@ class Inquiry:
         return broken.answer(self.failure) is not Answer.SAME
 
     def _flipped(self, size: int, visit: Visit) -> Request:
-        branch = visit._replace(outcome=not visit.outcome)._asdict()
-        return self.at(size).probing("forced branch", force_branch=branch, cubins=self.cubins)
+        branch = Branch(*visit._replace(outcome=not visit.outcome))
+        return self.at(size).probing("forced branch", ForceBranch(branch), cubins=self.cubins)
 
 
 def _as_cause(parting: Parting) -> Cause:
@@ -114,4 +114,4 @@ def _as_cause(parting: Parting) -> Cause:
 
 
 def _kernels(verdict: Verdict) -> list[str]:
-    return list(dict.fromkeys(verdict.facts.get("kernels", [])))
+    return list(dict.fromkeys(each.name for each in verdict.attempt.all(KernelDefined)))

@@ -5,17 +5,18 @@ import json
 import sys
 import zlib
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
 from compilecheck.errors import UsageError
-from compilecheck.exits import FOUND, NOTHING_TO_EXPLAIN
 from compilecheck.logs import lines, parse
-from compilecheck.report.model import Failure, Report
-from compilecheck.running.trial_entry import failure_of
+from compilecheck.report.model import Failure
+from compilecheck.report.result import Result
 from compilecheck.verdicts import signature
 from compilecheck.verdicts.catalogue import Catalogue
-from compilecheck.verdicts.judge import machine_fault
+from compilecheck.verdicts.failure import failure_of
+from compilecheck.verdicts.machine_faults import machine_fault
 from compilecheck.verdicts.signature import Signature
 
 MOST_FAILURES = 10_000
@@ -24,12 +25,19 @@ _LOGS_NAMED = 5
 _MOST_STREAMS = 1024
 
 
-def classify(report: Report, names: Sequence[str]) -> None:
+@dataclass
+class Errors:
+    failures: list[Failure] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def classify(names: Sequence[str]) -> Result[Errors]:
+    answer = Errors()
     catalogue = Catalogue()
     failures: dict[str, Failure] = {}
     for name, source in _sources(names):
         try:
-            for found, error in _without_echoes(_errors(source, name, report)):
+            for found, error in _without_echoes(_errors(source, name, answer.notes)):
                 if found.id not in failures and len(failures) >= MOST_FAILURES:
                     raise UsageError(f"More than {MOST_FAILURES:,} distinct errors. Classify fewer logs at a time.")
                 failure = failures.get(found.id)
@@ -43,10 +51,10 @@ def classify(report: Report, names: Sequence[str]) -> None:
                 failure.logs = list(dict.fromkeys([*failure.logs, name]))[:_LOGS_NAMED]
         except OSError as error:
             raise UsageError(f"Cannot read {name}: {error.strerror or error}.") from None
-    report.failures = sorted(failures.values(), key=lambda each: (each.stage == "outside_compiler", -each.count))
-    report.exit_code = (
-        FOUND if any(each.stage != "outside_compiler" for each in report.failures) else NOTHING_TO_EXPLAIN
-    )
+    answer.failures = sorted(failures.values(), key=lambda each: (each.stage == "outside_compiler", -each.count))
+    any_found = any(each.stage != "outside_compiler" for each in answer.failures)
+    # A note tells of a log that could be read only in part.
+    return Result("the reading of the logs", answer, "found" if any_found else "nothing", finished=not answer.notes)
 
 
 def _without_echoes(errors: Iterator[tuple[str, parse.Error]]) -> Iterator[tuple[Signature, parse.Error]]:
@@ -67,14 +75,14 @@ def _without_echoes(errors: Iterator[tuple[str, parse.Error]]) -> Iterator[tuple
     yield from held.values()
 
 
-def _errors(source: IO[bytes], name: str, report: Report) -> Iterator[tuple[str, parse.Error]]:
+def _errors(source: IO[bytes], name: str, notes: list[str]) -> Iterator[tuple[str, parse.Error]]:
     parser = parse.Parser()
 
     def readable() -> Iterator[str]:
         try:
             yield from lines.read(source, parser.busy)
         except (EOFError, zlib.error):
-            report.notes.append(f"{name} is cut short or damaged; it was read as far as possible.")
+            notes.append(f"{name} is cut short or damaged; it was read as far as possible.")
 
     return parser.errors(readable())
 

@@ -3,47 +3,61 @@
 import json
 import shutil
 import tempfile
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from compilecheck import folders, machine
 from compilecheck.diagnose.session import Session
 from compilecheck.errors import UsageError
-from compilecheck.exits import FAILED, PASSED
+from compilecheck.protocol.answers import Examined, Installed
+from compilecheck.protocol.devices import Card
+from compilecheck.protocol.jobs import Examine, Identify
 from compilecheck.report.model import Check
+from compilecheck.report.result import Result
 from compilecheck.running import placement
 from compilecheck.running.request import Request
-from compilecheck.targets import target as targets
+from compilecheck.targets import reading
+from compilecheck.targets.target import Target
 
 _ENOUGH_DISK = 10 << 30
 _SCRIPT = "import torch\ntorch.compile(lambda x: x.sin() + 1)(torch.ones(64, device={device!r}))\n"
 
 
-def examine(session: Session, save_profile: Path | None) -> None:
-    checks = session.report.checks
+@dataclass
+class Checks:
+    checks: list[Check] = field(default_factory=list)
+
+
+def examine(session: Session, save_profile: Path | None) -> Result[Checks]:
+    with session.step("the checks", Checks()) as result:
+        _examine(session, save_profile, result.answer.checks)
+    result.conclusion = "found" if any(check.status == "problem" for check in result.answer.checks) else "nothing"
+    return result
+
+
+def _examine(session: Session, save_profile: Path | None, checks: list[Check]) -> None:
     with session.on(_smoke_test("cpu"), replace(session.settings, device="cpu")) as (target, where):
-        build = placement.ask(session.runner, where.recipe.python, {"task": "identify"})
-        found = placement.ask(session.runner, where.recipe.python, {"task": "examine"})
-        checks.append(Check(name="torch", status="ok", text=f"{found['torch']} on Python {build['python']}"))
-        checks += [_triton(build["tritons"], found["triton_error"]), _compiler(found), _gpu(build, found["cards"])]
+        build = placement.ask(session.runner, where.recipe.python, Identify(), Installed)
+        found = placement.ask(session.runner, where.recipe.python, Examine(), Examined)
+        checks.append(Check(name="torch", status="ok", text=f"{found.torch} on Python {build.python}"))
+        checks += [_triton(build.tritons, found.triton_error), _compiler(found), _gpu(build, found.cards)]
         checks += [_disk("cache disk", folders.cache()), _disk("temporary disk", Path(tempfile.gettempdir()))]
         if save_profile:
-            if not found["cards"]:
+            if not found.cards:
                 raise UsageError(
                     "--save-profile reads a real card, and torch sees none here. Run it on the GPU machine."
                 )
-            folders.write_atomically(save_profile, json.dumps(found["cards"][0], indent=2) + "\n")
+            folders.write_atomically(save_profile, json.dumps(found.cards[0], indent=2) + "\n")
             session.note(f"Saved {save_profile}. Use it on any machine with --gpu-profile {save_profile}.")
         checks.append(_compiles(session, Request(target, where)))
-    if not found["triton_error"]:
+    if not found.triton_error:
         with session.on(_smoke_test("cuda"), session.settings) as (target, where):
             checks.append(_compiles(session, Request(target, where)))
-    session.report.exit_code = FAILED if any(check.status == "problem" for check in checks) else PASSED
 
 
-def _smoke_test(device: str) -> targets.Target:
-    return targets.from_source("a small function", folders.cache() / "doctor.py", _SCRIPT.format(device=device))
+def _smoke_test(device: str) -> Target:
+    return reading.from_source("a small function", folders.cache() / "doctor.py", _SCRIPT.format(device=device))
 
 
 def _compiles(session: Session, request: Request) -> Check:
@@ -55,7 +69,7 @@ def _compiles(session: Session, request: Request) -> Check:
     return Check(name=name, status="problem", text=str(problem), fix="Mend the problems above, or reinstall torch.")
 
 
-def _triton(installed: dict[str, str], error: str | None) -> Check:
+def _triton(installed: Mapping[str, str], error: str | None) -> Check:
     text = ", ".join(f"{name} {version}" for name, version in installed.items())
     if len(installed) > 1:
         fix = "pip uninstall -y triton pytorch-triton, then reinstall torch, which brings the right one."
@@ -67,28 +81,26 @@ def _triton(installed: dict[str, str], error: str | None) -> Check:
     return Check(name="triton", status="ok", text=text)
 
 
-def _compiler(found: dict[str, Any]) -> Check:
-    if not found["compiler"]:
+def _compiler(found: Examined) -> Check:
+    if not found.compiler:
         return Check(
             name="C++ compiler", status="problem", text="not found", fix="Install g++, or point CXX at a compiler."
         )
-    if not found["python_headers"]:
+    if not found.python_headers:
         return Check(name="C++ compiler", status="problem", text="Python.h is missing", fix="Install python3-dev.")
-    if not found["setuptools"]:
+    if not found.setuptools:
         text = "Inductor needs setuptools to call it"
         return Check(name="C++ compiler", status="problem", text=text, fix="pip install setuptools")
-    return Check(name="C++ compiler", status="ok", text=found["compiler"])
+    return Check(name="C++ compiler", status="ok", text=found.compiler)
 
 
-def _gpu(build: dict[str, Any], cards: list[dict[str, Any]]) -> Check:
+def _gpu(build: Installed, cards: Sequence[Card]) -> Check:
     if cards:
-        return Check(name="GPU", status="ok", text=", ".join(card["name"] for card in cards))
+        return Check(name="GPU", status="ok", text=", ".join(str(card["name"]) for card in cards))
     if not machine.gpus():
         return Check(name="GPU", status="note", text="none; CUDA targets use a GPU profile, which only compiles")
     fix = (
-        "Update the driver, or install a torch built for its CUDA."
-        if build["cuda"]
-        else "Install a CUDA build of torch."
+        "Update the driver, or install a torch built for its CUDA." if build.cuda else "Install a CUDA build of torch."
     )
     return Check(name="GPU", status="problem", text="nvidia-smi shows a card that this torch cannot use", fix=fix)
 

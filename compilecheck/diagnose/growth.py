@@ -3,12 +3,11 @@
 import math
 import statistics
 
-from compilecheck.diagnose.session import Session
 from compilecheck.report.model import Growth
 from compilecheck.running.request import Verdict
 
 
-def measure(session: Session, name: str, verdicts: dict[int, Verdict]) -> None:
+def measure(name: str, verdicts: dict[int, Verdict]) -> Growth:
     timed_out = min(n for n, verdict in verdicts.items() if verdict.trial.kind == "timeout")
     points = [
         (n, verdict.trial.seconds, verdict.trial.graph_nodes)
@@ -23,4 +22,4 @@ def measure(session: Session, name: str, verdicts: dict[int, Verdict]) -> None:
         growth.nodes_per_element = round(statistics.linear_regression(sizes, counts).slope, 1)
         logs = [[math.log(value) for value in values] for values in (sizes, times)]
         growth.time_exponent = round(statistics.linear_regression(*logs).slope, 1)
-    session.report.growth.append(growth)
+    return growth

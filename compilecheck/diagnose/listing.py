@@ -6,8 +6,9 @@ from dataclasses import replace
 from compilecheck.running import placement
 from compilecheck.running.runner import LocalRunner
 from compilecheck.settings import Settings
-from compilecheck.targets import target as reading
+from compilecheck.targets import reading
 from compilecheck.targets.built_in import built_in_names
+from compilecheck.targets.scenario import Scenario
 from compilecheck.targets.target import Target
 
 
@@ -17,7 +18,7 @@ def targets(settings: Settings, name: str | None) -> list[Target]:
 
     def described(name: str) -> list[Target]:
         target = reading.read(name)
-        if not target.is_scenario:
+        if not isinstance(target, Scenario):
             return [target]
         try:
             found = placement.describe(runner, python, target)
@@ -25,11 +26,10 @@ def targets(settings: Settings, name: str | None) -> list[Target]:
             if name not in built_in_names():
                 raise
             return [replace(target, summary=str(error))]  # such as a CPU build without Triton
-        names = [target.scenario] if target.scenario else list(found)
+        names = [target.function] if target.function else list(found)
         suffix = len(names) > 1
         return [
-            reading.with_scenario(replace(target, scenario=each, name=f"{name}:{each}" if suffix else name), found)
-            for each in names
+            replace(target, function=each, name=f"{name}:{each}" if suffix else name).described(found) for each in names
         ]
 
     with ThreadPoolExecutor(runner.jobs) as pool:

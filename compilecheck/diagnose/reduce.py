@@ -1,39 +1,48 @@
 """`reduce`: the smallest script that still fails in the same way."""
 
-import contextlib
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from compilecheck import folders
+from compilecheck.diagnose.finding import Finding
 from compilecheck.diagnose.session import Session
-from compilecheck.diagnose.size import Finding
 from compilecheck.logs import parse
+from compilecheck.protocol.answers import Exited
+from compilecheck.protocol.attempt import Attempt
+from compilecheck.protocol.events import CompiledWith, RanBackward
+from compilecheck.protocol.probes import CapturedGraph, CaptureGraphs
 from compilecheck.reduction import graph, passes, standalone
 from compilecheck.report.model import Failure, Reduction
-from compilecheck.running.oracle import OutOfBudget
+from compilecheck.report.result import Result
 from compilecheck.running.placement import Place
 from compilecheck.running.request import Answer, Request
-from compilecheck.targets import target as targets
+from compilecheck.targets import reading
+from compilecheck.targets.target import SourceFile
 from compilecheck.verdicts import signature
 
 DEFAULT_BUDGET = 600.0
 _MOST_GRAPHS = 8
 
 
+@dataclass
+class Reduced:
+    reduction: Reduction | None = None
+
+
 def request_for(source: str, place: Place, failure: Failure) -> Request:
     # In an empty folder, so that the script cannot lean on the target's neighbours.
-    target = targets.from_source("repro.py", folders.cache() / "reduction" / "repro.py", source)
-    if place.environment.device != "cpu":  # nothing may put its tensors on the GPU for it
+    target = reading.from_source("repro.py", folders.cache() / "reduction" / "repro.py", source)
+    if place.device.generates_cuda:  # nothing may put its tensors on the GPU for it
         target = replace(target, names_cuda=True)
     # It carries its compile options itself, so nothing may override them.
     plain = replace(place.settings, backend=None, mode=None, dynamic=None, fullgraph=None)
     # A wrong value is known by its function's name, which the script does not keep.
-    return Request(target, replace(place, settings=plain), extra={"function": failure.raised_in})
+    return Request(target, replace(place, settings=plain), function=failure.raised_in)
 
 
 class _Reducer:
-    def __init__(self, session: Session, found: Finding, on_better: Callable[[str], None]) -> None:
-        self.session, self.found, self.on_better = session, found, on_better
+    def __init__(self, session: Session, found: Finding, keep: Callable[[str], None]) -> None:
+        self.session, self.found, self.keep = session, found, keep
         self.failure = failure = found.failure
         place = found.request.place
         timeout = place.settings.timeout or found.request.target.timeout
@@ -44,8 +53,8 @@ class _Reducer:
 
     def request(self, source: str) -> Request:
         request = request_for(source, self.place, self.failure)
-        cubins = "now" if self.failure.stage == "triton_compile" else "never"
-        return replace(request.varied("reduction", cubins=cubins, needs_analysis=True), scratch=True)
+        request = request.varied("reduction", cubins="now" if self.failure.stage == "triton_compile" else "never")
+        return replace(request.unlisted(), needs_analysis=True)
 
     def first_that_fails(self, sources: list[str]) -> int | None:
         requests = (self.request(source) if passes.is_plausible(source) else None for source in sources)
@@ -54,23 +63,15 @@ class _Reducer:
             self.keep(sources[position])
         return position
 
-    def keep(self, source: str) -> None:
-        self.session.report.reduction = Reduction(
-            source=source, lines=passes.count_lines(source), stopped="interrupted"
-        )
-        self.session.progress.step(f"reducing: {passes.count_lines(source)} lines")
-        self.on_better(source)
-
     def graphs(self) -> Iterator[graph.Graph]:
         """The captured graphs, in each way of making their inputs up."""
         base, oracle = self.found.request, self.session.oracle
-        facts = oracle.ask(base.probing("capturing graphs", capture=True)).facts
-        options = facts.get("compile_options", {})
-        on_gpu = self.place.environment.device != "cpu"
-        backward = self.failure.direction == "backward" and bool(facts.get("backward"))
-        style = graph.Style(options, backward, self.failure.kind, on_gpu, self.place.environment.device == "profile")
+        attempt, device = oracle.ask(base.probing("capturing graphs", CaptureGraphs())).attempt, self.place.device
+        options = dict((attempt.last(CompiledWith) or CompiledWith({})).options)
+        backward = self.failure.direction == "backward" and bool(attempt.last(RanBackward))
+        style = graph.Style(options, backward, self.failure.kind, device.generates_cuda, device.emulated)
         for literal in (False, True):
-            for captured in facts.get("captured", [])[::-1][:_MOST_GRAPHS]:
+            for captured in attempt.all(CapturedGraph)[::-1][:_MOST_GRAPHS]:
                 yield graph.Graph(captured, replace(style, literal_inputs=literal))
 
     def run(self) -> str | None:
@@ -80,8 +81,10 @@ class _Reducer:
             source, self.operators = graph.shrink_graph(graphs[chosen], self.first_that_fails)
         else:
             request = self.found.request
+            if not isinstance(request.target, SourceFile):
+                return None
             source = standalone.script(
-                request.target, request.params, request.place.settings, self.place.environment.device
+                request.target, request.params, request.settings, self.place.device.generates_cuda
             )
             if self.first_that_fails([source]) is None:
                 return None
@@ -91,7 +94,7 @@ class _Reducer:
     def verify(self, source: str) -> tuple[str, str | None]:
         """The final script, and how it was checked."""
         oracle, request = self.session.oracle, self.request(source)
-        if self.place.environment.device == "profile" or self.failure.kind == "timeout":
+        if self.place.device.emulated or self.failure.kind == "timeout":
             same = oracle.ask(replace(request, fresh=True)).answer(self.failure) is Answer.SAME
             why = (
                 "on a GPU profile; plain python needs a GPU"
@@ -102,13 +105,13 @@ class _Reducer:
         for candidate in dict.fromkeys(
             [source, standalone.asserting(source) if self.failure.kind == "mismatch" else source]
         ):
-            if self._fails_plainly(oracle.run_plain(self.request(candidate))):
+            if self._fails_plainly(oracle.run_plain(self.place, candidate)):
                 return candidate, "with plain python in a fresh process"
         return source, None
 
-    def _fails_plainly(self, facts: dict[str, object]) -> bool:
-        found = [signature.of_error(error) for error in parse.errors_in(str(facts.get("output", "")))]
-        if not facts.get("result") or not found:
+    def _fails_plainly(self, attempt: Attempt) -> bool:
+        found = [signature.of_error(error) for error in parse.errors_in(attempt.output)]
+        if not (isinstance(attempt.outcome, Exited) and attempt.outcome.code and found):
             return False
         if self.found.signature == signature.CORRUPTION:
             return found[-1].kind == "signal" or found[-1].exception == "AssertionError"
@@ -119,32 +122,35 @@ class _Reducer:
         return found[-1].id == self.found.signature
 
 
-def reduce(session: Session, found: Finding, on_better: Callable[[str], None] = lambda source: None) -> None:
+def reduce(
+    session: Session, found: Finding, path: str | None = None, on_better: Callable[[str], None] = lambda source: None
+) -> Result[Reduced]:
     """`on_better` gets each smaller script as it is found, so that an interruption loses nothing."""
-    report = session.report
+    answer = Reduced()
+
+    def keep(source: str) -> None:
+        answer.reduction = Reduction(source=source, path=path, lines=passes.count_lines(source), stopped="interrupted")
+        session.progress.step(f"reducing: {answer.reduction.lines} lines")
+        on_better(source)
+
     session.progress.step("reducing")
-    reducer = _Reducer(session, found, on_better)
-    stopped = "nothing more could be removed"
-    with session.share_of_budget(0.9):
-        try:
-            reducer.run()
-        except OutOfBudget:
-            stopped = "budget"
-    if report.reduction is None:
-        why = (
-            "the budget ran out"
-            if stopped == "budget"
-            else "the failure did not show in a self-contained copy of the target"
-        )
-        session.note(f"No reproducer: {why}.")
-        return
-    source, verified = report.reduction.source, None
+    reducer = _Reducer(session, found, keep)
+    with session.step("the reduction", answer) as result, session.share_of_budget(0.9):
+        reducer.run()
+    if answer.reduction is None:
+        why = "the failure did not show in a self-contained copy of the target"
+        session.note(f"No reproducer: {why if result.finished else 'the budget ran out'}.")
+        return result
+    source, verified = answer.reduction.source, None
     session.progress.step("checking the reproducer")
-    with contextlib.suppress(OutOfBudget):
+    with session.step("the check of the reproducer", None):
         source, verified = reducer.verify(source)
-    on_better(source)
-    report.reduction = Reduction(
-        source=source, lines=passes.count_lines(source), operators=reducer.operators, verified=verified, stopped=stopped
+    keep(source)
+    stopped = "nothing more could be removed" if result.finished else "budget"
+    answer.reduction = answer.reduction.model_copy(
+        update={"operators": reducer.operators, "verified": verified, "stopped": stopped}
     )
     if not verified:
         session.note("The reproducer fails under compilecheck, but was not seen to fail with plain python.")
+    result.conclusion = "found"
+    return result

@@ -1,24 +1,27 @@
-"""One run of one command: its runner, its oracle, its report, and the clean-up of all three."""
+"""One run of one command: its runner, its oracle, its results, and the clean-up of all three."""
 
 import contextlib
-import datetime
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-import compilecheck
 from compilecheck.errors import UsageError
+from compilecheck.report.build import Run, build
 from compilecheck.report.model import Params, Report, Trial
+from compilecheck.report.result import Result
 from compilecheck.running import placement, trial_log
-from compilecheck.running.oracle import Oracle
+from compilecheck.running.oracle import Oracle, OutOfBudget
 from compilecheck.running.placement import Place
 from compilecheck.running.request import Request
 from compilecheck.running.runner import LocalRunner, Runner
 from compilecheck.settings import Settings
-from compilecheck.targets import target as targets
+from compilecheck.targets import reading
+from compilecheck.targets.scenario import Scenario
 from compilecheck.targets.target import Target
+
+T = TypeVar("T")
 
 
 class Progress:
@@ -28,46 +31,62 @@ class Progress:
 
     def trial(self, trial: Trial) -> None: ...
 
-
-def new_report(action: str, command: str = "") -> Report:
-    now = datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds")
-    return Report(version=compilecheck.__version__, action=action, command=command, started=now)
+    def notice(self, text: str) -> None:
+        """Something that the user should know before the work goes on."""
 
 
 class Session:
     def __init__(
         self,
-        report: Report,
+        run: Run,
         settings: Settings,
         progress: Progress | None = None,
         log: Path | None = None,
         earlier_logs: Sequence[Path] = (),
     ) -> None:
-        self.report, self.settings, self.progress = report, settings, progress or Progress()
-        self._started = time.monotonic()
+        self.run, self.settings, self.progress = run, settings, progress or Progress()
         self._exits = contextlib.ExitStack()
         self._places: dict[bool, Place] = {}
-        self._log, self._earlier_logs = log, earlier_logs
+        self._log = trial_log.TrialLog(log, lambda: build(run), settings.resume) if log else None
+        self._earlier_logs = earlier_logs
 
     def __enter__(self) -> "Session":
         with self._exits as exits:
             self.runner = self._start_runner()
             exits.callback(self.runner.close)
-            log = trial_log.TrialLog(self._log, self.report, self.settings.resume) if self._log else None
-            if log:
-                exits.callback(log.close)
-            self.oracle = Oracle(
-                self.runner, self.report, log, trial_log.reusable(self._earlier_logs), self.progress.trial
-            )
+            if self._log:
+                exits.callback(self._log.close)
+            self.oracle = Oracle(self.runner, self._log, trial_log.reusable(self._earlier_logs), self.progress.trial)
             self.oracle.trials_left = self.settings.max_trials
-            self.oracle.deadline = self.settings.budget and self._started + self.settings.budget
+            self.oracle.deadline = self.settings.budget and self.run.clock + self.settings.budget
             self._exits = exits.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
         with self._exits:
             self.oracle.close()  # first: no trial may start a worker after the runner has closed
-        self.report.seconds = round(time.monotonic() - self._started, 2)
+            if self._log:
+                self._log.mark(self.run.complete)
+
+    def carry_out(self, command: Callable[["Session"], Result[Any]]) -> None:
+        with self:
+            self.run.end(command(self))
+
+    def report(self) -> Report:
+        """What has been found so far, even if the session could not start."""
+        return build(self.run, self.oracle.ledger if hasattr(self, "oracle") else None)
+
+    @contextlib.contextmanager
+    def step(self, planned: str, answer: T) -> Iterator[Result[T]]:
+        """A piece of work, whose answer the block fills in. It counts as finished only if the block reaches its end."""
+        result = Result(planned, answer)
+        self.run.results.append(result)
+        try:
+            yield result
+        except OutOfBudget:
+            result.out_of_budget = True
+        else:
+            result.finished = not result.out_of_budget
 
     def _start_runner(self) -> Runner:
         if not self.settings.ray:
@@ -77,8 +96,13 @@ class Session:
         return RayRunner(self.settings.ray, self.settings.jobs)
 
     def note(self, text: str) -> None:
-        if text not in self.report.notes:
-            self.report.notes.append(text)
+        self.run.notes.append(text)
+
+    def warn_first(self, text: str) -> None:
+        """A note that must not wait for the report."""
+        if text not in self.run.notes:
+            self.progress.notice(text)
+            self.note(text)
 
     @contextlib.contextmanager
     def share_of_budget(self, share: float) -> Iterator[None]:
@@ -92,27 +116,28 @@ class Session:
             self.oracle.deadline = deadline
 
     @contextlib.contextmanager
-    def on(self, target: Target, settings: Settings, build: Any = None) -> Iterator[tuple[Target, Place]]:
+    def on(self, target: Target, settings: Settings, torch_build: Any = None) -> Iterator[tuple[Target, Place]]:
         """The target, fully known, and a warm place for it. Leaving frees the place's memory."""
         with contextlib.ExitStack() as stack:
-            python = self._interpreter(stack, settings, target.names_cuda, build)
+            python = self._interpreter(stack, settings, target.names_cuda, torch_build)
             where = self._place(stack, python, settings, target)
-            if target.is_scenario:  # read on one core while the parent warms up on another
-                guessed, target = (
-                    target,
-                    targets.with_scenario(target, placement.describe(self.runner, python, target)),
-                )
+            if isinstance(target, Scenario):  # read on one core while the parent warms up on another
+                guessed, target = target, target.described(placement.describe(self.runner, python, target))
                 if guessed.names_cuda != target.names_cuda:
                     where = self._place(stack, python, settings, target)
             yield target, where
 
     def _place(self, stack: contextlib.ExitStack, python: str, settings: Settings, target: Target) -> Place:
         where = placement.choose(self.runner, python, settings, target.names_cuda)
+        if where.stands_in and settings.device != "auto":
+            self.warn_first(
+                f"There is no GPU that torch can use here, so this runs on the {where.environment.place} in its place."
+            )
         self.progress.step(f"starting torch {where.environment.torch}")
         stack.enter_context(self.runner.keeping_warm(where.recipe))
         return where
 
-    def _interpreter(self, stack: contextlib.ExitStack, settings: Settings, names_cuda: bool, build: Any) -> str:
+    def _interpreter(self, stack: contextlib.ExitStack, settings: Settings, names_cuda: bool, wanted: Any) -> str:
         if settings.torch is None:
             if settings.packages or settings.index:
                 raise UsageError("--with and --index apply to an environment that --torch builds. Add --torch VERSION.")
@@ -121,20 +146,24 @@ class Session:
 
         for_gpu = placement.wants_gpu(settings, names_cuda)
         self.progress.step(f"looking for torch {settings.torch}")
-        build = (
-            build
+        wanted = (
+            wanted
             or environments.already_built(settings)
             or index.Index(settings.index, for_gpu).resolve(settings.torch)
         )
-        return stack.enter_context(environments.using(build, settings.packages, for_gpu, self.progress.step))
+        return stack.enter_context(environments.using(wanted, settings.packages, for_gpu, self.progress.step))
+
+    def read(self, name: str, args: Sequence[str]) -> Target:
+        """The target that this run is about."""
+        target = reading.read(name, tuple(args))
+        self.run.target = target.name
+        return target
 
     def open(self, name: str, params: dict[str, list[Any]], args: Sequence[str] = ()) -> Request:
         """A request for the target's own point, good until the session ends."""
         if "," in (self.settings.torch or ""):
             raise UsageError("This command takes one --torch. To compare several, use sweep or bisect --versions.")
-        target = targets.read(name, tuple(args))
-        self.report.target = target.name
-        target, where = self._exits.enter_context(self.on(target, self.settings))
+        target, where = self._exits.enter_context(self.on(self.read(name, args), self.settings))
         return Request(target, where, target.point(params))
 
     def request_for(self, target: Target, point: Params) -> Request:
@@ -149,18 +178,3 @@ class Session:
         for spec in self.settings.torch.split(",") if self.settings.torch else [None]:
             with self.on(target, replace(self.settings, torch=spec and spec.strip())) as found:
                 yield found
-
-    def note_if_fixed(self, request: Request) -> None:
-        """Say so when a scenario that is about a known bug passes at the point, and in the way, that shows it."""
-        entry = self.oracle.catalogue.named(request.target.known)
-        environment, settings, own = request.place.environment, request.place.settings, request.target.point({})
-        trials = [trial for trial in self.report.trials if trial.environment == environment.id]
-        if not entry or settings.compile_options or request.target.names_cuda == (environment.device == "cpu"):
-            return
-        if any(trial.failed for trial in trials) or not any(t.params == own and t.status == "pass" for t in trials):
-            return
-        if self.report.action != "nightly" and entry.seen_on and not environment.torch.startswith(entry.seen_on):
-            self.note(
-                f"The bug that this scenario is about does not show on torch {environment.torch}. It is known on "
-                f"{entry.affects}. To see it, add --torch {entry.seen_on}."
-            )

@@ -1,78 +1,74 @@
 """`bisect --dim`: at which sizes does it fail?"""
 
+from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, wait
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from compilecheck import stages
 from compilecheck.diagnose import cause, growth
+from compilecheck.diagnose.finding import Finding
 from compilecheck.diagnose.session import Session
 from compilecheck.errors import UsageError
-from compilecheck.exits import FOUND, NO_VERDICT, NOTHING_TO_EXPLAIN
-from compilecheck.report.model import Boundary, EdgeRange, Failure, Rule, Scope, Search
+from compilecheck.protocol.jobs import Cubins
+from compilecheck.report.model import Boundary, EdgeRange, Failure, Growth, Rule, Scope, Search
+from compilecheck.report.result import Conclusion, Result
 from compilecheck.running.oracle import OutOfBudget
 from compilecheck.running.request import Request, Verdict
 from compilecheck.search import sizes, traces
 from compilecheck.search.sizes import Edge, Region
 from compilecheck.targets.values import Dim
-from compilecheck.verdicts import stages
 
-_MOST_CANDIDATES = 12
 _MOST_EDGES = 4  # of one signature; each costs two fresh processes
 
 
 @dataclass
-class Finding:
-    """A failure, and a point that shows it."""
-
-    request: Request
-    failure: Failure
+class Sizes:
+    searches: list[Search] = field(default_factory=list)
+    boundaries: list[Boundary] = field(default_factory=list)
+    ranges: list[EdgeRange] = field(default_factory=list)
+    rules: list[Rule] = field(default_factory=list)
+    growth: list[Growth] = field(default_factory=list)
+    scope: list[Scope] = field(default_factory=list)
+    at_edges: list[Finding] = field(default_factory=list)
+    as_given: Finding | None = None
 
     @property
-    def signature(self) -> str:
-        return self.failure.id
+    def finding(self) -> Finding | None:
+        """The first failure found, at its edge if it has one."""
+        return next(iter(self.at_edges), self.as_given)
 
 
-def bisect(session: Session, base: Request, dim: Dim, explain: bool = True) -> Finding | None:
-    """Returns the first failure found, at its edge if it has one."""
-    target, report = base.target, session.report
-    names = [dim.name] if dim.name else target.sizes[: 1 if target.is_scenario else _MOST_CANDIDATES]
+def bisect(session: Session, base: Request, dim: Dim, explain: bool = True) -> Result[Sizes]:
+    target = base.target
+    names = [dim.name] if dim.name else target.main_sizes
     if not names:
-        hint = "Give a parameter a range." if target.is_scenario else "Put a size in a variable, such as n = 64."
-        raise UsageError(f"{target.name} has no size to vary. {hint}")
+        raise UsageError(f"{target.name} has no size to vary. {target.how_to_add_a_size}")
     ranges = {name: _range(base, name, dim.bounds) for name in names}
     # The confirming processes import on the cores that the parent's warm-up leaves free.
     session.runner.expect_fresh(base.place.recipe, min(2, session.runner.jobs - 1))
-    findings: list[Finding] = []
-    at_edges: list[Finding] = []
-    try:
+    found = Sizes()
+    with session.step("the search over sizes", found) as result:
         if len(names) > 1 and (own := session.oracle.ask(base)).trial.status != "pass":
             if not own.failure:
-                report.exit_code = NO_VERDICT
-                return None
-            findings.append(Finding(base, own.failure))
+                return result
+            found.as_given = given = Finding(base, own.failure)
             if own.trial.kind != "timeout":
-                names = [name for name in names if depends_on(session, findings[0], name, ranges[name])]
+                names = [name for name in names if depends_on(session, found, given, name, ranges[name])]
             if not names:
                 session.note("The failure does not depend on any size that was tried.")
         for name in names:
-            at_edges += search(session, base, name, ranges[name], explain)
-    except OutOfBudget:
-        session.note("The budget ran out; this is the best answer so far.")
-    findings = at_edges + findings
-    own_trials = [trial for trial in report.trials if trial.target == target.name]
-    if findings or report.growth:
-        report.exit_code = FOUND
-    elif any(trial.failed or trial.status == "inconclusive" for trial in own_trials) or _ran_dry(session):
-        report.exit_code = NO_VERDICT
-    else:
-        report.exit_code = NOTHING_TO_EXPLAIN
-        session.note_if_fixed(base)
-    return findings[0] if findings else None
+            search(session, result, base, name, ranges[name], explain)
+    result.conclusion = _conclusion(result)
+    return result
 
 
-def _ran_dry(session: Session) -> bool:
-    stopped_early = any(each.stopped == "budget" for each in session.report.searches)
-    return stopped_early or not any(trial.status == "pass" for trial in session.report.trials)
+def _conclusion(result: Result[Sizes]) -> Conclusion:
+    found = result.answer
+    if found.boundaries or found.ranges or found.rules or found.growth or (found.finding and result.finished):
+        return "found"
+    labels = {label for each in found.searches for label in each.seen.values()}
+    return "nothing" if result.finished and sizes.PASS in labels and labels <= {sizes.PASS, "invalid"} else "unknown"
 
 
 def _range(base: Request, name: str, given: tuple[int, int] | None) -> tuple[int, int]:
@@ -81,14 +77,15 @@ def _range(base: Request, name: str, given: tuple[int, int] | None) -> tuple[int
         raise UsageError(f"'{name}' is no size: its value is {parameter.default!r}. To try other values, use sweep.")
     if not (given or parameter.range):
         raise UsageError(f"'{name}' has no default range. Give one, such as --dim {name}=1:1024.")
-    return given or parameter.range  # type: ignore[return-value]
+    low, high = given or parameter.range or ()
+    return low, high
 
 
 def own_value(base: Request, name: str) -> int:
     return int(base.params.get(name, base.target.params[name].default))  # type: ignore[arg-type]
 
 
-def depends_on(session: Session, found: Finding, name: str, bounds: tuple[int, int]) -> bool:
+def depends_on(session: Session, answer: Sizes, found: Finding, name: str, bounds: Sequence[int]) -> bool:
     """A quick look, before a whole search is spent. A size that does not matter goes into the scope."""
     session.progress.step(f"does {name} matter?")
     own, (low, high) = own_value(found.request, name), bounds
@@ -104,14 +101,12 @@ def depends_on(session: Session, found: Finding, name: str, bounds: tuple[int, i
         if failing[1:]
         else "no other value gave a verdict"
     )
-    session.report.scope.append(
-        Scope(param=name, matters=False if failing[1:] else None, text=text, failing=[*failing])
-    )
+    answer.scope.append(Scope(param=name, matters=False if failing[1:] else None, text=text, failing=[*failing]))
     return False
 
 
 def _probe(base: Request, name: str, value: int) -> Request:
-    return replace(base.at(**{name: value}), size=name, searched=True, extra=base.extra | {"cubins": "last"})
+    return replace(base.at(**{name: value}), size=name, searched=True, cubins="last")
 
 
 class _Prober:
@@ -123,11 +118,8 @@ class _Prober:
         return _probe(self.base, self.name, value)
 
     def __call__(self, values: list[int]) -> dict[int, str]:
-        extra = self._shortcut()
-        requests = {value: self.request(value) for value in values}
-        futures = {
-            n: self.session.oracle.submit(replace(each, extra=each.extra | extra)) for n, each in requests.items()
-        }
+        cubins = self._cubins()
+        futures = {n: self.session.oracle.submit(replace(self.request(n), cubins=cubins)) for n in values}
         wait(futures.values(), return_when=FIRST_COMPLETED)
         self.session.runner.expect_fresh(self.base.place.recipe, 2)  # or on the first core that a probe leaves
         labels = {}
@@ -137,14 +129,14 @@ class _Prober:
                 labels[value] = "timeout" if verdict.trial.kind == "timeout" else verdict.label
         return labels
 
-    def _shortcut(self) -> dict[str, str]:
+    def _cubins(self) -> Cubins:
         """On a profile, Triton takes most of a trial's time, and has no say in a failure that comes before it."""
         failures = [each.failure for each in self.verdicts.values() if each.failure]
         early = failures and all(each.kind == "exception" and each.stage in stages.BEFORE_TRITON for each in failures)
-        if not (early and self.base.place.environment.device == "profile"):
-            return {}
+        if not (early and self.base.place.device.emulated):
+            return "last"
         self.session.note("The failure comes before Triton's compile, so most sizes were compiled only that far.")
-        return {"cubins": "never"}
+        return "never"
 
     def limits(self, value: int) -> list[int]:
         try:
@@ -156,35 +148,34 @@ class _Prober:
         return next(each.failure for each in self.verdicts.values() if each.failure and each.label == region.signature)
 
 
-def search(session: Session, base: Request, name: str, bounds: tuple[int, int], explain: bool) -> list[Finding]:
-    report, target = session.report, base.target.name
-    session.progress.step(f"searching {name} in {bounds[0]}:{bounds[1]}")
+def search(
+    session: Session, result: Result[Sizes], base: Request, name: str, bounds: Sequence[int], explain: bool
+) -> None:
+    answer, (low, high) = result.answer, bounds
+    session.progress.step(f"searching {name} in {low}:{high}")
     prober = _Prober(session, base, name)
     width = min(session.runner.jobs, 16)
     most = session.settings.max_trials or sizes.MOST_TRIALS
-    result = sizes.search(prober, *bounds, own=own_value(base, name), width=width, most=most, limits=prober.limits)
-    stopped = "budget" if result.exhausted else "answered" if result.regions else "no failure"
-    seen = dict(sorted(result.seen.items()))
-    report.searches.append(Search(target=target, param=name, low=bounds[0], high=bounds[1], stopped=stopped, seen=seen))
-    if result.exhausted:
-        session.note(f"The search over {name} ran out of trials or time; this is the best answer so far.")
+    searched = sizes.search(prober, low, high, own=own_value(base, name), width=width, most=most, limits=prober.limits)
+    stopped = "budget" if searched.exhausted else "answered" if searched.regions else "no failure"
+    seen = dict(sorted(searched.seen.items()))
+    answer.searches.append(Search(target=base.target.name, param=name, low=low, high=high, stopped=stopped, seen=seen))
+    result.out_of_budget |= searched.exhausted
     if wavering := [str(n) for n, label in seen.items() if label == "flaky"]:
         session.note(f"The verdict wavers from run to run at {name} = {', '.join(wavering)}; no rule counts those.")
     if "timeout" in seen.values():
-        growth.measure(session, name, prober.verdicts)
-    findings = []
-    for region in result.regions:
+        answer.growth.append(growth.measure(name, prober.verdicts))
+    for region in searched.regions:
         failing = [edge.failing for edge in region.edges] or [
-            n for n, label in result.seen.items() if label == region.signature
+            n for n, label in searched.seen.items() if label == region.signature
         ]
-        findings.append(Finding(base.at(**{name: failing[0]}), prober.failure_of(region)))
-        _confirm(session, prober, region, result.seen, explain)
-    return findings
+        answer.at_edges.append(Finding(base.at(**{name: failing[0]}), prober.failure_of(region)))
+        _confirm(result, prober, region, searched.seen, explain)
 
 
-def _confirm(session: Session, prober: _Prober, region: Region, seen: dict[int, str], explain: bool) -> None:
+def _confirm(result: Result[Sizes], prober: _Prober, region: Region, seen: dict[int, str], explain: bool) -> None:
     """Record the region, as far as fresh processes agree with it."""
-    report, name, oracle = session.report, prober.name, session.oracle
+    session, answer, name, oracle = prober.session, result.answer, prober.name, prober.session.oracle
     common: dict[str, Any] = {"target": prober.base.target.name, "param": name, "signature": region.signature}
     exact = [edge for edge in region.edges if edge.exact][:_MOST_EDGES]
     points = [n for edge in exact for n in (edge.failing, edge.passing)]
@@ -200,19 +191,20 @@ def _confirm(session: Session, prober: _Prober, region: Region, seen: dict[int, 
     failure = prober.failure_of(region)
     inquiries = [cause.Inquiry(session, prober.request, each, failure) for each in boundaries[: 2 * explain]]
     fresh = {
-        n: oracle.submit(replace(prober.request(n), fresh=True, rerun=False, extra=prober.base.extra)) for n in points
+        n: oracle.submit(replace(prober.request(n), fresh=True, rerun="new", cubins=prober.base.cubins)) for n in points
     }
     for inquiry in inquiries:
         inquiry.finish(seen)
     unconfirmed = {n for n, future in fresh.items() if isinstance(future.exception(), OutOfBudget)}
+    result.out_of_budget |= bool(unconfirmed)
     wrong = {n for n, future in fresh.items() if n not in unconfirmed and future.result().label != seen[n]}
     for edge in region.edges[: 2 * _MOST_EDGES]:
         ends = {edge.passing, edge.failing}
         if edge in exact and not ends & (wrong | unconfirmed):
-            report.boundaries.append(boundaries[exact.index(edge)])
+            answer.boundaries.append(boundaries[exact.index(edge)])
         else:
             reason = "a fresh process disagreed" if ends & wrong else _why_open(edge, seen)
-            report.ranges.append(EdgeRange(**common, passing=edge.passing, failing=edge.failing, reason=reason))
+            answer.ranges.append(EdgeRange(**common, passing=edge.passing, failing=edge.failing, reason=reason))
     if wrong:
         session.note(
             f"At {name} = {', '.join(map(str, sorted(wrong)))} a fresh process disagreed, so no rule is stated."
@@ -220,7 +212,7 @@ def _confirm(session: Session, prober: _Prober, region: Region, seen: dict[int, 
     elif region.shape and all(
         edge.exact or region.shape.pattern.modulus != 1 or _all_invalid(edge, seen) for edge in region.edges
     ):
-        report.rules.append(Rule(**common, text=region.shape.text(name), support=region.support))
+        answer.rules.append(Rule(**common, text=region.shape.text(name), support=region.support))
 
 
 def _between(edge: Edge, seen: dict[int, str]) -> list[str]:

@@ -1,14 +1,16 @@
 """`bisect --stage`: which backend, and which step of it, breaks the target."""
 
 import re
+from dataclasses import dataclass, field
 from typing import Any
 
+from compilecheck.diagnose.finding import Finding
 from compilecheck.diagnose.session import Session
-from compilecheck.diagnose.size import Finding
-from compilecheck.exits import FOUND, NO_VERDICT, NOTHING_TO_EXPLAIN
 from compilecheck.frames import Frame
+from compilecheck.protocol.events import CompiledWith, Loaded
+from compilecheck.protocol.probes import KernelWrites, SteerSteps, Step, WatchMutations
 from compilecheck.report.model import Ablation, Failure, Line, Mutation
-from compilecheck.running.oracle import OutOfBudget
+from compilecheck.report.result import Result
 from compilecheck.running.request import Answer, Request, Verdict
 from compilecheck.search import ordered
 
@@ -18,23 +20,12 @@ _SUBSYSTEMS = {
     "aot_eager_decomp_partition": ("decomposition",),
     "inductor": ("pre_grad_passes", "joint_graph_passes", "post_grad_passes", "lowerings", "decomposition"),
 }
-Step = dict[str, Any]
 
 
-def establish(session: Session, base: Request) -> Finding | None:
-    """The failure to chase. Without one, sets the exit code that says why."""
-    session.progress.step("running the target")
-    verdict = session.oracle.ask(base)
-    trial = verdict.trial
-    if trial.status == "fail" and verdict.failure:
-        session.report.exit_code = FOUND
-        return Finding(base, verdict.failure)
-    session.report.exit_code = NOTHING_TO_EXPLAIN if trial.status == "pass" else NO_VERDICT
-    if trial.status == "flaky":
-        session.note("The failure is flaky, so a single run of a variation would prove nothing.")
-    elif trial.status == "pass":
-        session.note_if_fixed(base)
-    return None
+@dataclass
+class Stages:
+    ablation: Ablation = field(default_factory=Ablation)
+    suspects: list[Step] = field(default_factory=list)  # the steps that might be to blame, likeliest first
 
 
 def describe(verdict: Verdict, chased: Failure) -> str:
@@ -49,19 +40,19 @@ def describe(verdict: Verdict, chased: Failure) -> str:
     )
 
 
-def with_option(request: Request, name: str, value: Any) -> Request:
-    return request.varied(f"{name}={value}", compile={name: value})
+def ablate(session: Session, found: Finding) -> Result[Stages]:
+    answer = Stages(Ablation(direction=found.failure.direction, user_line=found.failure.user_line))
+    with session.step("the search for the stage", answer) as result:
+        _ablate(session, found, answer)
+    result.conclusion = "found" if answer.ablation.first_failing_backend else "unknown"
+    return result
 
 
-def ablate(session: Session, found: Finding) -> list[Step]:
-    """Fills in the report's ablation. Returns the steps that might be to blame, likeliest first."""
-    oracle, base = session.oracle, found.request
-    session.report.ablation = ablation = Ablation()
-    failure = found.failure
-    ablation.direction, ablation.user_line = failure.direction, failure.user_line
+def _ablate(session: Session, found: Finding, answer: Stages) -> None:
+    oracle, base, failure, ablation = session.oracle, found.request, found.failure, answer.ablation
     session.progress.step("trying backends and options")
-    listing = base.probing("listing steps", steps={}, mutations=True, compile={"backend": "inductor"})
-    ladder = [with_option(base, "backend", backend) for backend in BACKENDS[:-1]]
+    listing = base.with_option("backend", "inductor").probing("listing steps", SteerSteps(), WatchMutations())
+    ladder = [base.with_option("backend", backend) for backend in BACKENDS[:-1]]
     listed, *verdicts = oracle.ask_all([listing, *ladder])
     answers = {}
     for backend, verdict in zip(BACKENDS, [*verdicts, listed]):
@@ -72,39 +63,35 @@ def ablate(session: Session, found: Finding) -> list[Step]:
     if first and any(answers[backend] is Answer.UNKNOWN for backend in BACKENDS[: BACKENDS.index(first)]):
         session.note(f"A backend before {first} gave no clear answer, so the fault may lie earlier.")
     if failure.stage == "partitioner":
-        ablation.culprit, ablation.mutations = ("the partitioner", _mutations(listed.facts.get("mutations", [])))
-    steps: list[Step] = []
-    try:
-        if first in _SUBSYSTEMS and failure.kind != "timeout":
-            if first != "inductor":
-                base = with_option(base, "backend", first)
-                listed = oracle.ask(base.probing("listing steps", steps={}))
-            steps = _narrow(session, Finding(base, failure), listed.facts.get("steps", []), _SUBSYSTEMS[first])
-        session.progress.step("trying options")
-        for verdict in oracle.ask_all(_option_variations(found.request, listed.facts.get("compile_options", {}))):
-            ablation.outcomes[str(verdict.request.variation)] = describe(verdict, found.failure)
-    except OutOfBudget:
-        session.note("The budget ran out before the ablation was complete.")
-    return steps
+        ablation.culprit, ablation.mutations = "the partitioner", _mutations(listed.attempt.all(KernelWrites))
+    if first in _SUBSYSTEMS and failure.kind != "timeout":
+        if first != "inductor":
+            base = base.with_option("backend", first)
+            listed = oracle.ask(base.probing("listing steps", SteerSteps()))
+        answer.suspects = _narrow(session, Finding(base, failure), listed, _SUBSYSTEMS[first], ablation)
+    session.progress.step("trying options")
+    own = listed.attempt.last(CompiledWith) or CompiledWith({})
+    for verdict in oracle.ask_all(_option_variations(found.request, dict(own.options))):
+        ablation.outcomes[str(verdict.request.variation)] = describe(verdict, found.failure)
 
 
 def _option_variations(base: Request, own: dict[str, Any]) -> list[Request]:
-    # The other modes time kernels or replay CUDA graphs, which takes a real device.
-    modes = {"profile": [], "cpu": ["max-autotune"], "cuda": ["reduce-overhead", "max-autotune"]}
-    options: list[tuple[str, Any]] = [("mode", mode) for mode in ["default", *modes[base.place.environment.device]]]
+    options: list[tuple[str, Any]] = [("mode", mode) for mode in ("default", *base.place.device.tuning_modes)]
     options += [("dynamic", True), ("dynamic", False), ("fullgraph", not own.get("fullgraph"))]
     own = {"mode": "default"} | own
-    return [with_option(base, name, value) for name, value in options if own.get(name) != value]
+    return [base.with_option(name, value) for name, value in options if own.get(name) != value]
 
 
-def _narrow(session: Session, found: Finding, steps: list[Step], subsystems: tuple[str, ...]) -> list[Step]:
+def _narrow(
+    session: Session, found: Finding, listed: Verdict, subsystems: tuple[str, ...], ablation: Ablation
+) -> list[Step]:
     """Find the first step whose running brings the failure back, with all later ones switched off."""
-    ablation = session.report.ablation
-    by_subsystem = {name: own for name in subsystems if (own := [step for step in steps if step["subsystem"] == name])}
+    steps = listed.attempt.all(Step)
+    by_subsystem = {name: own for name in subsystems if (own := [step for step in steps if step.subsystem == name])}
 
     def keeping(subsystem: str, count: int) -> Request:
         label = f"{subsystem}: first {count} only" if count else f"without {subsystem}"
-        return found.request.varied(label, steps={"subsystem": subsystem, "keep": count})
+        return found.request.varied(label, SteerSteps(subsystem, count))
 
     session.progress.step("switching off parts of the compiler")
     # Decompositions come last, and only if needed: without them Inductor mostly fails in other ways.
@@ -129,8 +116,8 @@ def _narrow(session: Session, found: Finding, steps: list[Step], subsystems: tup
             suspects = own[change.before : change.after]
             ablation.subsystem = name
             ablation.culprit = _title(name, suspects)
-            ablation.direction = suspects[-1].get("direction", ablation.direction)
-            ablation.user_line = _user_line(suspects[-1].get("stack", ""), found.request) or ablation.user_line
+            ablation.direction = suspects[-1].direction or ablation.direction
+            ablation.user_line = _user_line(suspects[-1].stack, listed.attempt.last(Loaded)) or ablation.user_line
             return [*reversed(own[: change.after]), *own[change.after :]]
     if found.failure.stage == "decomposition" and "decomposition" in by_subsystem:
         last = by_subsystem["decomposition"][-1]
@@ -144,26 +131,27 @@ def _label(answer: Answer) -> str | None:
 
 
 def _title(subsystem: str, suspects: list[Step]) -> str:
-    names = " or ".join(dict.fromkeys(step["name"] for step in suspects))
+    names = " or ".join(dict.fromkeys(step.name for step in suspects))
     kind = {"lowerings": "lowering of", "decomposition": "decomposition of"}.get(
         subsystem, subsystem.removesuffix("es")
     )
     return f"the {kind.replace('_', ' ')} {names}"
 
 
-def _user_line(stack: str, request: Request) -> Line | None:
+def _user_line(stack: str, loaded: Loaded | None) -> Line | None:
     quoted = re.findall(r'File "([^"]+)", line (\d+), in (\S+)\n\s*(.*)', stack)
     frames = [Frame(path, int(line), function, source) for path, line, function, source in quoted]
-    frame = next((each for each in reversed(frames) if each.is_users or each.path == str(request.target.path)), None)
+    # An installed scenario lies among the libraries, but is the target all the same.
+    frame = next((each for each in reversed(frames) if each.is_users or Loaded(each.path) == loaded), None)
     return Line(file=frame.path, line=frame.line, source=frame.source) if frame else None
 
 
-def _mutations(analyses: list[dict[str, Any]]) -> list[Mutation]:
+def _mutations(analyses: list[KernelWrites]) -> list[Mutation]:
     return [
         Mutation(
-            kernel=name,
-            believed=each["believed"],
-            never_stored=[argument for argument in each["believed"] if argument not in each["stored"]],
+            kernel=each.kernel,
+            believed=list(each.believed),
+            never_stored=[argument for argument in each.believed if argument not in each.stored],
         )
-        for name, each in {each["kernel"]: each for each in analyses}.items()
+        for each in {each.kernel: each for each in analyses}.values()
     ]

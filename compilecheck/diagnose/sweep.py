@@ -2,22 +2,28 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
+from compilecheck.diagnose.finding import note_if_fixed
 from compilecheck.diagnose.session import Session
-from compilecheck.exits import FAILED, NO_VERDICT, PASSED
-from compilecheck.report.model import Params, Trial
-from compilecheck.running.oracle import OutOfBudget
+from compilecheck.report.model import Params
+from compilecheck.report.result import Result, of_trials
 from compilecheck.running.placement import Place
 from compilecheck.running.request import Request, Verdict
-from compilecheck.targets import target as targets
 from compilecheck.targets.target import Target
 
 
-def check(session: Session, name: str, params: dict[str, list[Any]], args: Sequence[str] = ()) -> None:
-    _run(session, name, args, lambda target: [target.point(params)])
+@dataclass
+class Grid:
+    shard: tuple[int, int] | None = None
+    grid_id: str | None = None
+    next_command: str | None = None
+
+
+def check(session: Session, name: str, params: dict[str, list[Any]], args: Sequence[str] = ()) -> Result[Grid]:
+    return _run(session, session.read(name, args), Grid(), lambda target: [target.point(params)])
 
 
 def sweep(
@@ -26,55 +32,46 @@ def sweep(
     params: dict[str, list[Any]],
     args: Sequence[str] = (),
     shard: tuple[int, int] | None = None,
-) -> None:
+) -> Result[Grid]:
+    answer = Grid(shard)
+
     def points(target: Target) -> list[Params]:
         grid = target.grid(params)
         if len(grid) == 1 and target.sizes and not params:
             session.note(f"Nothing was varied. Give values, such as -p {target.sizes[0]}=7,8,9.")
         if shard:
-            session.report.shard = shard
-            session.report.grid_id = hashlib.sha256(json.dumps([target.digest, grid]).encode()).hexdigest()[:12]
+            answer.grid_id = hashlib.sha256(json.dumps([target.digest, grid]).encode()).hexdigest()[:12]
         return grid[shard[0] - 1 :: shard[1]] if shard else grid
 
-    _run(session, name, args, points)
-    if shard and not session.report.trials:
+    result = _run(session, session.read(name, args), answer, points)
+    if shard and result.finished and not session.oracle.ledger.trials:
         session.note("The grid has fewer points than there are shards, so this shard is empty.")
-        session.report.exit_code = PASSED
+        result.conclusion = "nothing"
+    return result
 
 
-def _run(session: Session, name: str, args: Sequence[str], points: Any) -> None:
-    report = session.report
-    read = targets.read(name, tuple(args))
-    report.target = read.name
+def _run(session: Session, read: Target, answer: Grid, points: Callable[[Target], list[Params]]) -> Result[Grid]:
     verdicts: list[Verdict] = []
-    try:
+    with session.step(f"the {session.run.action}", answer) as result:
         for target, where in session.each_torch(read):
             verdicts += run_grid(session, target, where, points(target))
-    except OutOfBudget:
-        session.note("The budget ran out before every point was tried.")
-        report.exit_code = verdict_code(report.trials) or NO_VERDICT
-        return
-    report.exit_code = verdict_code(report.trials)
-    if report.exit_code == PASSED:
+    result.conclusion = of_trials(session.oracle.ledger.trials)
+    if result.conclusion == "nothing":
         for request in {verdict.request.place: verdict.request for verdict in verdicts}.values():
-            session.note_if_fixed(request)
-    if failed := next((verdict.request for verdict in verdicts if verdict.trial.failed), None):
-        size = failed.size or next(iter(failed.target.sizes), None)
-        options = ["--dim", size] if failed.size and failed.size != failed.target.sizes[0] else ["--dim"]
-        kept = replace(failed, params=failed.params if not failed.target.is_scenario else _without(failed.params, size))
-        report.next_command = kept.command("bisect", *options) if size else failed.command("bisect", "--stage")
+            note_if_fixed(session, request)
+    if failed := next((verdict for verdict in verdicts if verdict.trial.failed), None):
+        answer.next_command = _next_command(failed)
+    return result
 
 
-def verdict_code(trials: Sequence[Trial]) -> int:
-    """The exit code of `check` and `sweep`."""
-    statuses = {trial.status for trial in trials}
-    if statuses & {"fail", "flaky"}:
-        return FAILED
-    return PASSED if "pass" in statuses and "inconclusive" not in statuses else NO_VERDICT
-
-
-def _without(params: Params, name: str | None) -> Params:
-    return {key: value for key, value in params.items() if key != name}
+def _next_command(failed: Verdict) -> str:
+    request, target = failed.request, failed.request.target
+    if not target.sizes:
+        return request.command("bisect", "--stage")
+    size = request.size or target.sizes[0]
+    # A script's other sizes are searched from the failing point, so it keeps them all.
+    params = {name: value for name, value in request.params.items() if name != size or name not in target.own_grid}
+    return replace(request, params=params).command("bisect", "--dim", *[size] * (size != target.sizes[0]))
 
 
 def run_grid(session: Session, target: Target, where: Place, grid: list[Params]) -> list[Verdict]:
@@ -85,6 +82,5 @@ def run_grid(session: Session, target: Target, where: Place, grid: list[Params])
     for request in sorted(requests, key=lambda each: each.params[size]) if size else []:  # type: ignore[arg-type, return-value]
         session.oracle.submit(request)
     verdicts = session.oracle.ask_all(requests)
-    in_order = {id(verdict.trial): verdict.trial for verdict in verdicts}  # the grid's, not as they finished
-    session.report.trials = [*(each for each in session.report.trials if id(each) not in in_order), *in_order.values()]
+    session.oracle.ledger.put_last(verdict.trial for verdict in verdicts)
     return verdicts

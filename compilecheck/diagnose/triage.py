@@ -4,15 +4,16 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from compilecheck.diagnose import reduce, scope, size, stage, workarounds
+from compilecheck.diagnose import finding, reduce, scope, size, stage, workarounds
+from compilecheck.diagnose.finding import Finding
 from compilecheck.diagnose.session import Session
-from compilecheck.diagnose.size import Finding
 from compilecheck.errors import NoVerdict, UsageError
-from compilecheck.report.model import Ablation
+from compilecheck.protocol.answers import CollectedEnv
+from compilecheck.protocol.jobs import CollectEnv
+from compilecheck.protocol.probes import GeneratedCode, KeepArtifacts, TraceLog
+from compilecheck.report.result import Result
 from compilecheck.running import placement
-from compilecheck.running.oracle import OutOfBudget
 from compilecheck.running.request import Request
-from compilecheck.targets import target as targets
 from compilecheck.targets.values import Dim
 
 DEFAULT_BUDGET = 540.0
@@ -20,58 +21,56 @@ _SLOW_TRIAL = 10  # seconds; beyond this, a diagnosis is better run on the repro
 
 
 @contextlib.contextmanager
-def _step(session: Session, name: str, share: float) -> Iterator[None]:
-    """A step that cannot finish says so, and the others still run."""
-    code = session.report.exit_code
+def _part(session: Session, name: str, share: float) -> Iterator[None]:
+    """A part that cannot finish says so, and the others still run."""
     try:
-        with session.share_of_budget(share):
+        with session.step(name, None), session.share_of_budget(share):
             yield
-    except OutOfBudget:
-        session.note(f"The budget ran out during {name}; raise --budget for the rest.")
     except (NoVerdict, UsageError) as error:
         session.note(f"{name.capitalize()} could not be done: {error}")
-    session.report.exit_code = code
 
 
-def triage(session: Session, base: Request, files: dict[str, str], versions: str | None = None) -> None:
+def triage(session: Session, base: Request, files: dict[str, str], versions: str | None = None) -> Result[Any]:
     """Puts attachments into `files` by name as they are made, so an interruption keeps them."""
-    found = stage.establish(session, base)
-    if found is None:
-        return
-    report, trial = session.report, session.oracle.ask(base).trial
-    report.ablation = Ablation()
-    with _step(session, "the collection of logs", 0.3):
+    first = finding.establish(session, base)
+    if (found := first.answer) is None:
+        finding.note_if_fixed(session, base)
+        return first
+    trial = session.oracle.ask(base).trial
+    subject, stages = found, stage.Stages()
+    with _part(session, "the collection of logs", 0.3):
         _collect(session, found, files)
-    with _step(session, "the reduction", 0.6 if trial.seconds > _SLOW_TRIAL else 0.4):
-        reduce.reduce(session, found, lambda source: files.update({"repro.py": source}))
-    subject = found
-    if trial.seconds > _SLOW_TRIAL and report.reduction and trial.kind != "timeout":
-        subject = Finding(reduce.request_for(report.reduction.source, base.place, found.failure), found.failure)
-        session.note("The target is slow to compile, so the ablation and the sizes were measured on repro.py.")
-    suspects: list[stage.Step] = []
-    with _step(session, "the ablation", 0.35):
-        suspects = stage.ablate(session, subject)
-    with _step(session, "the search for workarounds", 0.35):
-        workarounds.search(session, found, suspects)
-    with _step(session, "the search over sizes", 0.5 if versions else 1):
-        at_edge = size.bisect(session, subject.request, Dim()) if subject.request.target.sizes else None
-        scope.find(session, at_edge if at_edge and at_edge.signature == found.signature else subject)
+    with _part(session, "the reduction", 0.6 if trial.seconds > _SLOW_TRIAL else 0.4):
+        reduced = reduce.reduce(session, found, "repro.py", lambda source: files.update({"repro.py": source}))
+        if trial.seconds > _SLOW_TRIAL and (reduction := reduced.answer.reduction) and trial.kind != "timeout":
+            subject = Finding(reduce.request_for(reduction.source, base.place, found.failure), found.failure)
+            session.note("The target is slow to compile, so the stage and the sizes were measured on repro.py.")
+    with _part(session, "the search for the stage", 0.35):
+        stages = stage.ablate(session, subject).answer
+    with _part(session, "the search for workarounds", 0.35):
+        workarounds.search(session, found, stages)
+    with _part(session, "the search over sizes", 0.5 if versions else 1):
+        sizes = size.bisect(session, subject.request, Dim()).answer if subject.request.target.sizes else None
+        at_edge = sizes and sizes.finding
+        scope.find(session, at_edge if at_edge and at_edge.signature == found.signature else subject, sizes)
     if versions:
         from compilecheck.diagnose import versions as by_version
 
-        with _step(session, "the search over versions", 1):
+        with _part(session, "the search over versions", 1):
             params: dict[str, list[Any]] = {name: [value] for name, value in base.params.items()}
-            by_version.bisect(session, targets.read(base.target.name, base.target.args), params, versions)
+            by_version.bisect(session, base.target, params, versions)
+    return first
 
 
 def _collect(session: Session, found: Finding, files: dict[str, str]) -> None:
     session.progress.step("collecting logs")
-    traced = session.oracle.submit(found.request.probing("collecting logs", artifacts=True))
-    files["collect_env.txt"] = placement.ask(session.runner, found.request.place.recipe.python, {"task": "collect_env"})
-    facts = traced.result().facts
-    for number, (name, text) in enumerate(facts.get("code", [])):
-        files[f"generated/{number:02}_{name}.py"] = text
-    if "trace_log" in facts:
-        files["torch_trace/dedicated_log_torch_trace.log"] = facts["trace_log"]
+    traced = session.oracle.submit(found.request.probing("collecting logs", KeepArtifacts()))
+    python = found.request.place.recipe.python
+    files["collect_env.txt"] = placement.ask(session.runner, python, CollectEnv(), CollectedEnv).text
+    attempt = traced.result().attempt
+    for number, code in enumerate(attempt.all(GeneratedCode)):
+        files[f"generated/{number:02}_{code.name}.py"] = code.text
+    if trace := attempt.last(TraceLog):
+        files["torch_trace/dedicated_log_torch_trace.log"] = trace.text
     else:
         session.note("No TORCH_TRACE log: the process ended before one was written.")

@@ -5,23 +5,27 @@ import json
 import os
 import re
 import urllib.request
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from compilecheck.builds.environments import BrokenBuild
 from compilecheck.builds.index import Build, Index
 from compilecheck.diagnose.session import Session
 from compilecheck.errors import UsageError
-from compilecheck.exits import FOUND, NO_VERDICT, NOTHING_TO_EXPLAIN
 from compilecheck.report.model import Transition
+from compilecheck.report.result import Result
 from compilecheck.running import placement
-from compilecheck.running.oracle import OutOfBudget
 from compilecheck.running.request import Request, Verdict
 from compilecheck.search import ordered
 from compilecheck.settings import Settings
 from compilecheck.targets.target import Target
 
 _LOOKS = 7  # builds tried between ends that agree
+
+
+@dataclass
+class Versions:
+    transitions: list[Transition] = field(default_factory=list)
 
 
 def split_range(text: str) -> tuple[str, str]:
@@ -38,8 +42,7 @@ def bisect(
     span: str,
     settings: Settings | None = None,
     looks: int = _LOOKS,
-) -> int:
-    """Adds the transitions to the report, and returns the exit code."""
+) -> Result[Versions]:
     settings = replace(settings or session.settings, python=None)
     session.progress.step("listing torch builds")
     builds = Index(settings.index, placement.wants_gpu(settings, target.names_cuda)).between(*split_range(span))
@@ -57,14 +60,12 @@ def bisect(
         return verdict.label if verdict.trial.status in ("pass", "fail") else None
 
     seen: dict[int, str | None] = {}
-    try:
+    with session.step("the search over versions", Versions()) as result:
         ordered.explore(lambda positions: [label(each) for each in positions], len(builds), seen, looks=looks)
-    except OutOfBudget:
-        session.note("The budget ran out before the versions were narrowed down.")
     changes = ordered.changes(seen)
     for change in changes:
         before, after = verdicts[change.before], verdicts[change.after]
-        session.report.transitions.append(
+        result.answer.transitions.append(
             Transition(
                 target=target.name,
                 before=str(builds[change.before]),
@@ -82,7 +83,9 @@ def bisect(
         session.note(f"{judged} of {len(builds)} builds gave a verdict. A brief change among the rest could be missed.")
     if labels and labels != {"pass"} and not changes:
         session.note("It fails in the same way on every build that gave a verdict.")
-    return NO_VERDICT if judged < 2 else NOTHING_TO_EXPLAIN if labels == {"pass"} else FOUND
+    if changes or (judged >= 2 and result.finished):
+        result.conclusion = "nothing" if labels == {"pass"} else "found"
+    return result
 
 
 def _compare_url(build: Build, *sides: Verdict) -> str | None:

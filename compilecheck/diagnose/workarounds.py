@@ -1,11 +1,13 @@
 """Workarounds, each proved by running the very lines that are offered."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field
 
 from compilecheck.diagnose import stage
+from compilecheck.diagnose.finding import Finding
 from compilecheck.diagnose.session import Session
-from compilecheck.diagnose.size import Finding
+from compilecheck.protocol.probes import Setup
 from compilecheck.report.model import Workaround
+from compilecheck.report.result import Result
 from compilecheck.running.request import Answer, Request, Verdict
 from compilecheck.search.shrink import shrink
 
@@ -42,52 +44,66 @@ for op in [{operators}]:
 decomposition.fast_random_decomps.cache_clear()"""
 
 
-def search(session: Session, found: Finding, suspects: list[stage.Step]) -> None:
-    """Uses the ablation's results, so run that first. Only a pass counts: another error is no workaround."""
+@dataclass
+class Workarounds:
+    workarounds: list[Workaround] = field(default_factory=list)
+
+
+def search(session: Session, found: Finding, stages: stage.Stages) -> Result[Workarounds]:
+    """Only a pass counts: another error is no workaround."""
+    with session.step("the search for workarounds", Workarounds()) as result:
+        _search(session, found, stages, result.answer.workarounds)
+        if not result.answer.workarounds:
+            session.note("No workaround was found: every setting and backend that was tried fails too.")
+    result.conclusion = "found" if result.answer.workarounds else "unknown"
+    return result
+
+
+def _search(session: Session, found: Finding, stages: stage.Stages, working: list[Workaround]) -> None:
     session.progress.step("trying workarounds")
-    report, base, width = session.report, found.request, session.runner.jobs
-    first_failing = report.ablation.first_failing_backend or "inductor"
+    base, width = found.request, session.runner.jobs
+    first_failing = stages.ablation.first_failing_backend or "inductor"
 
     def offer(requests: list[Request], enough: int) -> None:
         for start in range(0, len(requests), width):
-            if len(report.workarounds) >= enough:
+            if len(working) >= enough:
                 return
             for verdict in session.oracle.ask_all(requests[start : start + width]):
-                if verdict.answer(found.failure) is Answer.PASS and len(report.workarounds) < enough:
-                    report.workarounds.append(_workaround(verdict))
+                if verdict.answer(found.failure) is Answer.PASS and len(working) < enough:
+                    working.append(_workaround(verdict))
 
-    operators = list(dict.fromkeys(step["name"] for step in suspects if step["name"].startswith(("aten.", "prims."))))
+    operators = list(dict.fromkeys(step.name for step in stages.suspects if step.name.startswith(("aten.", "prims."))))
     offer([_in_aten(base, [name]) for name in operators[:_SINGLE_OPERATORS]], 1)
-    if operators and not report.workarounds:
+    if operators and not working:
         offer(_fewest_in_aten(session, found, operators), 1)
-    device = "cpu" if base.place.environment.device == "cpu" else "gpu"
+    device = "gpu" if base.place.device.generates_cuda else "cpu"
     settings = [
         _with_setting(base, name, value)
         for name, value, devices in _SETTINGS
         if devices in (device, "any") and (first_failing == "inductor" or not name.startswith(_INDUCTOR))
     ]
     options = [("dynamic", False), ("dynamic", True), ("fullgraph", False)]
-    offer([*settings, *(stage.with_option(base, *option) for option in options)], _ENOUGH)
+    offer([*settings, *(base.with_option(*option) for option in options)], _ENOUGH)
     # Giving up part of the compiler is offered only when nothing else works.
     earlier = stage.BACKENDS[: stage.BACKENDS.index(first_failing)]
-    offer([stage.with_option(base, "backend", name) for name in reversed(earlier)], 1)
+    offer([base.with_option("backend", name) for name in reversed(earlier)], 1)
 
 
 def _with_setting(base: Request, name: str, value: object) -> Request:
     package, _, setting = name.partition(".config.")
-    return base.varied(f"{setting}={value}", setup=f"import {package}.config\n{name} = {value}")
+    return base.varied(f"{setting}={value}", Setup(f"import {package}.config\n{name} = {value}"))
 
 
 def _in_aten(base: Request, operators: list[str]) -> Request:
     code = _FALLBACK.format(operators=", ".join(f"torch.ops.{name}" for name in operators))
-    return base.varied(f"run {', '.join(operators)} in ATen", setup=code)
+    return base.varied(f"run {', '.join(operators)} in ATen", Setup(code))
 
 
 def _fewest_in_aten(session: Session, found: Finding, operators: list[str]) -> list[Request]:
     """When no single operator will do, start from all of them and drop as many as possible."""
 
     def first_that_passes(choices: list[list[str]]) -> int | None:
-        requests = (replace(_in_aten(found.request, choice), scratch=True) for choice in choices)
+        requests = (_in_aten(found.request, choice).unlisted() for choice in choices)
         return session.oracle.first(requests, lambda verdict: verdict.answer(found.failure) is Answer.PASS)
 
     if first_that_passes([operators]) is None:
@@ -96,7 +112,7 @@ def _fewest_in_aten(session: Session, found: Finding, operators: list[str]) -> l
 
 
 def _workaround(verdict: Verdict) -> Workaround:
-    extra = verdict.request.extra
-    options = ", ".join(f"{name}={value!r}" for name, value in extra.get("compile", {}).items())
-    code = extra.get("setup") or f"torch.compile(..., {options})"
+    options = ", ".join(f"{name}={value!r}" for name, value in verdict.request.overrides.given().items())
+    setups = (probe.code for probe in verdict.request.probes if isinstance(probe, Setup))
+    code = next(setups, f"torch.compile(..., {options})")
     return Workaround(title=str(verdict.request.variation), code=code, values_compared=not verdict.trial.compile_only)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from compilecheck.protocol.probes import CapturedGraph, Sketch, TensorSketch
 from compilecheck.search.shrink import shrink
 
 FirstThatFails = Callable[[list[str]], int | None]
@@ -42,9 +43,9 @@ def _reads(node: ast.AST) -> tuple[str, ...]:
 
 
 class Graph:
-    def __init__(self, captured: dict[str, Any], style: Style) -> None:
-        self.captured, self.style, self.values = captured, style, captured["values"]
-        function = next(node for node in ast.parse(captured["code"]).body if isinstance(node, ast.FunctionDef))
+    def __init__(self, captured: CapturedGraph, style: Style) -> None:
+        self.captured, self.style, self.values = captured, style, captured.values
+        function = next(node for node in ast.parse(captured.code).body if isinstance(node, ast.FunctionDef))
         self.nodes: list[Node] = []
         self.outputs: tuple[str, ...] = ()
         for statement in function.body:
@@ -72,7 +73,7 @@ class Graph:
             for name in (node.name for node in nodes)
             if name
             and (name not in read or name in self.outputs)
-            and self.values.get(name, {}).keys() & {"shape", "items"}
+            and isinstance(self.values.get(name), TensorSketch | list)
         ] or inputs
         names = {name: f"x{n}" if len(inputs) > 1 else "x" for n, name in enumerate(inputs)}
         names |= {name: f"y{n}" for n, name in enumerate(node.name for node in nodes if node.name)}
@@ -84,8 +85,8 @@ class Graph:
         lines = [f"def f({arguments}):", *body, f"    return {', '.join(names[name] for name in outputs)}", "", ""]
         lines.append("torch.manual_seed(0)")
         lines += [f"{names[name]} = {self._made_up(self.values[name])}" for name in inputs]
-        single = len(outputs) == 1 and "shape" in self.values[outputs[0]]
-        differentiable = [names[name] for name in inputs if self.values[name].get("requires_grad")]
+        single = len(outputs) == 1 and isinstance(self.values[outputs[0]], TensorSketch)
+        differentiable = [names[name] for name in inputs if getattr(self.values[name], "requires_grad", False)]
         text = "\n".join(lines + self._driver(arguments, differentiable, single))
         text = (
             text.replace("torch.nn.functional.", "F.")
@@ -99,10 +100,10 @@ class Graph:
 
     def _driver(self, arguments: str, differentiable: list[str], single: bool) -> list[str]:
         style = self.style
-        options = style.options | ({"dynamic": True} if self.captured["dynamic"] else {})
+        options = style.options | ({"dynamic": True} if self.captured.dynamic else {})
         compiled = f"torch.compile({', '.join(['f', *(f'{name}={value!r}' for name, value in options.items())])})"
-        lines = [] if self.captured["grad_enabled"] else ["torch.set_grad_enabled(False)"]
-        for device, dtype in self.captured["autocast"]:
+        lines = [] if self.captured.grad_enabled else ["torch.set_grad_enabled(False)"]
+        for device, dtype in self.captured.autocast.items():
             lines.append(f"torch.autocast({'cuda' if style.on_gpu else device!r}, {dtype}).__enter__()")
         call = f"{{0}}({arguments})"
         if style.backward and differentiable:
@@ -121,23 +122,23 @@ class Graph:
             return [*lines, f"{call.format(compiled)}  # runs", f"{call.format('f')}  # raises"]
         return [*lines, call.format(compiled)]
 
-    def _made_up(self, value: dict[str, Any]) -> str:
+    def _made_up(self, value: Sketch) -> str:
         """An expression for a value like the captured one."""
-        if "items" in value:
-            return f"[{', '.join(map(self._made_up, value['items']))}]"
-        if "shape" not in value:
-            return value.get("literal", "None")
-        shape, dtype = value["shape"], value["dtype"]
+        if isinstance(value, list):
+            return f"[{', '.join(map(self._made_up, value))}]"
+        if isinstance(value, str):
+            return value
+        shape, dtype = list(value.shape), value.dtype
         # Memory order matters to the compiler: make the tensor in that order, then permute it back.
-        order = sorted(range(len(shape)), key=lambda axis: -value["strides"][axis])
-        if value["strides"] == _dense_strides(shape) or 0 in value["strides"] or math.prod(shape) <= 1:
+        order = sorted(range(len(shape)), key=lambda axis: -value.strides[axis])
+        if list(value.strides) == _dense_strides(shape) or 0 in value.strides or math.prod(shape) <= 1:
             order = list(range(len(shape)))
         keywords = "" if dtype == "torch.float32" else f", dtype={dtype}"
-        keywords += ", device='cuda'" if value["on_gpu"] or self.style.simulated else ""
+        keywords += ", device='cuda'" if value.on_gpu or self.style.simulated else ""
         size = f"({', '.join(str(shape[axis]) for axis in order)}{',' * (len(shape) == 1)})"
-        low, high = value.get("low", 0), value.get("high", 0)
-        if self.style.literal_inputs and "values" in value and math.prod(shape):
-            text, order = f"torch.tensor({value['values']}{keywords})", sorted(order)
+        low, high = value.low, value.high
+        if self.style.literal_inputs and value.values and math.prod(shape):
+            text, order = f"torch.tensor({value.values}{keywords})", sorted(order)
         elif "float" not in dtype and "complex" not in dtype:
             text = f"torch.randint({int(low)}, {min(int(high) + 1, 2**63 - 1)}, {size}{keywords})"
         elif self.style.literal_inputs and low == high:
@@ -148,7 +149,7 @@ class Graph:
             text = f"torch.{'rand' if low >= 0 and high > 0 else 'randn'}({size[1:-1].rstrip(',') or '()'}{keywords})"
         if order != sorted(order):
             text += f".permute({', '.join(str(order.index(axis)) for axis in range(len(order)))})"
-        return f"{text}.requires_grad_()" if value["requires_grad"] and self.captured["grad_enabled"] else text
+        return f"{text}.requires_grad_()" if value.requires_grad and self.captured.grad_enabled else text
 
 
 def _dense_strides(shape: list[int]) -> list[int]:

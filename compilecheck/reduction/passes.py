@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 from compilecheck.search.shrink import shrink
 from compilecheck.search.sizes import roundest
-from compilecheck.targets import script
+from compilecheck.targets.slots import slots, with_values
 
 FirstThatFails = Callable[[list[str]], int | None]
 _BLOCKS = ("body", "orelse", "finalbody")
@@ -155,8 +155,8 @@ def _apply_edits(
 
 def shrink_sizes(source: str, first_that_fails: FirstThatFails) -> str:
     """Lower each size as far as the failure allows: to a small number at once, or else to its boundary."""
-    for name in list(script.slots(ast.parse(source))):
-        table = script.slots(ast.parse(source))
+    for name in list(slots(ast.parse(source))):
+        table = slots(ast.parse(source))
         if name not in table or not table[name].is_size:
             continue
         failing, passing = int(table[name].value), 1  # type: ignore[arg-type]
@@ -165,10 +165,10 @@ def shrink_sizes(source: str, first_that_fails: FirstThatFails) -> str:
             # A limit tends to be a round number, or the one after it.
             middle = roundest(passing + 1, failing - 1)
             guess = guesses.pop(0) if guesses else passing + 1 if passing % 8 == 0 and failing - passing > 4 else middle
-            if first_that_fails([script.with_values(source, table, {name: guess})]) is None:
+            if first_that_fails([with_values(source, table, {name: guess})]) is None:
                 passing = guess
             else:
                 failing = guess
             guesses = [n for n in guesses if passing < n < failing]
-        source = script.with_values(source, table, {name: failing})
+        source = with_values(source, table, {name: failing})
     return source

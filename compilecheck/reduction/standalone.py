@@ -6,7 +6,8 @@ from pathlib import PurePath
 
 from compilecheck.report.model import Params
 from compilecheck.settings import Settings
-from compilecheck.targets.target import Target
+from compilecheck.targets.scenario import Scenario
+from compilecheck.targets.target import SourceFile
 
 _CASE = """
 def run(fn, *inputs, backward=False, reference=None, **options):
@@ -30,31 +31,32 @@ def checked_compile(fn=None, compile=torch.compile, **options):
 """
 
 
-def script(target: Target, params: Params, settings: Settings, device: str) -> str:
-    tree = ast.parse(target.source_at(params))
+def script(target: SourceFile, params: Params, settings: Settings, on_gpu: bool) -> str:
+    tree = ast.parse(target.text_at(params))
     tree.body = _with_neighbours(tree.body, dict(target.neighbours))
     head = ["import torch", f"torch.manual_seed({settings.seed})"]
     if target.args:
         head += ["import sys", f"sys.argv[1:] = {list(target.args)!r}"]
-    if device != "cpu" and not target.names_cuda:
+    if on_gpu and not target.names_cuda:
         head.append("torch.set_default_device('cuda')")
-    if target.is_scenario:
+    if isinstance(target, Scenario):
         head.append(_CASE)
-        tree = _Unscenario(str(target.scenario), params, "cpu" if device == "cpu" else "cuda").visit(tree)
+        tree = _Unscenario(target.function, params, "cuda" if on_gpu else "cpu").visit(tree)
     futures = [each for each in tree.body if isinstance(each, ast.ImportFrom) and each.module == "__future__"]
     rest = [each for each in tree.body if each not in futures and ast.unparse(each) != "import torch"]
     imports = list(itertools.takewhile(lambda each: isinstance(each, ast.Import | ast.ImportFrom), rest))
     first, *prelude = ast.parse("\n".join(head)).body
     tree.body = [*futures, first, *imports, *prelude, *rest[len(imports) :]]
+    options = settings.overrides.given()
+    compiling = ["torch.compile", *["run"] * isinstance(target, Scenario)]
     for node in ast.walk(tree):
-        if isinstance(node, ast.Call) and ast.unparse(node.func) in ("torch.compile", "run"):
-            if ast.unparse(node.func) == "run" and not target.is_scenario or any(k.arg is None for k in node.keywords):
+        if isinstance(node, ast.Call) and ast.unparse(node.func) in compiling:
+            if any(keyword.arg is None for keyword in node.keywords):
                 continue
-            options = settings.compile_options
             node.keywords = [keyword for keyword in node.keywords if keyword.arg not in options]
             node.keywords += [ast.keyword(name, ast.Constant(value)) for name, value in options.items()]
-        elif isinstance(node, ast.FunctionDef) and settings.compile_options:
-            call = ast.parse(f"torch.compile(**{settings.compile_options!r})", mode="eval").body
+        elif isinstance(node, ast.FunctionDef) and options:
+            call = ast.parse(f"torch.compile(**{options!r})", mode="eval").body
             node.decorator_list = [
                 call if ast.unparse(each) == "torch.compile" else each for each in node.decorator_list
             ]

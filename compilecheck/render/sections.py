@@ -11,6 +11,7 @@ from compilecheck.render.grid import grid
 from compilecheck.report.model import Failure, KnownIssue, Report, Trial
 
 COMPILE_ONLY = "Compile-only: a GPU profile compiles CUDA kernels but runs none, so no values were compared."
+INCOMPLETE = "Incomplete: not everything that was planned ran."
 _BRIEF_ROWS, _BRIEF_FAILURES = 40, 20
 
 
@@ -39,6 +40,8 @@ def _title(report: Report) -> Iterator[Block]:
     places = "; ".join(map(phrases.environment, report.environments)) if len(report.environments) <= 2 else ""
     title = " ".join(filter(None, [report.action, report.target]))
     yield Text(f"{title}: {places}" if places else title, "heading")
+    if not report.complete:
+        yield Text(INCOMPLETE, "warning")
     if report.action == "classify" and report.exit_code:
         yield Text("No torch.compile failure was found.")
 
@@ -73,7 +76,7 @@ def _changes(report: Report, brief: bool) -> Iterator[Block]:
     if report.action not in ("nightly", "compare"):
         return
     worse = sum(change.worse for change in report.changes)
-    if report.exit_code == NO_VERDICT:
+    if report.exit_code == NO_VERDICT or not (report.complete or worse):
         yield Text("No verdict: not everything could be run.", "warning")
     else:
         yield Text(

@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 from compilecheck.exits import NO_VERDICT
 from compilecheck.render import phrases
 from compilecheck.render.document import printable
+from compilecheck.render.sections import INCOMPLETE
 from compilecheck.report.model import Report
 
 
@@ -46,7 +47,7 @@ def _cases(report: Report) -> Iterator[tuple[str, str, float, str | None, str, s
             "run",
             "everything gave a verdict",
             report.seconds,
-            "error" if report.exit_code == NO_VERDICT else None,
+            "error" if report.exit_code == NO_VERDICT or not report.complete else None,
             " ".join(report.notes),
             None,
         )
@@ -71,6 +72,8 @@ def _cases(report: Report) -> Iterator[tuple[str, str, float, str | None, str, s
         )
     for failure in [] if report.trials else report.failures:
         yield "logs", failure.id, 0, "failure", phrases.count(failure.count, "time"), failure.id
+    if not report.complete:
+        yield "run", "everything that was planned ran", 0, "error", " ".join([INCOMPLETE, *report.notes]), None
 
 
 def junit(report: Report) -> str:

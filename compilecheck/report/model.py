@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from compilecheck.errors import UsageError
 
@@ -281,6 +281,8 @@ class Report(Record):
     seconds: float = 0
     exit_code: int | None = None
     interrupted: bool = False
+    complete: bool = False
+    """False if anything that was planned did not run."""
     shard: tuple[int, int] | None = None
     grid_id: str | None = None
     """Equal for the shards of one sweep."""
@@ -304,6 +306,15 @@ class Report(Record):
     checks: list[Check] = []
     notes: list[str] = []
     next_command: str | None = None
+
+    @model_validator(mode="after")
+    def _infer_complete(self) -> "Report":
+        """The first release had no such field, and told of unfinished work in its notes."""
+        if "complete" not in self.model_fields_set:
+            cut = any(note.startswith(("The budget ran out", "Not run:", "Incomplete:")) for note in self.notes)
+            cut = cut or any(search.stopped == "budget" for search in self.searches)
+            self.complete = self.exit_code is not None and not (cut or self.interrupted)
+        return self
 
     def failure(self, signature: str | None) -> Failure | None:
         return next((failure for failure in self.failures if failure.id == signature), None)

@@ -1,6 +1,5 @@
 """The controller's end of one worker process."""
 
-import json
 import os
 import select
 import shutil
@@ -10,14 +9,13 @@ import tempfile
 import threading
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from compilecheck import folders
 from compilecheck.errors import UsageError
-
-PROTOCOL = 1
-Job = dict[str, Any]
-Facts = dict[str, Any]  # what a worker saw in one attempt, before any judgement
+from compilecheck.protocol import messages
+from compilecheck.protocol.attempt import Attempt
+from compilecheck.protocol.devices import Device
+from compilecheck.protocol.jobs import Order, Startup
 
 _BOOT = Path(__file__).parent.parent / "worker" / "boot.py"
 # These would let a trial read or write the user's caches, or obey a bisection left half done.
@@ -34,14 +32,17 @@ class Recipe:
     """How to start a worker. Trials with equal recipes share a warm parent."""
 
     python: str
-    device: str | None = None  # cpu | cuda | profile, or None for a worker that prepares nothing
-    profile: str = "null"  # the card, as JSON
+    device: Device | None = None  # None for a worker that prepares nothing
     build: str = ""  # names the torch build, for what is cached about it
     has_bytecode: bool = False
 
     @property
     def toolchain(self) -> Path:
         return folders.cache() / "toolchains" / self.build
+
+
+def bytecode_folder() -> Path:
+    return folders.cache() / "bytecode"
 
 
 def _environment(recipe: Recipe, scratch: str) -> dict[str, str]:
@@ -57,13 +58,10 @@ def _environment(recipe: Recipe, scratch: str) -> dict[str, str]:
         "PYTHONDONTWRITEBYTECODE": "1",
     }
     variables.setdefault("PYTHONHASHSEED", "0")
-    if recipe.device in ("cpu", "profile"):
-        variables["CUDA_VISIBLE_DEVICES"] = ""
-    if recipe.device == "profile":  # line tables serve a debugger or a profiler, and no kernel runs
-        variables.setdefault("TRITON_DISABLE_LINE_INFO", "1")
+    variables |= recipe.device.variables if recipe.device else {}
     if not recipe.has_bytecode:  # compiling torch's source anew would double every start
         del variables["PYTHONDONTWRITEBYTECODE"]
-        variables["PYTHONPYCACHEPREFIX"] = str(folders.cache() / "bytecode")
+        variables["PYTHONPYCACHEPREFIX"] = str(bytecode_folder())
     return variables
 
 
@@ -77,18 +75,13 @@ class Worker:
         self.fresh = fresh
         self._scratch = tempfile.mkdtemp(prefix="compilecheck-")
         self._link, theirs = socket.socketpair()
-        config = {
-            "device": recipe.device,
-            "profile": json.loads(recipe.profile),
-            "fresh": fresh,
-            "scratch": self._scratch,
-            "toolchain": str(recipe.toolchain),
-        }
+        startup = messages.encode(Startup(recipe.device, fresh, self._scratch, str(recipe.toolchain)))
+        self._lock = threading.Lock()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         try:
             with theirs:
                 self._process = subprocess.Popen(
-                    [recipe.python, str(_BOOT), str(theirs.fileno()), json.dumps(config)],
+                    [recipe.python, str(_BOOT), str(theirs.fileno()), startup.decode()],
                     stdin=subprocess.DEVNULL,
                     stdout=self._log,
                     stderr=self._log,
@@ -100,39 +93,49 @@ class Worker:
             shutil.rmtree(self._scratch)
             raise UsageError(f"Cannot run the interpreter {recipe.python}: {error.strerror}.") from None
 
-    @property
-    def alive(self) -> bool:
-        return self._process.poll() is None
+    def has_ended(self, wait: float = 0) -> bool:
+        with self._lock:
+            if self._log.closed:
+                return True
+            hangup = select.poll()
+            hangup.register(self._link, select.POLLRDHUP)
+        return bool(hangup.poll(wait * 1000))
 
-    def run(self, job: Job, cancel: threading.Event) -> Facts:
+    def run(self, order: Order, cancel: threading.Event) -> Attempt:
         try:
             if self.fresh:
-                return _exchange(self._link, job, cancel)
+                return _exchange(self._link, order, cancel)
             ours, theirs = socket.socketpair()
             with ours:
                 with theirs:
                     socket.send_fds(self._link, [b"j"], [theirs.fileno()])
-                return _exchange(ours, job, cancel)
-        except (OSError, ValueError):
+                return _exchange(ours, order, cancel)
+        except OSError:
             if cancel.is_set():
                 raise Cancelled from None
+            return Attempt(stopped="lost", output=self._last_words())
+
+    def _last_words(self) -> str:
+        with self._lock:
+            if self._log.closed:  # by another trial that lost this worker too
+                return ""
             size = os.fstat(self._log.fileno()).st_size
-            output = os.pread(self._log.fileno(), 4096, max(0, size - 4096))
-            return {"outcome": "worker_lost", "output": output.decode(errors="replace")}
+            return os.pread(self._log.fileno(), 4096, max(0, size - 4096)).decode(errors="replace")
 
     def close(self) -> None:
-        self._link.close()
+        with self._lock:
+            self._link.close()
+            self._log.close()
         try:
             self._process.wait(timeout=30)
         except subprocess.TimeoutExpired:  # not one of ours, such as a --python that is no Python
             self._process.kill()
             self._process.wait()
-        self._log.close()
         shutil.rmtree(self._scratch, ignore_errors=True)
 
 
-def _exchange(link: socket.socket, job: Job, cancel: threading.Event) -> Facts:
-    request = memoryview(json.dumps(job | {"protocol": PROTOCOL}).encode() + b"\n")
+def _exchange(link: socket.socket, order: Order, cancel: threading.Event) -> Attempt:
+    request = memoryview(messages.encode(order))
     reply = bytearray()
     link.setblocking(False)
     poller = select.poll()
@@ -148,4 +151,4 @@ def _exchange(link: socket.socket, job: Job, cancel: threading.Event) -> Facts:
             reply += data
         else:
             raise ConnectionError
-    return json.loads(reply)
+    return messages.decode(reply, Attempt)

@@ -11,16 +11,20 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 
-from compilecheck.report.model import Report, Trial
-from compilecheck.running import trial_entry, trial_log
-from compilecheck.running.connection import Cancelled, Facts, Job
-from compilecheck.running.request import Request, Verdict, job_for
+from compilecheck.protocol import messages
+from compilecheck.protocol.attempt import Attempt
+from compilecheck.protocol.jobs import Job, RunPlain
+from compilecheck.report.ledger import Entry, Ledger
+from compilecheck.report.model import Trial
+from compilecheck.running import trial_entry
+from compilecheck.running.connection import Cancelled
+from compilecheck.running.placement import Place
+from compilecheck.running.request import Request, Verdict
 from compilecheck.running.runner import Runner
-from compilecheck.running.trial_log import Entry, TrialLog
-from compilecheck.settings import DEFAULT_TIMEOUT
+from compilecheck.running.trial_log import TrialLog
 from compilecheck.verdicts import attempts
 from compilecheck.verdicts.catalogue import Catalogue
-from compilecheck.verdicts.judge import Judgement
+from compilecheck.verdicts.judgement import inconclusive
 
 # Variables that change what a compile does, and so whether a logged verdict still holds.
 _RELEVANT = ("TORCH", "TRITON", "CXX", "OMP_NUM_THREADS", "ATEN_CPU_CAPABILITY", "PYTHONPATH")
@@ -34,12 +38,11 @@ class Oracle:
     def __init__(
         self,
         runner: Runner,
-        report: Report,
         log: TrialLog | None = None,
         logged: dict[str, Entry] | None = None,
         on_trial: Callable[[Trial], None] = lambda trial: None,
     ) -> None:
-        self.runner, self.report, self.catalogue = runner, report, Catalogue()
+        self.runner, self.ledger, self.catalogue = runner, Ledger(), Catalogue()
         self.deadline: float | None = None
         self.trials_left: int | None = None
         self._log, self._logged, self._on_trial = log, logged or {}, on_trial
@@ -49,7 +52,7 @@ class Oracle:
         self._asked: dict[str, Future[Verdict]] = {}
         self._running: dict[threading.Event, tuple[str, int] | None] = {}
         self._timed_out: dict[str, int] = {}  # the smallest size that did, for each series of trials
-        self._steady: set[str] = set()
+        self._confirmed: set[str] = set()
         self._unfinished: set[Future[Verdict]] = set()
         self._cancelling = False
 
@@ -92,10 +95,9 @@ class Oracle:
                 known.add_done_callback(self._unfinished.discard)
             return known
 
-    def run_plain(self, request: Request) -> Facts:
-        """The script under plain `python`. Its exit code is the `result`."""
-        job = job_for(request) | {"task": "plain", "timeout": DEFAULT_TIMEOUT}
-        return self.runner.run(replace(request.place.recipe, device=None), job, True, threading.Event())
+    def run_plain(self, place: Place, text: str) -> Attempt:
+        """A script under plain `python`."""
+        return self.runner.run(replace(place.recipe, device=None), RunPlain(text), True, threading.Event())
 
     def cancel_all(self) -> None:
         """Drop the trials that are waiting or running."""
@@ -112,42 +114,40 @@ class Oracle:
         self._pool.shutdown()
 
     def _key(self, request: Request, without: str | None = None) -> str:
-        job = job_for(replace(request, params={k: v for k, v in request.params.items() if k != without}))
-        facts: list[object] = [
-            job | {"cwd": None, "neighbours": None, "memory_limit": None},
-            request.target.digest,
-            self._variables,
-        ]
-        facts += [request.place.environment.id, request.fresh, request.rerun, request.keep_facts, request.scratch]
-        return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:24]
+        job = replace(request, params={k: v for k, v in request.params.items() if k != without}).job()
+        digest = hashlib.sha256(messages.encode(replace(job, cwd=None, memory_limit=None)))
+        around = [request.target.digest, self._variables, request.place.environment.id]
+        how = [request.fresh, request.rerun, request.keep_attempt, request.scratch]
+        digest.update(json.dumps([around, how]).encode())
+        return digest.hexdigest()[:24]
 
     def _answer(self, request: Request, key: str) -> Verdict:
         size = request.params.get(request.size or "")
         series = (self._key(request, without=request.size), size) if isinstance(size, int) else None
-        facts: Facts = {}
-        if (entry := self._logged.get(key)) and not request.keep_facts:
+        attempt = Attempt()
+        if (entry := self._logged.get(key)) and not request.keep_attempt:
             entry.trial.resumed = True
         else:
-            outcome = self._run(request, series)
-            entry, facts = trial_entry.entry_for(request, key, outcome, self.catalogue), outcome.facts
+            decision = self._run(request, series)
+            entry, attempt = trial_entry.entry_for(request, key, decision, self.catalogue), decision.attempt
         with self._lock:
             if self._log and not request.scratch:
                 self._log.add(entry)
             if not request.scratch:
-                trial_log.add_to(self.report, entry)
+                self.ledger.add(entry)
             if series and entry.trial.kind == "timeout":
                 self._timed_out[series[0]] = min(series[1], self._timed_out.get(series[0], series[1]))
                 for cancel, other in self._running.items():
                     if self._is_hopeless(other):
                         cancel.set()
             self._on_trial(entry.trial)
-        failure = entry.failure and (self.report.failure(entry.failure.id) or entry.failure)
-        return Verdict(request, entry.trial, failure, facts if request.keep_facts else {})
+        failure = entry.failure and (self.ledger.failures.get(entry.failure.id) or entry.failure)
+        return Verdict(request, entry.trial, failure, attempt if request.keep_attempt else Attempt())
 
     def _is_hopeless(self, series: tuple[str, int] | None) -> bool:
         return series is not None and series[1] > self._timed_out.get(series[0], series[1])
 
-    def _run(self, request: Request, series: tuple[str, int] | None) -> attempts.Outcome:
+    def _run(self, request: Request, series: tuple[str, int] | None) -> attempts.Decision:
         cancel = threading.Event()
         with self._lock:
             remaining = None if self.deadline is None else self.deadline - time.monotonic()
@@ -160,18 +160,18 @@ class Oracle:
         if remaining is not None:
             alarm.start()
 
-        def run(job: Job) -> Facts:
+        def run(job: Job) -> Attempt:
             if self._is_hopeless(series):
                 raise Cancelled
             return self.runner.run(request.place.recipe, job, request.fresh, cancel)
 
         try:
-            return attempts.decide(job_for(request), run, self._steady, request.rerun)
+            return attempts.decide(request.job(), run, self._confirmed, request.rerun)
         except Cancelled:
             if not series or not self._is_hopeless(series):
                 raise OutOfBudget from None
             reason = f"not waited for: {request.size}={self._timed_out[series[0]]} timed out already"
-            return attempts.Outcome(Judgement("inconclusive", reason, transient=True), {}, attempts=0)
+            return attempts.Decision(inconclusive(reason, transient=True), Attempt(), attempts=0)
         finally:
             alarm.cancel()
             with self._lock:

@@ -7,24 +7,31 @@ import os
 import shutil
 import sys
 import threading
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from packaging.version import InvalidVersion, Version
 
 import compilecheck
 from compilecheck import folders
 from compilecheck.errors import NoVerdict, UsageError
+from compilecheck.protocol import messages
+from compilecheck.protocol.answers import Described, Installed, ScenarioInfo
+from compilecheck.protocol.devices import Cpu, Device, Gpu, GpuProfile
+from compilecheck.protocol.jobs import Describe, Identify, Task
+from compilecheck.protocol.outcomes import Outcome, Raised
 from compilecheck.report.model import Environment
 from compilecheck.running import profiles
-from compilecheck.running.connection import Job, Recipe
+from compilecheck.running.connection import Recipe
 from compilecheck.running.runner import Runner
 from compilecheck.settings import Settings
 from compilecheck.targets.built_in import built_in_folder
-from compilecheck.targets.target import Target
-from compilecheck.verdicts import judge
+from compilecheck.targets.scenario import Scenario
+from compilecheck.verdicts.judgement import summary
 
+Answer = TypeVar("Answer", bound=Outcome)
 OLDEST_TORCH = (2, 9)
 
 
@@ -35,19 +42,25 @@ class DoesNotImport(UsageError):
 @dataclass(frozen=True, eq=False)
 class Place:
     recipe: Recipe
+    device: Device
     environment: Environment
     settings: Settings  # those that ask for this place
 
+    @property
+    def stands_in(self) -> bool:
+        """A profile runs in place of a real GPU, although none was asked for by name."""
+        return self.device.emulated and not self.settings.gpu_profile
 
-def ask(runner: Runner, python: str, job: Job) -> Any:
-    """The result of a job that is no trial, run in a new interpreter."""
-    facts = runner.run(Recipe(python), job | {"timeout": 300}, True, threading.Event())
-    if "result" in facts:
-        return facts["result"]
-    problem = judge.summary(facts["traceback"]) if "traceback" in facts else facts["output"].strip()[-300:]
-    if job["task"] == "describe":
-        raise DoesNotImport(f"{os.path.basename(job['path'])} does not import: {problem or 'its process died'}")
-    if job["task"] == "identify" and facts.get("outcome") == "worker_lost":
+
+def ask(runner: Runner, python: str, task: Task, kind: type[Answer]) -> Answer:
+    """The answer to a task that is no trial, run in a new interpreter."""
+    attempt = runner.run(Recipe(python), task, True, threading.Event())
+    if isinstance(outcome := attempt.outcome, kind):
+        return outcome
+    problem = summary(outcome.traceback) if isinstance(outcome, Raised) else attempt.output.strip()[-300:]
+    if isinstance(task, Describe):
+        raise DoesNotImport(f"{os.path.basename(task.source.path)} does not import: {problem or 'its process died'}")
+    if isinstance(task, Identify) and attempt.stopped == "lost":
         raise UsageError(f"{python} did not start as Python 3.10 or later. {problem.rpartition(chr(10))[2]}")
     if "No module named 'torch'" in problem:
         raise UsageError(
@@ -56,20 +69,19 @@ def ask(runner: Runner, python: str, job: Job) -> Any:
     raise NoVerdict(f"torch does not load under {python}: {problem or 'the process died'}")
 
 
-def describe(runner: Runner, python: str, target: Target) -> dict[str, Any]:
+def describe(runner: Runner, python: str, target: Scenario) -> Mapping[str, ScenarioInfo]:
     """The scenarios in the target's file."""
-    job = {"task": "describe", "path": str(target.path), "source": target.source, "neighbours": target.neighbours}
     # Reading takes an import of torch. A user's file may depend on anything, but ours only on its text.
     built_in = target.path.parent == built_in_folder().resolve()
     saved = folders.cache() / "scenarios" / _digest(compilecheck.__version__, python, target.digest)
-    with contextlib.suppress(OSError, ValueError):
+    with contextlib.suppress(OSError, messages.ProtocolError):
         if built_in:
-            return json.loads(saved.read_text())
-    found = ask(runner, python, job | {"cwd": os.getcwd()})
+            return messages.decode(saved.read_bytes(), Described).scenarios
+    found = ask(runner, python, Describe(target.source({}), cwd=os.getcwd()), Described)
     with contextlib.suppress(OSError):
         if built_in:
-            folders.write_atomically(saved, json.dumps(found))
-    return found
+            folders.write_atomically(saved, messages.encode(found).decode())
+    return found.scenarios
 
 
 def interpreter(path: str | None) -> str:
@@ -89,40 +101,34 @@ def wants_gpu(settings: Settings, names_cuda: bool) -> bool:
 
 
 def choose(runner: Runner, python: str, settings: Settings, names_cuda: bool) -> Place:
-    card = profiles.load(settings.gpu_profile) if settings.gpu_profile else None
-    build = ask(runner, python, {"task": "identify"})
-    try:
-        too_old = Version(build["torch"]).release < OLDEST_TORCH
-    except InvalidVersion:
-        too_old = False
-    if too_old:
-        raise UsageError(f"torch {build['torch']} is too old: compilecheck supports 2.9 and later.")
-    device, gpu = "cpu", None
-    if wants_gpu(settings, names_cuda):
-        count = runner.gpu_count() if build["cuda"] and not card else 0
-        if ":" in settings.device and not card and int(settings.device[5:]) >= count:
-            raise UsageError(f"There is no {settings.device}: torch can use {count} GPUs here. Try --device cuda.")
-        device = "cuda" if count else "profile"
-    if device == "profile":
-        gpu = Path(settings.gpu_profile or profiles.DEFAULT).stem
-        card = card or profiles.BUILT_IN[gpu]
-    profile = json.dumps(card, sort_keys=True)
-    # Named after the environment's folder, so that pruning one finds what was cached for it.
-    key = (
-        Path(python).parent.parent.name.lstrip(".")
-        + "-"
-        + _digest(build["location"], build["torch"], build["git_version"], build["tritons"], build["python"])
-    )
+    build = ask(runner, python, Identify(), Installed)
+    with contextlib.suppress(InvalidVersion):
+        if Version(build.torch).release < OLDEST_TORCH:
+            raise UsageError(f"torch {build.torch} is too old: compilecheck supports 2.9 and later.")
+    device = _device(runner, build, settings) if wants_gpu(settings, names_cuda) else Cpu()
+    card = device.card if isinstance(device, GpuProfile) else None
+    versions = [build.torch, build.git_version, build.tritons, build.python]
     environment = Environment(
-        id=_digest(build["torch"], build["git_version"], build["tritons"], build["python"], device, profile)[:8],
-        torch=build["torch"],
-        python=build["python"],
-        device=device,  # type: ignore[arg-type]
-        triton=next(iter(build["tritons"].values()), None),
-        git_version=build["git_version"],
-        gpu=gpu,
+        id=_digest(*versions, device.name, json.dumps(card, sort_keys=True))[:8],
+        torch=build.torch,
+        python=build.python,
+        device=device.name,
+        triton=next(iter(build.tritons.values()), None),
+        git_version=build.git_version,
+        gpu=Path(settings.gpu_profile or profiles.DEFAULT).stem if card else None,
     )
-    return Place(Recipe(python, device, profile, key, build["has_bytecode"]), environment, settings)
+    # Named after the environment's folder, so that pruning one finds what was cached for it.
+    key = f"{Path(python).parent.parent.name.lstrip('.')}-{_digest(build.location, *versions)}"
+    return Place(Recipe(python, device, key, build.has_bytecode), device, environment, settings)
+
+
+def _device(runner: Runner, build: Installed, settings: Settings) -> Device:
+    if settings.gpu_profile:
+        return GpuProfile(profiles.load(settings.gpu_profile))
+    count = runner.gpu_count() if build.cuda else 0
+    if settings.gpu_index is not None and settings.gpu_index >= count:
+        raise UsageError(f"There is no {settings.device}: torch can use {count} GPUs here. Try --device cuda.")
+    return Gpu() if count else GpuProfile(profiles.BUILT_IN[profiles.DEFAULT])
 
 
 def _digest(*parts: Any) -> str:

@@ -15,7 +15,9 @@ from dataclasses import replace
 from typing import Any
 
 from compilecheck.errors import NoVerdict, UsageError
-from compilecheck.running.connection import Cancelled, Facts, Job, Recipe
+from compilecheck.protocol.attempt import Attempt
+from compilecheck.protocol.jobs import Job, Task
+from compilecheck.running.connection import Cancelled, Recipe
 from compilecheck.running.runner import LocalRunner
 
 try:
@@ -30,15 +32,15 @@ _TRIES = 4  # of an attempt whose node is lost
 
 class _Node:
     def __init__(self) -> None:
-        self.runner = LocalRunner()
+        self.runner = LocalRunner(remote=True)
         self.cancels: dict[str, threading.Event] = {}
 
-    def run(self, name: str, recipe: Recipe, job: Job, fresh: bool) -> Facts:
+    def run(self, name: str, recipe: Recipe, task: Task, fresh: bool, gpu: str | None) -> Attempt:
         try:
             here = replace(recipe, python=recipe.python or sys.executable)
-            return self.runner.run(here, job, fresh, self.cancels.setdefault(name, threading.Event()))
+            return self.runner.run(here, task, fresh, self.cancels.setdefault(name, threading.Event()), gpu)
         except (UsageError, Cancelled) as error:
-            return {"outcome": "worker_lost", "output": str(error)}
+            return Attempt(stopped="lost", output=str(error))
         finally:
             del self.cancels[name]
 
@@ -49,14 +51,17 @@ class _Node:
         self.runner.release(replace(recipe, python=recipe.python or sys.executable))
 
 
-def _attempt(nodes: dict[str, Any], name: str, recipe: Recipe, job: Job, fresh: bool) -> Facts:
+def _takes_gpu(task: Task) -> bool:
+    return isinstance(task, Job) and task.device.takes_gpu
+
+
+def _attempt(nodes: dict[str, Any], name: str, recipe: Recipe, task: Task, fresh: bool) -> Attempt:
     node = nodes.get(ray.get_runtime_context().get_node_id())
     if node is None:  # it joined a moment ago; the next try will know it
         raise ConnectionError
-    if job.get("device") == "cuda":
-        job = job | {"gpu": os.environ["CUDA_VISIBLE_DEVICES"]}  # as Ray assigned it
+    gpu = os.environ["CUDA_VISIBLE_DEVICES"] if _takes_gpu(task) else None  # as Ray assigned it
     # Through a future: a task that blocks in ray.get gives its core away.
-    return node.run.remote(name, recipe, job, fresh).future().result()
+    return node.run.remote(name, recipe, task, fresh, gpu).future().result()
 
 
 class RayRunner:
@@ -108,15 +113,15 @@ class RayRunner:
     def expect_fresh(self, recipe: Recipe, count: int) -> None:
         """Which node will get the attempt is not known yet."""
 
-    def run(self, recipe: Recipe, job: Job, fresh: bool, cancel: threading.Event) -> Facts:
+    def run(self, recipe: Recipe, task: Task, fresh: bool, cancel: threading.Event) -> Attempt:
         problem = "the cluster has no node left"
         for _ in range(_TRIES):
             name, nodes = uuid.uuid4().hex, self._live_nodes()
             if not nodes:
                 break
-            share = _GPU_SHARE if job.get("device") == "cuda" else 0
-            task = self._task.options(num_cpus=1, num_gpus=share, scheduling_strategy="SPREAD")
-            pending = task.remote(nodes, name, self._portable(recipe), job | {"shipped": "path" in job}, fresh)
+            share = _GPU_SHARE if _takes_gpu(task) else 0
+            placed = self._task.options(num_cpus=1, num_gpus=share, scheduling_strategy="SPREAD")
+            pending = placed.remote(nodes, name, self._portable(recipe), task, fresh)
             while not ray.wait([pending], timeout=0.2)[0]:
                 if cancel.is_set():
                     for node in nodes.values():
@@ -124,14 +129,14 @@ class RayRunner:
                     ray.cancel(pending, recursive=False)
                     raise Cancelled
             try:
-                facts = ray.get(pending)
-                if facts.get("outcome") != "worker_lost":
-                    return facts
-                problem = facts["output"]
+                attempt: Attempt = ray.get(pending)
+                if attempt.stopped != "lost":
+                    return attempt
+                problem = attempt.output
             except (ray.exceptions.RayError, ConnectionError) as error:  # a lost node is no compiler crash
                 problem = f"its Ray node was lost ({type(error).__name__})"
             cancel.wait(2)  # for Ray to notice too
-        return {"outcome": "worker_lost", "output": problem}
+        return Attempt(stopped="lost", output=problem)
 
     def close(self) -> None:
         ray.shutdown()  # our actors end with us, and their workers with them

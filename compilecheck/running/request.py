@@ -5,11 +5,14 @@ import os
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from compilecheck.protocol.attempt import Attempt
+from compilecheck.protocol.jobs import Cubins, Job, Overrides
+from compilecheck.protocol.probes import Probe
 from compilecheck.report.model import Failure, Params, Trial
-from compilecheck.running.connection import Facts, Job
 from compilecheck.running.placement import Place
-from compilecheck.settings import DEFAULT_TIMEOUT, command_line, parse_bytes
+from compilecheck.settings import DEFAULT_TIMEOUT, Settings, command_line, parse_bytes
 from compilecheck.targets.target import Target
+from compilecheck.verdicts.attempts import Rerun
 
 
 class Answer(enum.Enum):
@@ -24,31 +27,67 @@ class Request:
     place: Place
     params: Params = field(default_factory=dict)
     variation: str | None = None
-    extra: Job = field(default_factory=dict)  # instructions for the worker
+    overrides: Overrides = Overrides()  # on top of the user's own
+    probes: tuple[Probe, ...] = ()
+    cubins: Cubins = "now"
+    function: str | None = None
+    needs_analysis: bool = False
     fresh: bool = False
     searched: bool = False
-    rerun: bool = True
-    keep_facts: bool = False
+    rerun: Rerun = "always"
+    keep_attempt: bool = False
     size: str | None = None  # once this parameter times out, larger values are not waited for
     scratch: bool = False  # a step of a search that the report need not list
 
     def at(self, **params: Any) -> "Request":
         return replace(self, params=self.params | params)
 
-    def varied(self, variation: str, **extra: Any) -> "Request":
-        return replace(self, variation=variation, extra={"cubins": "last"} | self.extra | extra, rerun=False, size=None)
+    def varied(self, variation: str, *probes: Probe, cubins: Cubins = "last") -> "Request":
+        return replace(self, variation=variation, probes=self.probes + probes, cubins=cubins, rerun="new", size=None)
 
-    def probing(self, variation: str, **extra: Any) -> "Request":
-        """A run whose facts matter, more than its verdict."""
-        return replace(self.varied(variation, **extra), keep_facts=True, scratch=True)
+    def with_option(self, name: str, value: Any) -> "Request":
+        """With another value for an argument of `torch.compile`."""
+        return replace(self.varied(f"{name}={value}"), overrides=replace(self.overrides, **{name: value}))
+
+    def unlisted(self) -> "Request":
+        """Only the search that asks will see this trial, so a failure of another kind needs no confirming."""
+        return replace(self, scratch=True, rerun="never")
+
+    def probing(self, variation: str, *probes: Probe, cubins: Cubins = "last") -> "Request":
+        """A run whose events matter more than its verdict."""
+        return replace(self.varied(variation, *probes, cubins=cubins).unlisted(), keep_attempt=True)
+
+    @property
+    def settings(self) -> Settings:
+        given: dict[str, Any] = self.overrides.given()
+        return replace(self.place.settings, **given) if given else self.place.settings
 
     def command(self, action: str = "check", *options: str) -> str:
         changed = [
             f"{name}={value}" for name, value in self.params.items() if value != self.target.params[name].default
         ]
-        words = [action, self.target.name, *options, *(word for each in changed for word in ("-p", each))]
-        settings = replace(self.place.settings, **self.extra.get("compile", {}))
-        return command_line([*words, *settings.flags(), *(["--", *self.target.args] if self.target.args else [])])
+        words = [*options, *(word for each in changed for word in ("-p", each)), *self.settings.flags()]
+        return command_line([action, *self.target.command_words(words)])
+
+    def job(self) -> Job:
+        settings = self.settings
+        return Job(
+            program=self.target.program(self.params),
+            device=self.place.device,
+            names_cuda=self.target.names_cuda,
+            gpu_index=settings.gpu_index,
+            overrides=settings.overrides,
+            seed=settings.seed,
+            rtol=settings.rtol,
+            atol=settings.atol,
+            cubins=self.cubins,
+            probes=self.probes,
+            function=self.function,
+            needs_analysis=self.needs_analysis,
+            timeout=settings.timeout or self.target.timeout or DEFAULT_TIMEOUT,
+            memory_limit=parse_bytes(settings.memory_limit) if settings.memory_limit else None,
+            cwd=os.getcwd(),
+        )
 
 
 @dataclass(frozen=True)
@@ -56,7 +95,7 @@ class Verdict:
     request: Request
     trial: Trial
     failure: Failure | None = None
-    facts: Facts = field(default_factory=dict)
+    attempt: Attempt = Attempt()  # empty unless the request asked to keep it
 
     def answer(self, chased: Failure) -> Answer:
         # Where the bug is an error that went missing, raising like eager is the right behaviour.
@@ -68,28 +107,3 @@ class Verdict:
     def label(self) -> str:
         """The signature of a steady failure, or else the status."""
         return self.trial.signature if self.trial.status == "fail" and self.trial.signature else self.trial.status
-
-
-def job_for(request: Request) -> Job:
-    target, settings, device = request.target, request.place.settings, request.place.recipe.device
-    job = {
-        "task": "trial",
-        "path": str(target.path),
-        "source": target.source_at(request.params),
-        "neighbours": target.neighbours,
-        "args": target.args,
-        "scenario": target.scenario,
-        "params": request.params if target.is_scenario else {},
-        "cwd": os.getcwd(),
-        "device": device,
-        "gpu_index": int(settings.device[5:]) if ":" in settings.device else None,
-        "redirect": target.names_cuda and device != "cuda",
-        "default_cuda": device == "cuda" and not target.names_cuda,
-        "guard_zones": device == "cpu",
-        "timeout": settings.timeout or target.timeout or DEFAULT_TIMEOUT,
-        "memory_limit": settings.memory_limit and parse_bytes(settings.memory_limit),
-        "seed": settings.seed,
-        "rtol": settings.rtol,
-        "atol": settings.atol,
-    }
-    return job | request.extra | {"compile": settings.compile_options | request.extra.get("compile", {})}

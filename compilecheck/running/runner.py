@@ -1,13 +1,19 @@
 """Runs attempts on this machine. Ray runs one of these on each node."""
 
 import contextlib
+import shutil
 import threading
 from collections import Counter
 from collections.abc import Iterator
 from typing import Protocol
 
 from compilecheck import machine
-from compilecheck.running.connection import Cancelled, Facts, Job, Recipe, Worker
+from compilecheck.protocol.attempt import Attempt
+from compilecheck.protocol.jobs import Job, Order, Task
+from compilecheck.protocol.outcomes import BrokenInstall
+from compilecheck.running.connection import Cancelled, Recipe, Worker, bytecode_folder
+
+_TRIES = 4  # of an attempt whose worker dies
 
 
 class Runner(Protocol):
@@ -21,7 +27,7 @@ class Runner(Protocol):
     def expect_fresh(self, recipe: Recipe, count: int) -> None:
         """Have new interpreters import torch ahead of need."""
 
-    def run(self, recipe: Recipe, job: Job, fresh: bool, cancel: threading.Event) -> Facts: ...
+    def run(self, recipe: Recipe, task: Task, fresh: bool, cancel: threading.Event) -> Attempt: ...
 
     def close(self) -> None: ...
 
@@ -53,7 +59,8 @@ class GpuSlots:
 
 
 class LocalRunner:
-    def __init__(self, jobs: int | None = None) -> None:
+    def __init__(self, jobs: int | None = None, remote: bool = False) -> None:
+        self._remote = remote  # the controller is on another machine
         self.jobs = jobs or machine.default_jobs()
         self._memory = int(machine.memory() * 0.9)
         self._lock = threading.Lock()
@@ -83,26 +90,41 @@ class LocalRunner:
 
     def _parent(self, recipe: Recipe) -> Worker:
         with self._lock:
-            if recipe in self._warm and not self._warm[recipe].alive:
+            if recipe in self._warm and self._warm[recipe].has_ended():
                 self._warm.pop(recipe).close()
             if recipe not in self._warm:
                 self._warm[recipe] = Worker(recipe, fresh=False)
             return self._warm[recipe]
 
-    def run(self, recipe: Recipe, job: Job, fresh: bool, cancel: threading.Event) -> Facts:
-        job = job | {"memory_limit": job.get("memory_limit") or self._memory, "toolchain": str(recipe.toolchain)}
+    def run(self, recipe: Recipe, task: Task, fresh: bool, cancel: threading.Event, gpu: str | None = None) -> Attempt:
         with contextlib.ExitStack() as stack:
-            if job.get("device") == "cuda" and "gpu" not in job:
+            if isinstance(task, Job) and task.device.takes_gpu and gpu is None:
                 with self._lock:
                     slots = self._slots = self._slots or GpuSlots(machine.gpus())
-                job["gpu"] = stack.enter_context(slots.take(job.get("gpu_index"), cancel))
-            if not fresh:
-                return self._parent(recipe).run(job, cancel)
-            with self._lock:
-                spare = self._spare.get(recipe)
-                worker = spare.pop(0) if spare else Worker(recipe, fresh=True)
-            stack.callback(worker.close)
-            return worker.run(job, cancel)
+                gpu = stack.enter_context(slots.take(task.gpu_index, cancel))
+            order = Order(task, str(recipe.toolchain), task.memory_limit or self._memory, gpu, self._remote)
+            for _ in range(_TRIES):
+                attempt = (self._run_fresh if fresh else self._run_forked)(recipe, order, cancel)
+                if _has_damaged_bytecode(attempt):
+                    shutil.rmtree(bytecode_folder(), ignore_errors=True)
+                    self.release(recipe)
+                elif attempt.stopped != "lost":
+                    break
+            return attempt
+
+    def _run_forked(self, recipe: Recipe, order: Order, cancel: threading.Event) -> Attempt:
+        parent = self._parent(recipe)
+        attempt = parent.run(order, cancel)
+        if attempt.stopped == "lost":  # a parent that was killed takes a moment to be seen as gone
+            parent.has_ended(wait=2)
+        return attempt
+
+    def _run_fresh(self, recipe: Recipe, order: Order, cancel: threading.Event) -> Attempt:
+        with self._lock:
+            spare = self._spare.get(recipe)
+            worker = spare.pop(0) if spare else Worker(recipe, fresh=True)
+        with contextlib.closing(worker):
+            return worker.run(order, cancel)
 
     def release(self, recipe: Recipe) -> None:
         with self._lock:
@@ -113,3 +135,7 @@ class LocalRunner:
     def close(self) -> None:
         for recipe in {*self._warm, *self._spare}:
             self.release(recipe)
+
+
+def _has_damaged_bytecode(attempt: Attempt) -> bool:
+    return isinstance(attempt.outcome, BrokenInstall) and "marshal data" in attempt.outcome.traceback

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from compilecheck.diagnose.sweep import verdict_code
 from compilecheck.errors import UsageError
-from compilecheck.exits import NO_VERDICT, PASSED
+from compilecheck.report.exit_code import exit_code
 from compilecheck.report.model import Report
+from compilecheck.report.result import Conclusion, of_trials
 from compilecheck.running import trial_log
 
 
@@ -14,8 +14,8 @@ def _open(path: Path) -> Report:
     return trial_log.as_report(path) if path.name.endswith(".jsonl") else Report.load(path)
 
 
-def load(paths: Sequence[Path]) -> tuple[Report, bool]:
-    """The joined report, and whether it is whole."""
+def load(paths: Sequence[Path]) -> tuple[Report, Conclusion]:
+    """The joined report, and whether it holds a failure. With a shard missing, that is unknown."""
     reports = [_open(path) for path in paths]
     sharded = [report for report in reports if report.shard]
     if len({(report.grid_id, report.shard and report.shard[1]) for report in sharded}) > 1:
@@ -23,21 +23,20 @@ def load(paths: Sequence[Path]) -> tuple[Report, bool]:
     numbers = [report.shard[0] for report in sharded if report.shard]
     if len(set(numbers)) < len(numbers):
         raise UsageError("One shard was given twice. Give each shard's report once.")
+    finished = {number for number, report in zip(numbers, sharded) if report.complete}
     merged = reports[0]
     for report in reports[1:]:
         _add(merged, report)
     if not (sharded and sharded[0].shard):
-        return merged, True
+        return merged, "found" if merged.failures else "nothing"
     total = sharded[0].shard[1]
-    finished = {
-        number for number, report in zip(numbers, sharded) if report.exit_code is not None and not report.interrupted
-    }
     missing = [str(number) for number in range(1, total + 1) if number not in finished]
-    merged.shard, merged.exit_code = None, verdict_code(merged.trials) or (NO_VERDICT if missing else PASSED)
+    merged.shard, merged.complete = None, merged.complete and not missing
+    merged.exit_code = exit_code(merged.action, of_trials(merged.trials), merged.complete)
     merged.trials.sort(key=lambda trial: [value if type(value) is int else 0 for value in trial.params.values()])
     if missing:
         merged.notes.append(f"Incomplete: shard {', '.join(missing)} of {total} is missing or did not finish.")
-    return merged, not missing
+    return merged, "unknown" if missing else "found" if merged.failures else "nothing"
 
 
 def _add(merged: Report, report: Report) -> None:
@@ -54,4 +53,5 @@ def _add(merged: Report, report: Report) -> None:
     merged.ablation = merged.ablation if merged.ablation.outcomes else report.ablation
     merged.reduction = merged.reduction or report.reduction
     merged.target = merged.target if merged.target == report.target else None
+    merged.complete &= report.complete
     merged.seconds += report.seconds

@@ -11,17 +11,18 @@ from compilecheck.builds import index
 from compilecheck.diagnose import size, sweep, versions
 from compilecheck.diagnose.session import Session
 from compilecheck.errors import NoVerdict, UsageError
-from compilecheck.exits import FAILED, NO_VERDICT, PASSED
 from compilecheck.render import phrases
 from compilecheck.report.model import Change, Night, Report
+from compilecheck.report.result import Result
 from compilecheck.running import placement, profiles
-from compilecheck.running.oracle import OutOfBudget
 from compilecheck.running.request import Request
 from compilecheck.settings import Settings
-from compilecheck.suite import baseline, config
+from compilecheck.suite import baseline, changes, config
 from compilecheck.suite.baseline import Baseline
-from compilecheck.targets import target as targets
+from compilecheck.suite.changes import Compared
+from compilecheck.targets import reading
 from compilecheck.targets.built_in import built_in_names
+from compilecheck.targets.target import Target
 from compilecheck.targets.values import Dim, parse_dim
 
 _NIGHTS_KEPT = 90
@@ -31,15 +32,15 @@ _NIGHTS_KEPT = 90
 class _Origin:
     """How to run a subject again."""
 
-    target: targets.Target  # as read, before any worker described it
+    target: Target  # as read, before any worker described it
     request: Request
     build: str
 
 
 def run(
     session: Session, path: Path, baseline_path: Path | None, update: bool, earlier: list[Report], budget: float | None
-) -> None:
-    report, suite = session.report, config.load(path)
+) -> Result[Compared]:
+    suite = config.load(path)
     baseline_path = baseline_path or path.parent / suite.baseline
     if update:
         folders.check_writable(baseline_path)
@@ -48,11 +49,35 @@ def run(
         session.note(
             f"There is no baseline at {baseline_path}, so every failure is new. Make one with --update-baseline."
         )
+    new = Baseline()
+    origins: dict[str, _Origin] = {}
+    with session.step("the suite", Compared()) as result:
+        _run_suite(session, path, suite, new, origins)
+    answer, whole = result.answer, all(each.finished for each in session.run.results)
+    answer.baseline, answer.changes = new.model_dump(), changes.changes(old, new)
+    answer.history = _with_tonight(earlier, session.run.started, new, answer.changes)
+    result.conclusion = changes.conclusion(old, new)
+    if lost_gpu := changes.lost_gpu(old, new):
+        session.note(changes.LOST_GPU)
+    if update:
+        # Moving a suite to a profile on purpose is an update like any other. Losing the GPU is not.
+        by_accident = lost_gpu and any(each.request.place.stands_in for each in origins.values())
+        if whole and not by_accident and changes.conclusion(new, new) == "nothing":
+            _update(session, baseline_path, old, new, result)
+        else:
+            result.conclusion = "unknown"
+            session.note("The baseline was left as it is, because some results have no verdict.")
+    elif result.conclusion == "found":
+        session.oracle.deadline = time.monotonic() + (budget or suite.budget)
+        with session.step("the explanation of the new failures", None):
+            _explain(session, answer.changes, old, origins, earlier)
+    return result
+
+
+def _run_suite(session: Session, path: Path, suite: config.Suite, new: Baseline, origins: dict[str, _Origin]) -> None:
     entries = [(entry, _read(path, number, entry)) for number, entry in enumerate(suite.targets, 1)]
     given = session.settings
     builds = given.torch.split(",") if given.torch else [] if given.python else suite.torch
-    new, complete = Baseline(), True
-    origins: dict[str, _Origin] = {}
     for build in builds or [""]:
         extras = {"index": given.index or suite.index, "packages": given.packages or suite.packages} if build else {}
         settings = replace(given, torch=build or None, **extras)  # type: ignore[arg-type]
@@ -62,28 +87,19 @@ def run(
                 for device in [None] if chosen else entry.devices or suite.devices:
                     here = replace(_on(settings, device), timeout=given.timeout or entry.timeout or suite.timeout)
                     try:
-                        origins |= _run_entry(session, warm, entry, target, here, new, several=len(builds) > 1)
+                        with session.step("the suite", None):
+                            origins |= _run_entry(session, warm, entry, target, here, new, several=len(builds) > 1)
                     except (NoVerdict, placement.DoesNotImport) as error:  # tonight's torch may be the reason
                         session.note(f"Not run: {error}")
-                        complete = False
-    report.baseline, report.changes = new.model_dump(), baseline.changes(old, new)
-    report.exit_code = baseline.exit_code(report.changes, new) or (PASSED if complete else NO_VERDICT)
-    _record_night(report, new, earlier)
-    if update:
-        _update(session, baseline_path, old, new, complete)
-    elif report.exit_code == FAILED:
-        session.oracle.deadline = time.monotonic() + (budget or suite.budget)
-        _explain(session, old, origins, earlier)
-        report.exit_code = FAILED  # the searches set their own
 
 
-def _read(path: Path, number: int, entry: config.Entry) -> targets.Target:
+def _read(path: Path, number: int, entry: config.Entry) -> Target:
     """Paths count from the config file. The name stays as written, so the baseline does too."""
     try:
         for text in entry.boundaries:
             parse_dim(text)
         name = entry.target if entry.target in built_in_names() else os.path.join(path.parent, entry.target)
-        return replace(targets.read(name, tuple(entry.args)), name=entry.target)
+        return replace(reading.read(name, tuple(entry.args)), name=entry.target)
     except UsageError as error:
         raise UsageError(f"{path}: targets[{number}]: {error}") from None
 
@@ -98,7 +114,7 @@ def _run_entry(
     session: Session,
     warm: contextlib.ExitStack,
     entry: config.Entry,
-    read: targets.Target,
+    read: Target,
     settings: Settings,
     new: Baseline,
     several: bool,
@@ -106,7 +122,7 @@ def _run_entry(
     target, where = warm.enter_context(session.on(read, settings))
     build = settings.torch or "installed"
     new.torch[build] = where.environment.torch
-    device = where.environment.place if where.environment.device != "cuda" else "GPU"
+    device = "GPU" if where.device.takes_gpu else where.environment.place
     label = f"{device}, torch {build}" if several else device
     name, origins = " ".join([target.name, *target.args]), {}
     grid = target.grid(entry.grid)
@@ -119,38 +135,30 @@ def _run_entry(
     base = Request(target, where, target.point({key: values for key, values in entry.grid.items() if len(values) == 1}))
     for dim in map(parse_dim, entry.boundaries):
         param = dim.name or next(iter(target.sizes), "")
-        rules = len(session.report.rules)
-        size.bisect(session, base, Dim(param, dim.bounds), explain=False)
-        # Only this search's rules: the same size may have been searched on another device.
-        own = session.report.model_copy(update={"rules": session.report.rules[rules:]})
+        own = size.bisect(session, base, Dim(param, dim.bounds), explain=False).answer
         subject = baseline.subject_of(name, f"boundary of {param}", label)
         new.boundaries[subject] = baseline.failing_sizes(own, target.name, param) or "inconclusive"
     return origins
 
 
-def _record_night(report: Report, new: Baseline, earlier: list[Report]) -> None:
+def _with_tonight(earlier: list[Report], started: str, new: Baseline, changed: list[Change]) -> list[Night]:
     results = list(new.results.values())
     failed = sum(result not in ("pass", "invalid", "inconclusive") for result in results)
     tonight = Night(
-        started=report.started,
+        started=started,
         torch=", ".join(new.torch.values()),
         passed=results.count("pass"),
         failed=failed,
-        worse=sum(change.worse for change in report.changes),
+        worse=sum(change.worse for change in changed),
     )
-    report.history = [*(earlier[-1].history if earlier else []), tonight][-_NIGHTS_KEPT:]
+    return [*(earlier[-1].history if earlier else []), tonight][-_NIGHTS_KEPT:]
 
 
-def _update(session: Session, path: Path, old: Baseline, new: Baseline, complete: bool) -> None:
-    if not complete or baseline.exit_code([], new) == NO_VERDICT:
-        session.report.exit_code = NO_VERDICT
-        session.note("The baseline was left as it is, because some results have no verdict.")
-        return
+def _update(session: Session, path: Path, old: Baseline, new: Baseline, result: Result[Compared]) -> None:
     folders.write_atomically(path, new.text())
-    session.report.changes = baseline.changes(new, new)
-    session.report.history[-1].worse = 0
-    session.report.exit_code = PASSED
-    altered = sum(change.change != "known" for change in baseline.changes(old, new))
+    result.answer.changes, result.conclusion = changes.changes(new, new), "nothing"
+    result.answer.history[-1].worse = 0
+    altered = sum(change.change != "known" for change in changes.changes(old, new))
     session.note(f"Wrote the baseline {path}, with {phrases.count(altered, 'change')}.")
 
 
@@ -162,27 +170,28 @@ def _last_good(subject: str, before: str | None, build: str, old: Baseline, earl
     return None
 
 
-def _explain(session: Session, old: Baseline, origins: dict[str, _Origin], earlier: list[Report]) -> None:
+def _explain(
+    session: Session, changed: list[Change], old: Baseline, origins: dict[str, _Origin], earlier: list[Report]
+) -> None:
     """One point of each new failure of each target: when it came, then at which sizes."""
     chosen: dict[tuple[str, str | None], Change] = {}
-    for change in session.report.changes:
+    for change in changed:
         if change.worse and change.subject in origins and change.change != "flaky":
             chosen.setdefault((origins[change.subject].target.name, change.after), change)
+    searched = {trial.target for trial in session.oracle.ledger.trials if trial.searched}
     for change in chosen.values():
         origin = origins[change.subject]
         request, settings = origin.request, origin.request.place.settings
         good = _last_good(change.subject, change.before, origin.build, old, earlier)
         now = request.place.environment.torch.partition("+")[0]
-        try:
-            if good and good != now and settings.torch and index.is_nightly(good) == index.is_nightly(now):
-                params = {name: [value] for name, value in request.params.items()}
-                with contextlib.suppress(NoVerdict, UsageError):  # such as a good build that is no longer listed
-                    versions.bisect(session, origin.target, params, f"{good}:{now}", settings, looks=0)
-                if not any(each.target == request.target.name for each in session.report.transitions):
-                    session.note(f"{change.subject}: no build between {good} and {now} could be blamed.")
-            if request.target.sizes and not any(each.target == request.target.name for each in session.report.searches):
-                with session.on(origin.target, replace(settings, torch=settings.torch and now)) as (target, where):
-                    size.bisect(session, Request(target, where, request.params), Dim())
-        except OutOfBudget:
-            session.note("The budget ran out before every new failure was explained.")
-            return
+        if good and good != now and settings.torch and index.is_nightly(good) == index.is_nightly(now):
+            params, blamed = {name: [value] for name, value in request.params.items()}, False
+            with contextlib.suppress(NoVerdict, UsageError):  # such as a good build that is no longer listed
+                found = versions.bisect(session, origin.target, params, f"{good}:{now}", settings, looks=0)
+                blamed = bool(found.answer.transitions)
+            if not blamed:
+                session.note(f"{change.subject}: no build between {good} and {now} could be blamed.")
+        if request.target.sizes and request.target.name not in searched:
+            searched.add(request.target.name)
+            with session.on(origin.target, replace(settings, torch=settings.torch and now)) as (target, where):
+                size.bisect(session, Request(target, where, request.params), Dim())

@@ -1,124 +1,36 @@
-"""Finds the sizes in a plain script, and writes the script again with other values in their place."""
+"""A plain script. Its parameters are the constants in its source, which is rewritten for each point."""
 
-import ast
-import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 
-from compilecheck.report.model import Params, Value
-from compilecheck.targets.values import constant
+from compilecheck.authoring import Value
+from compilecheck.protocol.answers import Parameter
+from compilecheck.protocol.programs import ScriptRun
+from compilecheck.targets.slots import Slot, with_values
+from compilecheck.targets.target import Point, SourceFile
 
-# Calls whose positional arguments are a shape, and calls that take one as a tuple.
-_SHAPE_CALLS = {"randn", "rand", "zeros", "ones", "empty", "eye", "randperm", "arange"}
-_SHAPE_CALLS |= {"view", "reshape", "expand", "new_zeros", "new_ones", "new_empty"}
-_TUPLE_CALLS = {"full", "randint", "normal", "new_full", "broadcast_to", "Size", "empty_strided"}
-# Calls whose first arguments size a layer, and must move together with the input's shape.
-_LAYERS = re.compile(r"Linear|Conv(Transpose)?\dd|Embedding|\w+Norm(\dd)?|LSTM|GRU|RNN|MultiheadAttention")
+_MOST_SEARCHED = 12
 
 
-@dataclass
-class Slot:
-    """A value in the source that can be changed, with all the places that hold it."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Script(SourceFile):
+    slots: Mapping[str, Slot]
 
-    value: Value
-    places: list[ast.expr] = field(default_factory=list)
-    is_literal: bool = False
+    how_to_add_a_size = "Put a size in a variable, such as n = 64."
+
+    def text_at(self, point: Point) -> str:
+        return with_values(self.text, self.slots, point)
+
+    def program(self, point: Point) -> ScriptRun:
+        return ScriptRun(self.source(point))
 
     @property
-    def is_size(self) -> bool:
-        return type(self.value) is int
+    def main_sizes(self) -> list[str]:
+        return self.sizes[:_MOST_SEARCHED]
 
 
-def _statements(block: list[ast.stmt]) -> Iterator[ast.stmt]:
-    """Those at top level, in the main guard, or in a `with` or `try` there."""
-    for statement in block:
-        if isinstance(statement, ast.With | ast.Try) or (
-            isinstance(statement, ast.If) and "__name__" in ast.unparse(statement.test)
-        ):
-            yield from _statements(statement.body)
-        else:
-            yield statement
-
-
-def _assignments(statement: ast.AST) -> Iterator[tuple[str, ast.expr]]:
-    if not isinstance(statement, ast.Assign | ast.AnnAssign) or statement.value is None:
-        return
-    for target in statement.targets[:1] if isinstance(statement, ast.Assign) else [statement.target]:
-        pairs: list[tuple[ast.expr, ast.expr]] = [(target, statement.value)]
-        if isinstance(target, ast.Tuple) and isinstance(statement.value, ast.Tuple):
-            pairs = list(zip(target.elts, statement.value.elts))
-        yield from ((name.id, value) for name, value in pairs if isinstance(name, ast.Name))
-
-
-def _call_name(call: ast.Call) -> str:
-    return call.func.attr if isinstance(call.func, ast.Attribute) else getattr(call.func, "id", "")
-
-
-def _shapes(tree: ast.Module) -> Iterator[tuple[str, list[ast.expr]]]:
-    """Each shape that is written out, with a name for what it shapes."""
-    owners = {
-        id(part): name for node in ast.walk(tree) for name, value in _assignments(node) for part in ast.walk(value)
-    }
-    nodes = [node for node in ast.walk(tree) if isinstance(node, ast.Call | ast.Assign)]
-    used = {
-        getattr(argument.value if isinstance(argument, ast.Starred) else argument, "id", None)
-        for node in nodes
-        if isinstance(node, ast.Call) and _call_name(node) in _SHAPE_CALLS | _TUPLE_CALLS
-        for argument in node.args
-    }
-    for node in sorted(nodes, key=lambda node: (node.lineno, node.col_offset)):
-        if isinstance(node, ast.Assign):
-            for name, value in _assignments(node):
-                if name in used and isinstance(value, ast.Tuple | ast.List):
-                    yield name, value.elts
-        elif (call := _call_name(node)) in _SHAPE_CALLS | _TUPLE_CALLS:
-            arguments = [*node.args, *(keyword.value for keyword in node.keywords if keyword.arg == "size")]
-            tuples = [each.elts for each in arguments if isinstance(each, ast.Tuple | ast.List)]
-            if tuples or (call in _SHAPE_CALLS and (call != "arange" or len(node.args) == 1)):
-                yield owners.get(id(node), call), tuples[0] if tuples else node.args
-
-
-def slots(tree: ast.Module) -> dict[str, Slot]:
-    """Variables by their names, then literals in shapes as `x_dim1`.
-
-    Equal literals are one size and change together, since shapes that must agree are usually equal.
-    """
-    found: dict[str, Slot] = {}
-    for statement in _statements(tree.body):
-        for name, node in _assignments(statement):
-            if (value := constant(node)) is not None:
-                slot = found.setdefault(name, Slot(value))
-                if slot.value == value:
-                    slot.places.append(node)
-    literals: dict[Value, Slot] = {}
-    for owner, shape in _shapes(tree):
-        for axis, node in enumerate(shape):
-            value = constant(node)
-            if type(value) is not int or value < 0:
-                continue
-            if value not in literals or value <= 1:  # ones are everywhere, and have nothing in common
-                name = f"{owner}_dim{axis}"
-                name = name if name not in found else f"{name}_line{node.lineno}"
-                literals[value] = found.setdefault(name, Slot(value, is_literal=True))
-            literals[value].places.append(node)
-    for call in ast.walk(tree):
-        if isinstance(call, ast.Call) and _LAYERS.fullmatch(_call_name(call)):
-            for argument in call.args[:2]:
-                if type(value := constant(argument)) is int and value > 1 and value in literals:
-                    literals[value].places.append(argument)
-    return found
-
-
-def with_values(source: str, table: dict[str, Slot], values: Params) -> str:
-    """Every line keeps its number, so that tracebacks point into the user's file."""
-    lines = source.encode().split(b"\n")  # the parser counts columns in bytes
-    edits = [
-        (node, value) for name, value in values.items() if value != table[name].value for node in table[name].places
-    ]
-    for node, value in sorted(edits, key=lambda edit: (edit[0].lineno, edit[0].col_offset), reverse=True):
-        first, last = node.lineno - 1, (node.end_lineno or node.lineno) - 1
-        text = repr(value) if value == value and value not in (float("inf"), -float("inf")) else f"float('{value}')"
-        padded = text if first == last else f"({text}" + "\n" * (last - first) + ")"
-        joined = lines[first][: node.col_offset] + padded.encode() + lines[last][node.end_col_offset :]
-        lines[first : last + 1] = joined.split(b"\n")
-    return b"\n".join(lines).decode()
+def parameter_for(value: Value) -> Parameter:
+    """A whole number may be a size, and gets a range around its value."""
+    if type(value) is not int or value < 0:
+        return Parameter(value)
+    return Parameter(value, range=(min(value, 1), 512 if value <= 8 else max(2 * value, 128)))

@@ -3,117 +3,125 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
-from compilecheck.running.connection import Facts, Job
-from compilecheck.verdicts import signature, stages
-from compilecheck.verdicts.judge import Judgement, judge, summary
+from compilecheck import stages
+from compilecheck.protocol import events, outcomes
+from compilecheck.protocol.attempt import Attempt
+from compilecheck.protocol.jobs import Job
+from compilecheck.verdicts import signature
+from compilecheck.verdicts.judge import judge
+from compilecheck.verdicts.judgement import Judgement, inconclusive, summary
 
 _ATTEMPTS_WHEN_WAVERING = 5
+Run = Callable[[Job], Attempt]
+# Which failures run again: "always", but for compile errors that have repeated; only "new" signatures; or "never".
+Rerun = Literal["always", "new", "never"]
 
 
 @dataclass
-class Outcome:
+class Decision:
     judgement: Judgement
-    facts: Facts
+    attempt: Attempt  # the one that the judgement is about
     attempts: int = 1
     failed_attempts: int = 0
     warnings: list[str] = field(default_factory=list)
 
 
-def decide(job: Job, run: Callable[[Job], Facts], steady: set[str], rerun: bool) -> Outcome:
-    """`steady` holds the compile errors that have repeated in this run; those need no more reruns."""
-    judgement, facts = _attempt(job, run)
-    outcome = Outcome(judgement, facts, warnings=list(dict.fromkeys(facts.get("warnings", []))))
-    if judgement.status == "pass" and facts.get("random"):
+def decide(job: Job, run: Run, confirmed: set[str], rerun: Rerun) -> Decision:
+    """`confirmed` holds the signatures that have repeated in this run, and gains any that does."""
+    judgement, attempt = _attempt(job, run)
+    decision = Decision(judgement, attempt, warnings=list(dict.fromkeys(w.text for w in attempt.all(events.Warned))))
+    if judgement.status == "pass" and attempt.last(events.DrewRandom):
         # The comparison made Inductor use eager's random numbers, but the user's program does not.
-        native = job | {"native_random": True}
-        own, own_facts = _attempt(native, run)
+        native = replace(job, role="native_random")
+        own, own_attempt = _attempt(native, run)
         if own.status == "fail" and not own.needs_control:
-            job, outcome.judgement, outcome.facts = native, own, own_facts
-    found = outcome.judgement.signature
+            job, decision.judgement, decision.attempt = native, own, own_attempt
+    found = decision.judgement.signature
     if found is None:
-        return outcome
-    outcome.failed_attempts = 1
-    if outcome.facts.get("outcome") == "overflow":
-        if rerun:
-            # A damaged heap can hang too, and the verdict does not depend on this run.
-            unguarded = job | {"guard_zones": False, "timeout": min(job["timeout"], 5 + 3 * outcome.facts["seconds"])}
-            _describe_overflow(outcome, judge(run(unguarded), unguarded))
-    elif rerun and found.kind != "timeout" and found.id not in steady:
-        _repeat(outcome, lambda: _attempt(job, run)[0])
-        if outcome.attempts == outcome.failed_attempts == 2 and found.stage in stages.COMPILE_STAGES:
-            steady.add(found.id)
-    return outcome
+        return decision
+    decision.failed_attempts = 1
+    settled = found.id in confirmed and (rerun == "new" or found.stage in stages.COMPILE_STAGES)
+    if rerun == "never" or settled or found.kind == "timeout":
+        return decision
+    if isinstance(decision.attempt.outcome, outcomes.Overflow):
+        # A damaged heap can hang too, and the verdict does not depend on this run.
+        unguarded = replace(job, guard_zones=False, timeout=min(job.timeout, 5 + 3 * decision.attempt.seconds))
+        _describe_overflow(decision, judge(run(unguarded), unguarded))
+        confirmed.add(found.id)
+    else:
+        _repeat(decision, lambda: _attempt(job, run)[0])
+        if decision.attempts == decision.failed_attempts == 2:
+            confirmed.add(found.id)
+    return decision
 
 
-def _attempt(job: Job, run: Callable[[Job], Facts]) -> tuple[Judgement, Facts]:
-    facts = run(job)
-    judgement = judge(facts, job)
-    if facts.get("outcome") == "worker_lost":  # say, the kernel killed the warm parent
-        facts = run(job)
-        judgement = judge(facts, job)
-    if judgement.needs_control:
-        judgement = _against_control(judgement, facts, job, run)
-    return judgement, facts
+def _attempt(job: Job, run: Run) -> tuple[Judgement, Attempt]:
+    attempt = run(job)
+    judgement = judge(attempt, job)
+    return _against_control(judgement, attempt, job, run) if judgement.needs_control else judgement, attempt
 
 
-def _against_control(judgement: Judgement, facts: Facts, job: Job, run: Callable[[Job], Facts]) -> Judgement:
+def _against_control(judgement: Judgement, attempt: Attempt, job: Job, run: Run) -> Judgement:
     """Run the whole program with no compiler in it."""
-    eager_job = job | {"eager_only": True}
-    eager_facts = run(eager_job)
-    eager = judge(eager_facts, eager_job)
-    if facts.get("outcome") == "missing_error" and eager_facts.get("eager_raised"):
+    eager_job = replace(job, role="eager_only")
+    control = run(eager_job)
+    eager = judge(control, eager_job)
+    error_went_missing = isinstance(attempt.outcome, outcomes.MissingError)
+    if error_went_missing and control.decisive.eager.raised:
         return judgement
-    if facts.get("outcome") == "missing_error" or (facts.get("eager_raised") and eager.status == "pass"):
-        return Judgement("inconclusive", f"a call could not be replayed in eager mode ({summary(judgement.traceback)})")
-    if eager.status == "inconclusive":
-        return eager
+    if error_went_missing or (attempt.decisive.eager.raised and eager.status == "pass"):
+        return inconclusive(f"a call could not be replayed in eager mode ({summary(judgement.traceback)})")
     if eager.status != "pass":
-        found = eager.signature
-        return eager if found is None else Judgement("invalid", f"eager fails too: {summary(eager.traceback)}")
-    if facts.get("outcome") != "script_error":
+        return Judgement("invalid", f"eager fails too: {summary(eager.traceback)}") if eager.signature else eager
+    if not isinstance(attempt.outcome, outcomes.ScriptError):
         return judgement
     assert judgement.signature
     own_check = judgement.signature.exception in ("AssertionError", "SystemExit") and not judgement.signature.place
-    if own_check and (facts.get("inexact") or job["device"] == "profile"):
-        return Judgement(
-            "inconclusive",
+    if own_check and (attempt.last(events.Inexact) or job.device.emulated):
+        return inconclusive(
             "the script's own check fails, but compiled results differ from eager's only by rounding or ties "
-            f"({summary(judgement.traceback)})",
+            f"({summary(judgement.traceback)})"
         )
     return replace(judgement, reason="the script fails after a compiled call, and runs to its end in eager mode")
 
 
-def _repeat(outcome: Outcome, attempt: Callable[[], Judgement]) -> None:
-    seen = [outcome.judgement, attempt()]
+def _repeat(decision: Decision, attempt: Callable[[], Judgement]) -> None:
+    seen = [decision.judgement, attempt()]
     if _name(seen[0]) != _name(seen[1]):
         seen += [attempt() for _ in range(_ATTEMPTS_WHEN_WAVERING - 2)]
     failures = [each for each in seen if each.signature]
-    outcome.attempts, outcome.failed_attempts = len(seen), len(failures)
+    decision.attempts, decision.failed_attempts = len(seen), len(failures)
     names = Counter(map(_name, failures))
     # Corruption explains the other symptoms; otherwise the commonest stands for them all.
     chosen = signature.CORRUPTION if signature.CORRUPTION in names else names.most_common(1)[0][0]
-    outcome.judgement = next(each for each in failures if _name(each) == chosen)
+    decision.judgement = next(each for each in failures if _name(each) == chosen)
     if len(names) > 1:
         symptoms = ", ".join(dict.fromkeys(each.signature.exception for each in failures if each.signature))
-        outcome.warnings.append(f"the symptom wavers from run to run ({symptoms}), as it does with heap corruption")
-    if len(failures) < len(seen) and any(each.status in ("pass", "invalid") for each in seen):
-        outcome.judgement = replace(outcome.judgement, status="flaky")
+        decision.warnings.append(f"the symptom wavers from run to run ({symptoms}), as it does with heap corruption")
+    if any(each.status == "pass" for each in seen):
+        decision.judgement = replace(decision.judgement, status="flaky")
+    elif len(failures) == 1 and decision.judgement.needs_control:
+        decision.judgement = inconclusive(f"the program fails now and then by itself ({seen[1].reason})")
+    elif len(failures) == 1:
+        # A rerun that never reached the failing call says nothing for or against it.
+        decision.warnings.append(f"the failure was seen once, and no rerun got as far ({seen[1].reason})")
 
 
 def _name(judgement: Judgement) -> str:
     return judgement.signature.id if judgement.signature else judgement.status
 
 
-def _describe_overflow(outcome: Outcome, unguarded: Judgement) -> None:
+def _describe_overflow(decision: Decision, unguarded: Judgement) -> None:
     """The guard zone has settled the verdict. Add what the user would see without it."""
-    found, symptom = outcome.judgement.signature, unguarded.signature
+    found, symptom = decision.judgement.signature, unguarded.signature
     assert found
-    outcome.attempts, outcome.failed_attempts = 2, 2 if symptom else 1
+    decision.attempts, decision.failed_attempts = 2, 2 if symptom else 1
     if symptom and symptom.kind == "signal":
         found = replace(found, kind="signal", exception=symptom.exception, message=f"heap corruption: {found.message}")
-        outcome.judgement = replace(outcome.judgement, signature=found, traceback=unguarded.traceback)
-    outcome.warnings.append(
+        decision.judgement = replace(decision.judgement, signature=found, traceback=unguarded.traceback)
+    decision.warnings.append(
         "heap corruption: run plainly, the symptom wavers between an abort, a hang, wrong values and none; "
         "this verdict comes from guard zones behind the buffers"
     )

@@ -5,9 +5,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from compilecheck.frames import Frame
+from compilecheck import stages
+from compilecheck.frames import Frame, user_frame
 from compilecheck.logs import parse
-from compilecheck.verdicts import stages
 
 _WRAPPERS = {
     "BackendCompilerFailed",
@@ -71,10 +71,6 @@ def make_id(*parts: str) -> str:
 
 
 CORRUPTION = make_id("signal", "heap corruption")  # glibc's words and the stack differ from run to run
-
-
-def user_frame(frames: Sequence[Frame]) -> Frame | None:
-    return next((frame for frame in reversed(frames) if frame.is_users), None)
 
 
 def of_error(error: parse.Error) -> Signature:

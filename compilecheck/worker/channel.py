@@ -1,81 +1,131 @@
-"""How a trial tells its monitor what happens: facts, as JSON lines on a pipe of their own.
+"""How a process of a trial tells the monitor what happens: events, on a socket of its own."""
 
-Facts are sent as they become known, so a crash or a kill keeps all that came before.
-"""
-
-import json
+import faulthandler
 import os
+import signal
+import socket
 import threading
 import time
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from dataclasses import replace
+from typing import NoReturn
 
-PROTOCOL = 1
-Job = dict[str, Any]
+from compilecheck.frames import Frame, user_frame
+from compilecheck.protocol import messages
+from compilecheck.protocol.events import Activity, Direction, Doubted, Event, Joined, Phase, Warned
+from compilecheck.protocol.outcomes import Outcome, UserLine
 
-_lock = threading.Lock()
-_fd = -1
-_owner = 0
-_phases = ["script"]
-
-
-def connect(fd: int) -> None:
-    global _fd, _owner
-    _fd, _owner = fd, os.getpid()
+SOCKET = "events"
 
 
-def _send(verb: str, facts: dict[str, Any]) -> None:
-    if os.getpid() != _owner:  # the warm parent, or a process that the target forked
-        return
-    data = json.dumps([verb, facts], default=str).encode() + b"\n"
-    with _lock:
-        while data:
-            data = data[os.write(_fd, data) :]
+@contextmanager
+def address_in(folder: str) -> Iterator[str]:
+    """A name for the monitor's socket that is short enough, however long the folder's path is."""
+    fd = os.open(folder, os.O_PATH)
+    try:
+        yield f"/proc/self/fd/{fd}/{SOCKET}"
+    finally:
+        os.close(fd)
 
 
-def state(**facts: Any) -> None:
-    """Set facts."""
-    _send("set", facts)
+def stack_file(folder: str, pid: int) -> str:
+    return f"{folder}/stack-{pid}"
 
 
-def add(**facts: Any) -> None:
-    """Add to counts, or extend lists."""
-    _send("add", facts)
+class _Link:
+    """One process's connection. A forked child makes its own, when it first has something to say."""
+
+    def __init__(self, folder: str) -> None:
+        self.folder, self.pid = folder, os.getpid()
+        self.lock = threading.RLock()
+        self.said: set[bytes] = set()
+        self.socket = socket.socket(socket.AF_UNIX)
+        self.socket.settimeout(None)
+        with address_in(folder) as address:
+            self.socket.connect(address)
+        dump = os.open(stack_file(folder, self.pid), os.O_WRONLY | os.O_CREAT)
+        faulthandler.enable(dump, all_threads=False)
+        faulthandler.register(signal.SIGUSR1, dump)
+        self.send(Joined(self.pid))
+
+    def send(self, event: Event) -> None:
+        line = messages.encode(event)
+        with self.lock:
+            if line not in self.said:
+                self.socket.sendall(line)
+            if event.keep == "distinct":
+                self.said.add(line)
+
+
+_link: _Link | None = None
+_activities = [Activity()]
+
+
+def connect(folder: str) -> None:
+    global _link
+    _link = _Link(folder)
+
+
+def send(event: Event) -> None:
+    if _link and _link.pid != os.getpid():
+        connect(_link.folder)
+    if _link:  # the warm parent has nobody to tell
+        _link.send(event)
 
 
 def warn(text: str) -> None:
-    add(warnings=[text])
+    send(Warned(text))
 
 
 def doubt(reason: str) -> None:
     """Record why this trial cannot be a pass."""
-    add(doubts=[reason])
+    send(Doubted(reason))
 
 
-def current_phase() -> str:
-    return _phases[-1]
+def current_phase() -> Phase:
+    return _activities[-1].phase
 
 
-@contextmanager
-def phase(name: str) -> Iterator[None]:
-    """Say whose code runs, so that a crash or a hang is laid at the right door."""
-    _phases.append(name)
-    state(phase=name, phase_since=time.monotonic())
-    try:
-        yield
-    finally:
-        _phases.pop()
-        state(phase=_phases[-1], phase_since=time.monotonic())
+def phase(name: Phase) -> "_During":
+    """Say whose code runs."""
+    return _During(Activity(name, direction="backward" if name == "backward" else "forward"))
+
+
+def stage(name: str, direction: Direction) -> "_During":
+    """Say which stage of the compiler runs."""
+    return _During(Activity(current_phase(), name, direction))
+
+
+class _During:
+    def __init__(self, activity: Activity) -> None:
+        self._activity = activity
+
+    def __enter__(self) -> None:
+        before = _activities[-1]
+        _activities.append(self._activity)
+        _announce(before)
+
+    def __exit__(self, *_: object) -> None:
+        before = _activities[-1]
+        # Not always the last: the calls of several threads may overlap.
+        del _activities[next(n for n, each in enumerate(_activities) if each is self._activity)]
+        _announce(before)
+
+
+def _announce(before: Activity) -> None:
+    if (now := _activities[-1]) != before:
+        send(Activity(now.phase, now.stage, now.direction, time.monotonic()))
 
 
 def describe(error: BaseException) -> str:
     return "".join(traceback.format_exception(error))
 
 
-def finish(outcome: str, **facts: Any) -> NoReturn:
-    """End the trial at once: an exception could be caught by the target."""
-    callers = [tuple(frame) for frame in traceback.extract_stack()]
-    state(outcome=outcome, callers=callers, **facts)
+def finish(outcome: Outcome) -> NoReturn:
+    """End the process at once: an exception could be caught by the program."""
+    frames = [Frame(each.filename, each.lineno or 0, each.name, each.line or "") for each in traceback.extract_stack()]
+    caller = user_frame(frames)
+    send(replace(outcome, caller=caller and UserLine(*caller)))
     os._exit(0)

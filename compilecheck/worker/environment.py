@@ -8,7 +8,9 @@ import runpy
 import shutil
 import sysconfig
 from pathlib import Path
-from typing import Any
+
+from compilecheck.protocol.answers import CollectedEnv, Examined, Installed
+from compilecheck.protocol.events import RunsOn
 
 # What Inductor reads of a card, and so what a GPU profile has to hold.
 _CARD_FIELDS = (
@@ -27,7 +29,7 @@ _CARD_FIELDS = (
 )
 
 
-def identify() -> dict[str, Any]:
+def identify() -> Installed:
     """Which torch this interpreter would import, read without the seconds that importing takes."""
     spec = importlib.util.find_spec("torch")
     if spec is None or spec.origin is None:
@@ -37,31 +39,31 @@ def identify() -> dict[str, Any]:
     for name in ("triton", "pytorch-triton"):
         for found in importlib.metadata.distributions(name=name):
             tritons[name] = found.version
-    return {
-        "python": platform.python_version(),
-        "torch": version["__version__"],
-        "cuda": version.get("cuda"),
-        "git_version": version.get("git_version"),
-        "tritons": tritons,
-        "location": spec.origin,
+    return Installed(
+        python=platform.python_version(),
+        torch=version["__version__"],
+        cuda=version.get("cuda"),
+        git_version=version.get("git_version"),
+        tritons=tritons,
+        location=spec.origin,
         # A module that nobody imports has bytecode only if the installer compiled everything.
-        "has_bytecode": any(Path(spec.origin).parent.glob("utils/__pycache__/show_pickle.*")),
-    }
+        has_bytecode=any(Path(spec.origin).parent.glob("utils/__pycache__/show_pickle.*")),
+    )
 
 
-def of_trial(on_gpu: bool) -> dict[str, Any]:
+def of_trial(on_gpu: bool) -> RunsOn:
     """What changes the generated code besides the versions."""
     import torch
 
-    return {
-        "torch": str(torch.__version__),
-        "threads": torch.get_num_threads(),
-        "vector_isa": torch.backends.cpu.get_cpu_capability(),
-        "gpu": torch.cuda.get_device_name() if on_gpu else None,
-    }
+    return RunsOn(
+        torch=str(torch.__version__),
+        threads=torch.get_num_threads(),
+        vector_isa=torch.backends.cpu.get_cpu_capability(),
+        gpu=torch.cuda.get_device_name() if on_gpu else None,
+    )
 
 
-def examine() -> dict[str, Any]:
+def examine() -> Examined:
     """For `doctor`: really import everything."""
     import torch
 
@@ -72,17 +74,17 @@ def examine() -> dict[str, Any]:
     except Exception as error:
         triton_error = str(error)
     cards = [torch.cuda.get_device_properties(index) for index in range(torch.cuda.device_count())]
-    return {
-        "torch": str(torch.__version__),
-        "triton_error": triton_error,
-        "compiler": shutil.which(os.environ.get("CXX", "g++")),
-        "python_headers": os.path.exists(f"{sysconfig.get_path('include')}/Python.h"),
-        "setuptools": importlib.util.find_spec("setuptools") is not None,
-        "cards": [{name: getattr(card, name) for name in _CARD_FIELDS if hasattr(card, name)} for card in cards],
-    }
+    return Examined(
+        torch=str(torch.__version__),
+        triton_error=triton_error,
+        compiler=shutil.which(os.environ.get("CXX", "g++")),
+        python_headers=os.path.exists(f"{sysconfig.get_path('include')}/Python.h"),
+        setuptools=importlib.util.find_spec("setuptools") is not None,
+        cards=[{name: getattr(card, name) for name in _CARD_FIELDS if hasattr(card, name)} for card in cards],
+    )
 
 
-def collect() -> str:
+def collect() -> CollectedEnv:
     from torch.utils import collect_env
 
-    return collect_env.get_pretty_env_info()
+    return CollectedEnv(collect_env.get_pretty_env_info())

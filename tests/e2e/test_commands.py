@@ -125,6 +125,10 @@ def test_help_imports_neither_torch_nor_pandas():
     assert "bisect" in done.stdout and "typer" in imported and not {"torch", "pandas"} & imported
 
 
+def test_a_narrow_terminal_keeps_the_names_of_options_whole(cli):
+    assert "--workarounds" in cli("bisect", "--help", COLUMNS="30").out
+
+
 def test_shell_completion(cli):
     run = cli(_COMPILECHECK_COMPLETE="complete_bash", COMP_WORDS="compilecheck sweep cum", COMP_CWORD="2")
     assert run.out.split() == ["cumprod"]

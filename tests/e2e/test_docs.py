@@ -66,10 +66,11 @@ def test_every_command_shown_parses_and_every_option_is_described():
     assert len(lines) > 15
     for name, *words in lines:
         commands[name].make_context(name, words)
+    described = set(re.findall(r"(?<![\w-])--?[a-z][a-z-]*", PAGES["commands.md"].replace("[no-]", "")))
     for command in commands.values():
         for option in command.params:
-            names = [name.removeprefix("--") for name in option.opts if name.startswith("-")]
-            assert not names or any(name in PAGES["commands.md"] for name in names), names
+            names = {name for name in option.opts + option.secondary_opts if name.startswith("-")}
+            assert not names or names & described, names
 
 
 def test_links_lead_somewhere():

@@ -10,6 +10,7 @@ import time
 import uuid
 from pathlib import Path
 
+import psutil
 import pytest
 from support import processes_marked
 
@@ -57,7 +58,7 @@ def test_ctrl_c_and_kill_then_resume(cli):
     Path("slow.py").write_text(SCRIPT)
     assert interrupt(sweep_words(16), lambda: len(logged()) >= 2, signal.SIGINT) == 130
     first = json.loads(Path("out.json").read_text())
-    assert first["interrupted"] and len(first["trials"]) == len(logged()) < 16
+    assert first["interrupted"] and not first["complete"] and len(first["trials"]) == len(logged()) < 16
 
     interrupt(
         sweep_words(16), lambda: sum(not each["resumed"] for each in logged()) > len(first["trials"]), signal.SIGKILL
@@ -66,9 +67,10 @@ def test_ctrl_c_and_kill_then_resume(cli):
     finished = {each["params"]["n"] for each in logged()}
     with LOG.open("a") as log:
         log.write('{"key": "cut sho')
-    assert f"{len(finished)} pass" in cli("report", LOG).text
+    killed = cli("report", LOG)
+    assert killed.code == 3 and "Incomplete" in killed.text and f"{len(finished)} pass" in killed.text
 
-    assert cli(*sweep_words(16)).code == 0
+    assert cli(*sweep_words(16)).code == cli("report", LOG).code == 0
     trials = json.loads(Path("out.json").read_text())["trials"]
     assert len(trials) == 16 and {each["params"]["n"] for each in trials if each["resumed"]} == finished
 
@@ -82,6 +84,35 @@ def test_a_full_disk_stops_the_run_with_a_message(cli):
     LOG.symlink_to("/dev/full")
     run = cli(*sweep_words(6))
     assert run.code == 3 and "No space left on device. Make room, then add --resume" in run.text
+
+
+def test_a_killed_warm_parent_is_replaced_and_a_closed_pipe_loses_nothing():
+    Path("slow.py").write_text(SCRIPT)
+    command = subprocess.Popen(
+        [sys.executable, "-m", "compilecheck", *sweep_words(8), "--jobs", "2"],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+    )
+    command.stdout.readline()
+    command.stdout.close()  # as `head -1` does
+    wait_until(lambda: len(logged()) >= 2)
+    (keeper,) = psutil.Process(command.pid).children()
+    min(keeper.children(), key=psutil.Process.create_time).kill()
+    assert command.wait() == 0
+    report = json.loads(Path("out.json").read_text())
+    assert report["complete"] and [trial["status"] for trial in report["trials"]] == ["pass"] * 8
+
+
+@pytest.mark.long
+def test_a_damaged_cache_heals(cli, tmp_path):
+    Path("sine.py").write_text("import torch\ntorch.compile(lambda x: x.sin() + 1)(torch.ones(64))")
+    cache = {"COMPILECHECK_CACHE": str(tmp_path / "cache")}
+    assert cli("check", "sine.py", **cache).code == 0
+    (header,) = Path("cache/toolchains").rglob("*.[gp]ch")
+    whole = header.stat().st_size
+    for file in (header, *Path("cache/bytecode").rglob("torch/_inductor/ir.*.pyc")):
+        os.truncate(file, file.stat().st_size // 2)
+    assert cli("check", "sine.py", **cache).code == 0 and header.stat().st_size > 0.9 * whole
 
 
 def some_time_after(points, seconds):

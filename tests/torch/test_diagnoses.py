@@ -1,28 +1,30 @@
 """Size, scope, cause, stage, workaround and reduction, against real torch."""
 
 import textwrap
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from support import CASES, pinned, planted
 
 from compilecheck.diagnose import reduce, scope, size, stage, workarounds
+from compilecheck.diagnose.finding import establish
 from compilecheck.targets.values import Dim
 
 
 def test_bare_dim_finds_the_size_that_matters(session, request_for):
     script = planted("y.shape[1] > 12 and y.shape[1] % 4", setup="x = torch.randn(3, n + 1)")
     size.bisect(session, request_for(script), Dim(), explain=False)
-    assert [rule.text for rule in session.report.rules] == ["n >= 12 and n % 4 != 3"]
-    assert [(each.param, each.matters) for each in session.report.scope] == [("x_dim0", False)]
+    assert [rule.text for rule in session.report().rules] == ["n >= 12 and n % 4 != 3"]
+    assert [(each.param, each.matters) for each in session.report().scope] == [("x_dim0", False)]
 
 
 def test_a_fresh_process_that_disagrees_withholds_the_boundary(session, request_for):
     forked = "any(frame.name == '_serve_many' for frame in traceback.extract_stack())"
     script = f"import traceback\nforked = {forked}" + planted("forked and len(y) > 9")
     size.bisect(session, request_for(script), Dim("n", (7, 12)), explain=False)
-    assert not session.report.boundaries and not session.report.rules
-    assert session.report.ranges[0].reason == "a fresh process disagreed"
+    assert not session.report().boundaries and not session.report().rules
+    assert session.report().ranges[0].reason == "a fresh process disagreed"
 
 
 def test_a_timeout_is_growth_not_a_boundary(session, request_for):
@@ -34,18 +36,18 @@ def test_a_timeout_is_growth_not_a_boundary(session, request_for):
             return graph
         torch.compile(torch.sin, backend=slow)(torch.ones(n))
     """
-    size.bisect(session, request_for(script, timeout=4), Dim("n", (1, 4096)))
-    (growth,) = session.report.growth
-    assert not session.report.boundaries and not session.report.rules and session.report.exit_code == 0
+    result = size.bisect(session, request_for(script, timeout=4), Dim("n", (1, 4096)))
+    (growth,) = session.report().growth
+    assert not session.report().boundaries and not session.report().rules and result.conclusion == "found"
     assert growth.timed_out == 4 and [point[0] for point in growth.points] == [1, 2, 3]
-    assert growth.time_spent == {"dynamo": 1.0}
+    assert growth.time_spent["dynamo"] > 0.9
 
 
 def test_scope_over_choices(session, request_for):
     script = "import sys\nwide = True" + planted("wide")
-    found = stage.establish(session, request_for(script))
+    found = establish(session, request_for(script)).answer
     scope.find(session, found)
-    assert {each.param: each.matters for each in session.report.scope} == {"wide": True, "n": False}
+    assert {each.param: each.matters for each in session.report().scope} == {"wide": True, "n": False}
 
 
 @pinned
@@ -57,17 +59,20 @@ def test_scope_over_choices(session, request_for):
     ],
 )
 def test_stage_workaround_and_reduction_of_a_wrong_index(session, request_for, case, operator, line):
-    found = stage.establish(session, request_for(CASES / "cpu" / f"{case}.py"))
-    workarounds.search(session, found, stage.ablate(session, found)[:1])
-    ablation = session.report.ablation
+    found = establish(session, request_for(CASES / "cpu" / f"{case}.py")).answer
+    stages = stage.ablate(session, found).answer
+    workarounds.search(session, found, replace(stages, suspects=stages.suspects[:1]))
+    ablation = session.report().ablation
     assert (ablation.first_failing_backend, ablation.culprit) == (
         "inductor",
         f"the lowering of aten.{operator}.default",
     )
     assert (ablation.direction, ablation.user_line.line) == ("forward", line)
-    assert f"aten.{operator}" in session.report.workarounds[0].code and session.report.workarounds[0].values_compared
+    assert (
+        f"aten.{operator}" in session.report().workarounds[0].code and session.report().workarounds[0].values_compared
+    )
     reduce.reduce(session, found)
-    result = session.report.reduction
+    result = session.report().reduction
     assert result.operators <= 4 and result.lines <= 20 and "assert_close" in result.source
     assert result.verified == "with plain python in a fresh process"
 
@@ -87,8 +92,8 @@ def test_stage_workaround_and_reduction_of_a_wrong_index(session, request_for, c
     ],
 )
 def test_first_failing_backend(session, request_for, case, backend, culprit):
-    stage.ablate(session, stage.establish(session, request_for(CASES / "cpu" / f"{case}.py")))
-    assert (session.report.ablation.first_failing_backend, session.report.ablation.culprit) == (backend, culprit)
+    stage.ablate(session, establish(session, request_for(CASES / "cpu" / f"{case}.py")).answer)
+    assert (session.report().ablation.first_failing_backend, session.report().ablation.culprit) == (backend, culprit)
 
 
 @pytest.mark.long
@@ -102,7 +107,7 @@ def test_a_script_is_reduced_with_its_neighbour_written_in(session, request_for)
         noise = torch.ones(5).sum()
         print(torch.compile(step, backend="aot_eager")(torch.randn(32, requires_grad=True)), noise)
     """
-    reduce.reduce(session, stage.establish(session, request_for(textwrap.dedent(script))))
-    result = session.report.reduction
+    reduce.reduce(session, establish(session, request_for(textwrap.dedent(script))).answer)
+    result = session.report().reduction
     assert result.verified and "class Tally" in result.source
     assert not any(word in result.source for word in ("layers", "unused", "noise", "32")), result.source

@@ -142,6 +142,13 @@ def test_a_hang_is_a_timeout_with_its_stack(verdict):
     assert (found.trial.kind, found.failure.stage) == ("timeout", "dynamo") and "in slow" in found.failure.traceback
 
 
+def test_no_thread_of_ours_runs_beside_the_program(verdict):
+    script = (
+        f"import threading\n{QUICK}\nassert [each.name for each in threading.enumerate() if 'check' in each.name] == []"
+    )
+    assert verdict(script).trial.status == "pass"
+
+
 def test_a_slow_script_is_no_hang(verdict):
     assert verdict(f"import time\n{QUICK}\ntime.sleep(999)", timeout=2).trial.status == "inconclusive"
 

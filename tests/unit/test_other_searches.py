@@ -25,7 +25,11 @@ def test_steps_over_missing_builds():
 
 @given(st.lists(st.sampled_from(["a", "b", None]), min_size=1, max_size=60), st.integers(1, 4))
 def test_a_change_is_as_narrow_as_verdicts_allow(labels, width):
-    for before, after in explore(labels, width=width)[1]:
+    found = explore(labels, width=width)[1]
+    judged = [label for label in labels if label]
+    # Each change swaps the label, so their number is odd exactly when the two ends differ.
+    assert len(found) % 2 == (judged[:1] != judged[-1:])
+    for before, after in found:
         assert None not in (labels[before], labels[after]) and labels[before] != labels[after]
         assert set(labels[before + 1 : after]) <= {None}
 

@@ -3,35 +3,20 @@
 import csv
 import io
 import json
-import shutil
 from pathlib import Path
 
 import pytest
 from junitparser import JUnitXml
 from markdown_it import MarkdownIt
-from playwright.sync_api import sync_playwright
-from support import FIXTURES, ROOT
+from support import FORMAT_1, HOSTILE, ROOT
 
 from compilecheck import Report, UsageError
-from compilecheck.render import html, issue, markdown, tables
+from compilecheck.render import issue, markdown, tables
 from compilecheck.render.findings import findings
 from compilecheck.render.sections import limits, sections
 from compilecheck.report.model import Change
 from compilecheck.running import trial_log
 from compilecheck.suite import baseline
-
-FORMAT_1 = FIXTURES / "format-1"
-HOSTILE = "=1+1 <script>alert(1)</script> [bold red]x[/] ![a](b) ``` | @someone \x1b[2J\x00\n::error::x\n# big"
-
-
-@pytest.fixture
-def hostile():
-    report = Report.load(FORMAT_1 / "sweep.json")
-    report.target = report.failures[0].message = report.failures[0].traceback = HOSTILE
-    report.notes = [HOSTILE]
-    for trial in report.trials:
-        trial.params["label"] = trial.target = HOSTILE
-    return report
 
 
 def holds_all_of(new, old):
@@ -61,10 +46,9 @@ def test_a_released_log_and_baseline_open_whole():
 
 @pytest.mark.parametrize("width", [30, 40, 60])
 def test_a_narrow_terminal_breaks_no_value(cli, width):
-    out = cli("report", FIXTURES / "format-1" / "sweep.json", COLUMNS=str(width)).out
+    out = cli("report", FORMAT_1 / "sweep.json", COLUMNS=str(width)).out
     grid = out.partition("10 pass, 2 fail")[0]
     assert {"dim=1024", "float64", "backward"} <= set(grid.split()) and max(map(len, grid.splitlines())) <= width
-    assert "--workarounds" in cli("bisect", "--help", COLUMNS=str(width)).out
 
 
 @pytest.mark.parametrize(("failing", "compared"), [(["shared", "split"], True), ([], False)])
@@ -116,39 +100,6 @@ def test_text_stays_text(cli, hostile):
     Path("r.json").write_text(hostile.model_dump_json())
     shown = cli("report", "r.json")
     assert "[bold red]x[/]" in shown.text and "\x1b" not in shown.out
-
-
-def test_the_page_in_a_browser(hostile):
-    program = shutil.which("chromium") or shutil.which("google-chrome")
-    if not program:
-        pytest.skip("needs Chromium")
-    with sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=program, args=["--host-resolver-rules=MAP * ~NOTFOUND"])
-        page, events = browser.new_page(), []
-        page.on("dialog", events.append)
-        page.on("request", events.append)
-        page.set_content(html.write(hostile))
-        colours = {
-            page.locator(f".grid td.{name}").first.evaluate("cell => getComputedStyle(cell).color")
-            for name in ("pass", "failure0")
-        }
-        traceback = page.locator("details", has_text="Traceback").locator("pre")
-        assert len(colours) == 2 and not traceback.is_visible()
-        page.get_by_text("Traceback").click()
-        assert "<script>alert(1)</script>" in traceback.inner_text() and not events
-        page.set_content(html.write(Report.load(FORMAT_1 / "triage.json")))
-        assert page.locator("svg line.edge").count() == 2 and page.locator("svg circle").count() > 20
-        browser.close()
-
-
-def test_shards_are_joined_and_a_missing_one_is_noticed(cli):
-    Path("s.py").write_text("import torch\nn = 1\ntorch.compile(torch.sin, backend='eager')(torch.ones(n))")
-    for part in (1, 2):
-        assert cli("sweep", "s.py", "-p", "n=1,2,3", "--shard", f"{part}/2", "--json", f"{part}.json").code == 0
-    whole = cli("report", "2.json", "1.json", "--format", "json")
-    assert whole.code == 0 and [trial["params"]["n"] for trial in whole.report["trials"]] == [1, 2, 3]
-    partial = cli("report", "1.json")
-    assert partial.code == 3 and "shard 2 of 2 is missing" in partial.text
 
 
 def test_compare(cli):

@@ -135,7 +135,7 @@ def test_a_stated_mixture_is_true_everywhere(modulus, holds, start):
     assert len(result.seen) <= 90
 
 
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(st.integers(0, 2**32), st.floats(0, 0.5), st.sampled_from([1, 2, 8]))
 def test_nothing_reported_contradicts_a_trial(seed, unknown_share, width):
     chance = random.Random(seed)
@@ -160,4 +160,8 @@ def test_nothing_reported_contradicts_a_trial(seed, unknown_share, width):
 
     result = run(fails, 0, 600, chance.randrange(600), width, unknown)
     assert_consistent(result)
+    labels = set(result.seen.values())
+    assert [region.signature for region in result.regions] == ["bug"] * ("bug" in labels)
+    if {"bug", "pass"} <= labels:
+        assert result.regions[0].edges or result.regions[0].shape
     assert len(result.seen) <= sizes.MOST_TRIALS

@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from compilecheck import UsageError
 from compilecheck.cli.main import with_bare_dim
 from compilecheck.settings import parse_bytes
-from compilecheck.targets import cuda, values
-from compilecheck.targets import target as targets
+from compilecheck.targets import cuda, reading, values
 
 SCRIPT = """\
 import torch
@@ -30,7 +29,7 @@ if __name__ == "__main__":
 
 def read(source, encoding="utf-8"):
     Path("s.py").write_bytes(source.encode(encoding))
-    return targets.read("s.py")
+    return reading.read("s.py")
 
 
 @pytest.mark.parametrize(("newline", "encoding"), [("\n", "utf-8"), ("\r\n", "utf-8-sig")])
@@ -47,7 +46,7 @@ def test_finds_variables_and_shape_literals(newline, encoding):
 
 
 def test_new_values_keep_every_line_in_place():
-    changed = read(SCRIPT).source_at({"T": 5, "tokens": 100, "x_dim1": 3, "rate": 0.25})
+    changed = read(SCRIPT).text_at({"T": 5, "tokens": 100, "x_dim1": 3, "rate": 0.25})
     assert changed.count("\n") == SCRIPT.count("\n") and Path("s.py").read_text() == SCRIPT
     text = ast.unparse(ast.parse(changed))
     assert all(

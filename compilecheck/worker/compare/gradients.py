@@ -15,8 +15,6 @@ from compilecheck.worker.compare.replay import GRADIENT, Call, Results
 
 Edge = tuple[Any, int]  # an autograd node, and which of its inputs
 
-reached: list["Tap"] = []  # the calls that the running backward pass has entered
-
 
 def _edges(tensors: Iterable[tuple[str, Any]]) -> dict[Edge, str]:
     found: dict[Edge, str] = {}
@@ -34,9 +32,9 @@ def _accumulate(table: dict[str, torch.Tensor], path: str, grad: torch.Tensor | 
 
 
 class Tap:
-    def __init__(self, call: Call) -> None:
-        """Made before the call, which may give its arguments a new history."""
-        self.call = call
+    def __init__(self, call: Call, reached: list["Tap"]) -> None:
+        """Made before the call, which may give its arguments a new history. Joins `reached` when backward enters it."""
+        self.call, self._reached = call, reached
         self.cotangents: dict[str, torch.Tensor] = {}
         self.gradients: dict[str, torch.Tensor] = {}
         self._inputs = _edges(call.snapshot.originals.items())
@@ -75,8 +73,8 @@ class Tap:
         return not hasattr(node, "variable") and node._sequence_nr() >= self._first_node
 
     def _enter(self, index: int, path: str, grads: tuple[Any, ...]) -> None:
-        if self not in reached:
-            reached.append(self)
+        if self not in self._reached:
+            self._reached.append(self)
         _accumulate(self.cotangents, path, grads[index])
 
     def _leave(self, routes: list[tuple[str | None, str | None]], grads: tuple[Any, ...], _: Any) -> None:

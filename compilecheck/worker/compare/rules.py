@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from compilecheck.protocol.events import Inexact
+from compilecheck.protocol.outcomes import Discrepancy
 from compilecheck.worker import channel
 from compilecheck.worker.compare.replay import GRADIENT, OUTPUT, Evidence, Results, is_output
 from compilecheck.worker.compare.tensor_copies import wide_dtype
@@ -32,7 +34,7 @@ class Tolerance:
         return self.rtol is not None or self.atol is not None
 
 
-def first_mismatch(got: Results, evidence: Evidence, tolerance: Tolerance) -> dict[str, str] | None:
+def first_mismatch(got: Results, evidence: Evidence, tolerance: Tolerance) -> Discrepancy | None:
     for path, expected in evidence.eager.items():
         if path in got:
             try:
@@ -47,14 +49,17 @@ def first_mismatch(got: Results, evidence: Evidence, tolerance: Tolerance) -> di
         else:
             continue
         if difference and difference.certain:
-            part = "gradient" if path.startswith(GRADIENT) else "output" if is_output(path) else "state"
             where = "" if path == OUTPUT else f"{path.removeprefix(GRADIENT)}: "
-            return {"part": part, "nature": difference.nature, "detail": where + difference.detail}
+            return Discrepancy(
+                "gradient" if path.startswith(GRADIENT) else "output" if is_output(path) else "state",
+                difference.nature,
+                where + difference.detail,
+            )
         if difference:
             channel.doubt(f"{path}: {difference.detail}")
     for path in got:
         if is_output(path) and path not in evidence.eager:
-            return {"part": "output", "nature": "structure", "detail": f"{path}: eager returns no such value"}
+            return Discrepancy("output", "structure", f"{path}: eager returns no such value")
     return None
 
 
@@ -115,7 +120,7 @@ def _difference(path: str, value: Any, evidence: Evidence, tolerance: Tolerance)
     got, eager = _dense(value), _dense(expected)
     if got is None or eager is None or (got.dtype == eager.dtype and torch.equal(got, eager)):
         return None
-    channel.state(inexact=True)
+    channel.send(Inexact())
     # A Python float may well have come from a float32 tensor.
     precision = eager.dtype if isinstance(expected, torch.Tensor) else torch.float32
     values = _Values(path, got, eager, evidence)

@@ -5,9 +5,7 @@ That is containers, attributes, closures, and the globals that the user's functi
 
 import dataclasses
 import functools
-import os
 import sys
-import sysconfig
 import types
 from collections import deque
 from collections.abc import Iterable
@@ -15,15 +13,10 @@ from typing import Any
 
 import torch
 
+from compilecheck.frames import is_library
 from compilecheck.worker.compare import mutable_objects
 from compilecheck.worker.compare.mutable_objects import Holder
 
-_LIBRARIES = (
-    os.path.dirname(torch.__file__) + os.sep,
-    os.path.dirname(__file__) + os.sep,
-    sysconfig.get_path("stdlib") + os.sep,
-    sysconfig.get_path("purelib") + os.sep,
-)
 _OPAQUE = ("torch._", "torch.fx", "torch.library", "torch.distributed", "triton", "sympy", "compilecheck")
 _PLAIN_RECORDS = ("SimpleNamespace", "Namespace", "OptimizedModule", "UserDict", "UserList")
 
@@ -129,7 +122,7 @@ class Walk:
                     )
                 )
                 self._follow([(name, mutable_objects.cell_value(cell, "", None))])
-        if function.__code__.co_filename.startswith(_LIBRARIES):
+        if is_library(function.__code__.co_filename):
             return
         self.holders.append(
             mutable_objects.of_attribute(function, ["__defaults__"], functools.partial(getattr, function))
@@ -154,7 +147,7 @@ def _names_in(code: types.CodeType) -> list[str]:
 
 def _is_users(module_name: str) -> bool:
     file = getattr(sys.modules.get(module_name), "__file__", None)
-    return isinstance(file, str) and not file.startswith(_LIBRARIES)
+    return isinstance(file, str) and not is_library(file)
 
 
 def _is_opaque(kind: type) -> bool:

@@ -3,9 +3,7 @@
 import ast
 import contextlib
 import importlib.machinery
-import os
 import sys
-import sysconfig
 import types
 from collections.abc import Iterator
 from typing import Any
@@ -14,10 +12,10 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
+from compilecheck.frames import is_library
 from compilecheck.targets import cuda
-from compilecheck.worker import channel
+from compilecheck.worker.patches import Patches
 
-_INSTALLED = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), os.path.dirname(torch.__path__[0]))
 _TAG = "_compilecheck_on_cpu"
 
 
@@ -35,13 +33,13 @@ class _Finder(importlib.machinery.PathFinder):
         spec = super().find_spec(fullname, path, target)
         if not spec or type(spec.loader) is not importlib.machinery.SourceFileLoader or not spec.origin:
             return None
-        if spec.origin.startswith(_INSTALLED) or fullname.startswith("compilecheck"):
+        if is_library(spec.origin) or fullname.startswith("compilecheck"):
             return None
         spec.loader = _Loader(fullname, spec.origin)
         return spec
 
 
-class _Placement(TorchFunctionMode):
+class Placement(TorchFunctionMode):
     """Sends devices that only appear at run time to the CPU, and tags deliberate CPU tensors.
 
     A tensor counts as CUDA unless it is known not to be.
@@ -98,17 +96,13 @@ def is_on_cpu(tensor: torch.Tensor) -> bool:
         return False
 
 
-_placement: _Placement | None = None
-_tracking = False
-_call_on_cpu = False
-
-
-def install(track: bool) -> None:
-    """With `track`, calls on CPU tensors are told apart from calls on the pretended GPU."""
-    global _placement, _tracking
+def install(patches: Patches) -> Placement:
     sys.meta_path.insert(sys.meta_path.index(importlib.machinery.PathFinder), _Finder)
-    _placement, _tracking = _Placement(), track
-    _placement.__enter__()
+    patches.callback(sys.meta_path.remove, _Finder)
+    placement = Placement()
+    placement.__enter__()
+    patches.callback(_remove, placement)
+    return placement
 
 
 def inherit(copy: Any, original: Any) -> None:
@@ -116,45 +110,31 @@ def inherit(copy: Any, original: Any) -> None:
     setattr(copy, _TAG, getattr(original, _TAG, False))
 
 
-def call_is_on_cpu() -> bool:
-    return _call_on_cpu
-
-
 def suspended() -> Any:
     """Dynamo would trace the mode, and so compile another program than the user's."""
-    if _placement is None or _placement not in torch.overrides._get_current_function_mode_stack():
-        return contextlib.nullcontext()
-    return _without(_placement)
+    modes = torch.overrides._get_current_function_mode_stack()
+    placement = next((mode for mode in modes if isinstance(mode, Placement)), None)
+    return _without(placement) if placement else contextlib.nullcontext()
 
 
 @contextlib.contextmanager
-def _without(mode: _Placement) -> Iterator[None]:
-    stack = [torch.overrides._pop_mode() for _ in torch.overrides._get_current_function_mode_stack()][::-1]
-    others = [each for each in stack if each is not mode]
-    for each in others:
-        torch.overrides._push_mode(each)
+def _without(mode: Placement) -> Iterator[None]:
+    before = _remove(mode)
     try:
         yield
     finally:
-        for _ in others:
-            torch.overrides._pop_mode()
-        for each in stack:
-            torch.overrides._push_mode(each)
+        _set_modes(before)
 
 
-@contextlib.contextmanager
-def watching_call() -> Iterator[None]:
-    """Surrounds the eager run of a call, to learn on which device the call works."""
-    global _call_on_cpu
-    if _placement is None or not _tracking:
-        yield
-        return
-    seen = _placement.seen = set()
-    try:
-        with torch.compiler.set_stance("force_eager"):  # or torch's own compiles would trace the mode
-            yield
-    finally:
-        _placement.seen = None
-    _call_on_cpu = seen == {True}
-    if len(seen) == 2:
-        channel.state(unfaithful="a compiled call mixes CPU and CUDA tensors, which a GPU profile cannot keep apart")
+def _remove(mode: Placement) -> list[Any]:
+    """Take the mode out of the stack, wherever the program's own modes have left it. Returns the old stack."""
+    before = torch.overrides._get_current_function_mode_stack()
+    _set_modes([each for each in before if each is not mode])
+    return before
+
+
+def _set_modes(modes: list[Any]) -> None:
+    for _ in torch.overrides._get_current_function_mode_stack():
+        torch.overrides._pop_mode()
+    for mode in modes:
+        torch.overrides._push_mode(mode)

@@ -1,44 +1,47 @@
-"""Runs one trial in a child process, watches it, and answers with the facts."""
+"""Runs one task in a child process, watches it and its own children, and answers with the attempt."""
 
 import contextlib
-import faulthandler
-import json
 import os
 import select
 import shutil
 import signal
 import socket
-import sys
 import tempfile
 import time
 from collections.abc import Callable
-from typing import Any, NoReturn
+from dataclasses import replace
+from typing import Literal, NoReturn
 
+from compilecheck.protocol import messages
+from compilecheck.protocol.attempt import Attempt, Process
+from compilecheck.protocol.events import Started
+from compilecheck.protocol.outcomes import Fault, Finished
 from compilecheck.worker import channel
 from compilecheck.worker.process import descendants
+from compilecheck.worker.process.recorder import Recorder
 
 OUTPUT_BYTES = 64 * 1024  # the end of a trial's output that is kept
 _TICK = 0.25
+Work = Callable[[socket.socket, str], None]  # given the controller's socket and a private folder
 
 
-def attend(link: socket.socket, scratch: str, prepare: Callable[[], None]) -> None:
-    """Serve the one job that arrives on `link`. The controller cancels it by hanging up."""
+def attend(link: socket.socket, scratch: str, work: Work) -> None:
+    """Serve the one order that arrives on `link`. The controller cancels it by hanging up."""
     descendants.adopt_orphans()
     folder = tempfile.mkdtemp(dir=scratch)
-    facts_in, facts_out = os.pipe()
+    listener = socket.socket(socket.AF_UNIX)
+    with channel.address_in(folder) as address:
+        listener.bind(address)
+    listener.listen(1024)
     output_in, output_out = os.pipe()
     pid = os.fork()
     if pid == 0:
-        os.close(facts_in)
+        listener.close()
         os.close(output_in)
-        _child(link, folder, facts_out, output_out, prepare)
-    os.close(facts_out)
+        _child(link, folder, output_out, work)
     os.close(output_out)
     try:
-        facts = _Watch(pid, link, facts_in, output_in).run()
-        with contextlib.suppress(OSError), open(f"{folder}/stack", errors="replace") as file:
-            facts["stack"] = file.read(OUTPUT_BYTES)
-        link.sendall(json.dumps(facts).encode() + b"\n")
+        link.sendall(messages.encode(_Watch(pid, folder, link, listener, output_in).run()))
     except ConnectionError:
         pass
     finally:
@@ -46,104 +49,95 @@ def attend(link: socket.socket, scratch: str, prepare: Callable[[], None]) -> No
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _child(link: socket.socket, folder: str, facts: int, output: int, prepare: Callable[[], None]) -> NoReturn:
+def _child(link: socket.socket, folder: str, output: int, work: Work) -> NoReturn:
     try:
         os.setsid()
         os.dup2(output, 1)
         os.dup2(output, 2)
         with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
             file.write("1000")  # if memory runs out, the kernel should take the trial
-        dump = os.open(f"{folder}/stack", os.O_WRONLY | os.O_CREAT)
-        faulthandler.enable(dump, all_threads=False)
-        faulthandler.register(signal.SIGUSR1, dump)
-        try:
-            prepare()
-            broken = None
-        except Exception as error:
-            broken = channel.describe(error)
-        channel.connect(facts)
-        with link, link.makefile("rb") as requests:
-            job = json.loads(requests.readline())
-        if broken:
-            channel.finish("broken_install", traceback=broken)
-        if job["protocol"] != channel.PROTOCOL:
-            raise RuntimeError(f"the controller speaks protocol {job['protocol']}, not {channel.PROTOCOL}")
-        channel.state(started=time.monotonic(), timeout=job["timeout"], memory_limit=job["memory_limit"])
-
-        from compilecheck.worker.process import tasks
-
-        tasks.run(job, folder)
+        channel.connect(folder)
+        work(link, folder)
     except BaseException as error:
-        channel.finish("fault", traceback=channel.describe(error))
+        channel.finish(Fault(channel.describe(error)))
     finally:
-        sys.stdout.flush()
         os._exit(0)
 
 
 class _Watch:
-    def __init__(self, pid: int, link: socket.socket, facts_fd: int, output_fd: int) -> None:
-        self.pid, self.link_fd, self.facts_fd, self.output_fd = pid, link.fileno(), facts_fd, output_fd
-        self.facts: dict[str, Any] = {}
-        self.unread, self.output = b"", b""
-        self.open = {facts_fd, output_fd}
+    def __init__(self, pid: int, folder: str, link: socket.socket, listener: socket.socket, output_fd: int) -> None:
+        self.pid, self.folder, self.link, self.listener = pid, folder, link, listener
+        self.recorders: list[Recorder] = []  # the child connects first
+        self.connected: dict[int, Recorder] = {}
+        self.output = b""
+        self.limits: Started | None = None
+        self.started = 0.0
         self.poller = select.poll()
         self.poller.register(link, select.POLLRDHUP)
-        for fd in self.open:
+        for fd in (listener.fileno(), output_fd):
             self.poller.register(fd, select.POLLIN)
 
-    def run(self) -> dict[str, Any]:
-        checked = 0.0
-        while True:
-            self._pump(_TICK if self.facts_fd in self.open else 0.002)
-            done, status = os.waitpid(self.pid, os.WNOHANG)
+    def run(self) -> Attempt:
+        checked, exit_code, stopped = 0.0, None, None
+        while exit_code is None and not stopped:
+            hung_up = self.recorders and self.recorders[0] not in self.connected.values()
+            self._pump(0.002 if hung_up else _TICK)
             now = time.monotonic()
+            if self._is_decided():  # tearing down a large process is not worth waiting for
+                break
+            done, status = os.waitpid(self.pid, os.WNOHANG)
             if done:
-                self.facts["exit_code"] = os.waitstatus_to_exitcode(status)
-                break
-            if "outcome" in self.facts:  # tearing down a large process is not worth waiting for
-                break
-            if "started" in self.facts and now - checked >= _TICK:
-                checked = now
-                if self._stop_if_over_limit(now):
-                    break
+                exit_code = os.waitstatus_to_exitcode(status)
+            elif now - checked >= _TICK:
+                checked, stopped = now, self._limit_passed(now)
         deadline = time.monotonic() + _TICK  # a leftover child may write for ever
-        while "stopped" not in self.facts and self._pump(0) and time.monotonic() < deadline:
+        while not stopped and self._pump(0) and time.monotonic() < deadline:
             pass
-        self.facts["seconds"] = now - self.facts.get("started", now)
-        self.facts["phase_seconds"] = now - self.facts.get("phase_since", now)
-        self.facts["output"] = self.output.decode(errors="replace")
-        return self.facts
+        if stopped == "timeout":
+            self._ask_for_stacks()
+        main, *others = [recorder.close(self.folder, now) for recorder in self.recorders] or [Process()]
+        if exit_code and exit_code < 0:
+            known = -exit_code in set(signal.Signals)
+            main = replace(main, signal=signal.Signals(-exit_code).name if known else f"signal {-exit_code}")
+        seconds = now - (self.started or now)
+        return Attempt([main, *others], exit_code, stopped, seconds, self.output.decode(errors="replace"))
 
-    def _stop_if_over_limit(self, now: float) -> bool:
-        if now - self.facts["started"] > self.facts["timeout"]:
-            # Decided before asking for the stack: if the dump crashes, this is still a timeout.
-            self.facts["stopped"] = "timeout"
-            os.kill(self.pid, signal.SIGUSR1)
-            time.sleep(_TICK)
-        elif sum(descendants.descendants().values()) > self.facts["memory_limit"]:
-            self.facts["stopped"] = "memory"
-        return "stopped" in self.facts
+    def _is_decided(self) -> bool:
+        outcomes = [recorder.outcome for recorder in self.recorders]
+        return any(outcomes[:1]) or not all(isinstance(outcome, Finished | None) for outcome in outcomes)
+
+    def _limit_passed(self, now: float) -> Literal["timeout", "memory"] | None:
+        if self.limits is None:
+            return None
+        if now - self.started > self.limits.timeout:
+            return "timeout"
+        return "memory" if sum(descendants.descendants().values()) > self.limits.memory_limit else None
+
+    def _ask_for_stacks(self) -> None:
+        """The verdict is settled by now: if a dump crashes its process, this is still a timeout."""
+        for recorder in self.connected.values():
+            if recorder.pid:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(recorder.pid, signal.SIGUSR1)
+        time.sleep(_TICK)
 
     def _pump(self, wait: float) -> bool:
         ready = self.poller.poll(wait * 1000)
         for fd, _ in ready:
-            if fd == self.link_fd:
+            if fd == self.link.fileno():
                 raise ConnectionError("cancelled")
-            data = os.read(fd, 1 << 16)
-            if not data:
+            if fd == self.listener.fileno():
+                accepted = self.listener.accept()[0].detach()
+                self.recorders.append(self.connected.setdefault(accepted, Recorder()))
+                self.poller.register(accepted, select.POLLIN)
+            elif not (data := os.read(fd, 1 << 20)):
                 self.poller.unregister(fd)
-                self.open.discard(fd)
-            elif fd == self.output_fd:
+                self.connected.pop(fd, None)
+                os.close(fd)
+            elif fd in self.connected:
+                for event in self.connected[fd].feed(data):
+                    if isinstance(event, Started):
+                        self.limits, self.started = event, time.monotonic()
+            else:
                 self.output = (self.output + data)[-OUTPUT_BYTES:]
-            else:
-                *lines, self.unread = (self.unread + data).split(b"\n")
-                for line in lines:
-                    self._record(*json.loads(line))
         return bool(ready)
-
-    def _record(self, verb: str, facts: dict[str, Any]) -> None:
-        for name, value in facts.items():
-            if verb == "set" or name not in self.facts:
-                self.facts[name] = value
-            else:
-                self.facts[name] += value

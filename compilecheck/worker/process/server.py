@@ -1,14 +1,14 @@
 """The worker's processes.
 
-    keeper ── warm parent ── monitor ── trial      (one monitor and trial for each job)
+    keeper ── warm parent ── monitor ── trial      (one monitor and trial for each order)
     keeper ── monitor ── trial                     (a fresh worker: torch is imported in the trial)
 
 The keeper does nothing but wait, so that it can end the others whatever they are doing, and however
 the controller died.
 """
 
+import functools
 import gc
-import json
 import os
 import select
 import shutil
@@ -16,23 +16,31 @@ import signal
 import socket
 import traceback
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
-from compilecheck.worker.process import descendants, monitor
+from compilecheck.protocol import messages
+from compilecheck.protocol.events import Started
+from compilecheck.protocol.jobs import Order, Startup
+from compilecheck.protocol.outcomes import BrokenInstall
+from compilecheck.worker import channel
+from compilecheck.worker.process import descendants, monitor, tasks
+
+if TYPE_CHECKING:
+    from compilecheck.worker.devices.base import Device
 
 
-def main(fd: int, config_text: str) -> None:
-    config = json.loads(config_text)
+def main(fd: int, startup_text: str) -> None:
+    startup = messages.decode(startup_text, Startup)
     link = socket.socket(fileno=fd)
     link.set_inheritable(False)
     descendants.adopt_orphans()
-    pid = _spawn(lambda: _serve_once(link, config) if config["fresh"] else _serve_many(link, config))
+    pid = _spawn(lambda: _serve_once(link, startup) if startup.fresh else _serve_many(link, startup))
     hangup = select.poll()
     hangup.register(link, select.POLLRDHUP)
     while not hangup.poll(200) and not os.waitpid(pid, os.WNOHANG)[0]:
         pass
     descendants.end_descendants()
-    shutil.rmtree(config["scratch"], ignore_errors=True)
+    shutil.rmtree(startup.scratch, ignore_errors=True)
     os._exit(0)
 
 
@@ -48,38 +56,43 @@ def _spawn(work: Callable[[], None]) -> int:
     return pid
 
 
-def _prepare(config: dict[str, Any]) -> None:
-    if config["device"] is None:  # a job that imports what it needs
-        return
+def _prepare(startup: Startup) -> "Device | BrokenInstall | None":
+    if startup.device is None:  # for a task that imports what it needs
+        return None
     gc.disable()  # collecting during the imports costs a third of their time and frees nothing
-    from compilecheck.worker.process import warm_up
-
-    warm_up.prepare(config)
-    gc.freeze()
-    gc.set_threshold(50_000)
-    gc.enable()
-
-
-def _serve_once(link: socket.socket, config: dict[str, Any]) -> None:
-    monitor.attend(link, config["scratch"], lambda: _prepare(config))
-
-
-def _serve_many(link: socket.socket, config: dict[str, Any]) -> None:
-    """Each message on `link` carries the socket of one job."""
-    broken: Exception | None = None
     try:
-        _prepare(config)
-    except Exception as error:
-        broken = error
+        from compilecheck.worker.process import warm_up
 
-    def check_prepared() -> None:
-        if broken:
-            raise broken
+        return warm_up.prepare(startup.device, startup.toolchain, startup.fresh)
+    except Exception as error:
+        return BrokenInstall(channel.describe(error))
+    finally:
+        gc.freeze()
+        gc.set_threshold(50_000)
+        gc.enable()
+
+
+def _obey(prepared: "Device | BrokenInstall | None", link: socket.socket, folder: str) -> None:
+    with link, link.makefile("rb") as lines:
+        order = messages.decode(lines.readline(), Order)
+    if isinstance(prepared, BrokenInstall):
+        channel.finish(prepared)
+    channel.send(Started(order.task.timeout, order.memory_limit))
+    channel.finish(tasks.run(order, prepared, folder))
+
+
+def _serve_once(link: socket.socket, startup: Startup) -> None:
+    monitor.attend(link, startup.scratch, lambda link, folder: _obey(_prepare(startup), link, folder))
+
+
+def _serve_many(link: socket.socket, startup: Startup) -> None:
+    """Each message on `link` carries the socket of one order."""
+    work = functools.partial(_obey, _prepare(startup))
 
     def attend(fd: int) -> None:
         link.close()
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        monitor.attend(socket.socket(fileno=fd), config["scratch"], check_prepared)
+        monitor.attend(socket.socket(fileno=fd), startup.scratch, work)
 
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while fds := socket.recv_fds(link, 1, 1)[1]:

@@ -1,61 +1,57 @@
-"""The kinds of job that a worker accepts. Each ends its process through `channel.finish`."""
+"""Carries out an order. What needs torch is imported late, since some tasks must not pay for it."""
 
 import os
 import subprocess
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from compilecheck.worker import channel
-from compilecheck.worker.channel import Job
+from compilecheck.protocol.answers import Exited
+from compilecheck.protocol.jobs import CollectEnv, Describe, Examine, Identify, Job, Order, RunPlain
+from compilecheck.protocol.messages import ProtocolError
+from compilecheck.protocol.outcomes import BrokenInstall, Outcome, ScriptError
+from compilecheck.worker import channel, environment
+from compilecheck.worker.programs import scenario
+from compilecheck.worker.programs.source import Loader
+
+if TYPE_CHECKING:
+    from compilecheck.worker.devices.base import Device
 
 
-def run(job: Job, folder: str) -> None:
-    _unpack(job, folder)
-    if job["task"] == "trial":
+def run(order: Order, device: "Device | None", folder: str) -> Outcome:
+    task = order.task
+    if task.cwd and os.path.isdir(task.cwd):
+        os.chdir(task.cwd)
+    loader = Loader(f"{folder}/target" if order.shipped else None)
+    if isinstance(task, Job) and device:
         from compilecheck.worker import trial
 
-        trial.run(job, folder)
-    elif job["task"] == "describe":
-        from compilecheck.worker import program
-
+        if order.gpu is not None:
+            os.environ["CUDA_VISIBLE_DEVICES"] = order.gpu
+        return trial.run(task, device, loader, folder, order.toolchain)
+    if isinstance(task, Describe):
         try:
-            found = program.describe_scenarios(job)
+            return scenario.describe(loader, task.source)
         except (Exception, SystemExit) as error:
-            channel.finish("script_error", traceback=channel.describe(error))
-        channel.finish("finished", result=found)
-    elif job["task"] == "plain":
-        _run_plain(job, folder)
-    else:
-        from compilecheck.worker import environment
-
-        tasks = {"identify": environment.identify, "examine": environment.examine, "collect_env": environment.collect}
-        try:
-            result = tasks[job["task"]]()
-        except Exception as error:
-            channel.finish("broken_install", traceback=channel.describe(error))
-        channel.finish("finished", result=result)
+            return ScriptError(channel.describe(error))
+    if isinstance(task, RunPlain):
+        return _run_plain(task.text, folder, order.toolchain)
+    questions = {Identify: environment.identify, Examine: environment.examine, CollectEnv: environment.collect}
+    if type(task) not in questions:
+        raise ProtocolError(f"this worker cannot do {type(task).__name__}")
+    try:
+        return questions[type(task)]()
+    except Exception as error:
+        return BrokenInstall(channel.describe(error))
 
 
-def _unpack(job: Job, folder: str) -> None:
-    """On a machine that lacks the target's folder, recreate it from the shipped files."""
-    if os.path.isdir(job.get("cwd", "")):
-        os.chdir(job["cwd"])
-    if job.get("shipped"):
-        for name, text in job["neighbours"].items():
-            path = Path(folder, "target", name)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(text, encoding="utf-8")
-        job["home"] = os.path.dirname(job["path"])
-        job["path"] = f"{folder}/target/{os.path.basename(job['path'])}"
-
-
-def _run_plain(job: Job, folder: str) -> None:
-    """`python script.py`, with nothing of ours in the process."""
-    script = Path(folder, "repro.py")
-    script.write_text(job["source"], encoding="utf-8")
+def _run_plain(text: str, folder: str, toolchain: str) -> Exited:
+    script = Path(folder, "plain", "repro.py")
+    script.parent.mkdir()
+    script.write_text(text, encoding="utf-8")
     # For one compile, a precompiled header costs more than it saves. Neither setting changes the code.
     variables = os.environ | {"TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": "0"}
-    if any(Path(job["toolchain"]).glob("isa-*")):
+    if any(Path(toolchain).glob("isa-*")):
         variables.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")
-    done = subprocess.run([sys.executable, "-X", "faulthandler", str(script)], cwd=folder, env=variables)
-    channel.finish("finished", result=done.returncode)
+    command = [sys.executable, "-X", "faulthandler", str(script)]
+    return Exited(subprocess.run(command, cwd=script.parent, env=variables).returncode)

@@ -3,13 +3,17 @@
 import contextlib
 import gc
 import importlib
-from typing import Any
-from unittest import mock
+from pathlib import Path
 
 import torch
 
-from compilecheck.worker.devices import gpu_profile, gpu_warmup
-from compilecheck.worker.hooks import caches
+from compilecheck.protocol import devices
+from compilecheck.worker.devices.base import Device
+from compilecheck.worker.devices.cpu import CpuDevice
+from compilecheck.worker.devices.gpu import GpuDevice
+from compilecheck.worker.devices.profile import ProfileDevice
+from compilecheck.worker.hooks import private_caches, shared_toolchain
+from compilecheck.worker.patches import Patches
 
 # Imported during the first compile otherwise. Not every torch has all of them.
 _COMPILER_MODULES = (
@@ -36,41 +40,29 @@ _COMPILER_MODULES = (
 )
 
 
-def prepare(config: dict[str, Any]) -> None:
-    device = config["device"]
-    caches.skip_hashing_triton()
-    if device == "profile":
-        gpu_profile.install(config["profile"])
+def prepare(wanted: devices.Device, toolchain: str, fresh: bool) -> Device:
+    patches = Patches()  # these last as long as the worker
+    device = _device_for(wanted)
+    private_caches.skip_hashing_triton(patches)
+    device.prepare(patches)
     for name in _COMPILER_MODULES:
         with contextlib.suppress(ImportError):
             importlib.import_module(name)
     importlib.import_module("compilecheck.worker.trial")
-    caches.share_toolchain(config["toolchain"])
-    if config["fresh"]:
-        return
+    shared_toolchain.install(patches, Path(toolchain))
+    if fresh:
+        return device
     # A warm-up that fails only costs time: the trials meet the same error and report it.
     with contextlib.suppress(Exception):
         importlib.import_module("sympy.physics.units")  # or each trial that simplifies an index does
         gc.freeze()  # or Dynamo's collection after the compile walks every import
-        _warm_up(device)
+        device.warm_up(patches, Path(toolchain))
     torch._dynamo.reset()
     torch._dynamo.utils.counters.clear()
+    return device
 
 
-def _warm_up(device: str) -> None:
-    """Fill lazy tables by compiling once.
-
-    No backward pass, no tensor large enough to start OpenMP's threads, and no CUDA call: a forked
-    child survives none of them.
-    """
-    if device == "cuda":
-        gpu_warmup.run()
-        return
-    from torch._inductor.codecache import CppPythonBindingsCodeCache as kernels
-
-    def prepare_only(*args: Any, **kwargs: Any) -> Any:  # building this one kernel would help no trial
-        kernels.load_pybinding_async(*args, **kwargs)
-        return lambda *_: None
-
-    with caches.building_headers(needed=device == "cpu"), mock.patch.object(kernels, "load_pybinding", prepare_only):
-        torch.compile(lambda x: (x.sin() + 1).sum(0))(torch.ones(3, 5))
+def _device_for(wanted: devices.Device) -> Device:
+    if isinstance(wanted, devices.GpuProfile):
+        return ProfileDevice(wanted.card)
+    return GpuDevice() if isinstance(wanted, devices.Gpu) else CpuDevice()

@@ -1,7 +1,9 @@
 """Which stage of the compiler a stack is in, and in which direction."""
 
+import functools
 import re
 from collections.abc import Sequence
+from typing import Literal
 
 from compilecheck.frames import Frame
 
@@ -40,13 +42,16 @@ COMPILE_STAGES = frozenset(stage for stage, _ in _RULES) - {"runtime"}
 BEFORE_TRITON = COMPILE_STAGES - {"triton_compile"}
 
 
+@functools.lru_cache(8192)
+def _stage_at(module: str, function: str) -> str | None:
+    return next((stage for stage, pattern in _RULES if module and pattern.search(f"{module}:{function}")), None)
+
+
 def stage_of(frames: Sequence[Frame]) -> str:
     """`frames` run from the outermost to the innermost."""
     for frame in reversed(frames):
-        place = f"{frame.module}:{frame.function}"
-        for stage, pattern in _RULES:
-            if frame.module and pattern.search(place):
-                return stage
+        if found := _stage_at(frame.module, frame.function):
+            return found
     for frame in reversed(frames):
         for prefix, stage in _LEAVES:
             if frame.module.startswith(prefix):
@@ -54,5 +59,5 @@ def stage_of(frames: Sequence[Frame]) -> str:
     return "runtime"
 
 
-def direction_of(frames: Sequence[Frame]) -> str:
+def direction_of(frames: Sequence[Frame]) -> Literal["forward", "backward"]:
     return "backward" if any(frame.function in _BACKWARD for frame in frames) else "forward"

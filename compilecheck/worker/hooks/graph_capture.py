@@ -4,36 +4,30 @@ from typing import Any
 
 import torch
 
+from compilecheck.protocol.probes import CapturedGraph, Sketch, TensorSketch
 from compilecheck.worker import channel
 
 _LITERAL_ELEMENTS = 32  # smaller tensors are kept whole
 
 
-def _sketch(value: Any) -> Any:
+def _sketch(value: Any) -> Sketch:
     if isinstance(value, tuple | list):
-        return {"items": [_sketch(item) for item in value]}
+        return [_sketch(item) for item in value]
     if not isinstance(value, torch.Tensor):
-        return {"literal": repr(value)} if isinstance(value, bool | int | float | None) else {}
-    sketch = {
-        "shape": list(value.shape),
-        "strides": list(value.stride()),
-        "dtype": str(value.dtype),
-        "on_gpu": value.is_cuda,
-        "requires_grad": value.requires_grad,
-    }
+        return repr(value) if isinstance(value, bool | int | float) else "None"
     numbers = value.detach().abs() if value.is_complex() else value.detach()
     finite = numbers.double()[numbers.isfinite()]
-    if finite.numel():
-        sketch |= {"low": finite.min().item(), "high": finite.max().item(), "spread": finite.std(correction=0).item()}
-    if value.numel() <= _LITERAL_ELEMENTS and not value.is_complex():
-        sketch["values"] = repr(value.tolist())
-    return sketch
+    low, high = (finite.min().item(), finite.max().item()) if finite.numel() else (0, 0)
+    literal = repr(value.tolist()) if value.numel() <= _LITERAL_ELEMENTS and not value.is_complex() else None
+    return TensorSketch(
+        list(value.shape), value.stride(), str(value.dtype), value.is_cuda, value.requires_grad, low, high, literal
+    )
 
 
 class _Recorder(torch.fx.Interpreter):
     def __init__(self, graph: Any) -> None:
         super().__init__(graph)
-        self.sketches: dict[str, Any] = {}
+        self.sketches: dict[str, Sketch] = {}
 
     def run_node(self, node: Any) -> Any:
         value = super().run_node(node)
@@ -51,16 +45,16 @@ def backend(graph: Any, _inputs: Any) -> Any:
         if recorded:
             return graph.forward(*args)
         recorded = True
-        autocast = [
-            (device, str(torch.get_autocast_dtype(device)))
+        autocast = {
+            device: str(torch.get_autocast_dtype(device))
             for device in ("cpu", "cuda")
             if torch.is_autocast_enabled(device)
-        ]
+        }
         recorder = _Recorder(graph)
         result = recorder.run(*args)
         symbolic = any(isinstance(node.meta.get("example_value"), torch.SymInt) for node in graph.graph.nodes)
-        captured = {"code": graph.graph.python_code("self").src, "values": recorder.sketches, "dynamic": symbolic}
-        channel.add(captured=[captured | {"autocast": autocast, "grad_enabled": torch.is_grad_enabled()}])
+        code = graph.graph.python_code("self").src
+        channel.send(CapturedGraph(code, recorder.sketches, symbolic, autocast, torch.is_grad_enabled()))
         return result
 
     return run

@@ -1,0 +1,59 @@
+"""Reads a Python file, and the modules beside it that it imports."""
+
+import ast
+import codecs
+import importlib.util
+from pathlib import Path
+
+from compilecheck.errors import UsageError
+
+SOURCE_BYTES = 8 << 20
+_MOST_NEIGHBOURS = 500
+
+
+def read_source(path: Path) -> str:
+    try:
+        if path.stat().st_size > SOURCE_BYTES:
+            raise UsageError(f"{path} is larger than {SOURCE_BYTES >> 20} MiB. For a log, use classify.")
+        data = path.read_bytes()
+        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            raise UsageError(f"{path} is UTF-16, which Python cannot run. Save it as UTF-8.")
+        return importlib.util.decode_source(data)
+    except (OSError, SyntaxError, UnicodeDecodeError) as error:
+        raise UsageError(f"Cannot read {path}: {error}") from None
+
+
+def neighbours(tree: ast.Module, path: Path) -> dict[str, str]:
+    """The modules in the target's own folder that it imports, directly or not."""
+    root = path.parent
+    found: dict[str, str] = {}
+    pending = [(tree, root)]
+    while pending and len(found) < _MOST_NEIGHBOURS:
+        for file in _imported_files(*pending.pop(), root):
+            name = str(file.relative_to(root))
+            if file != path and name not in found:
+                try:
+                    text = read_source(file)
+                    pending.append((ast.parse(text), file.parent))
+                    found[name] = text
+                except (UsageError, SyntaxError, ValueError):
+                    continue  # the import itself will say what is wrong
+    return found
+
+
+def _imported_files(tree: ast.Module, folder: Path, root: Path) -> list[Path]:
+    files = []
+    for node in ast.walk(tree):
+        if not isinstance(node, ast.Import | ast.ImportFrom):
+            continue
+        level, module = getattr(node, "level", 0), getattr(node, "module", None) or ""
+        for alias in node.names:
+            place = [folder, *folder.parents][min(level - 1, len(folder.parents))] if level else root
+            for part in filter(None, f"{module}.{alias.name}".split(".")):
+                place /= part
+                files += [place / "__init__.py", place.with_name(f"{part}.py")]
+    return [
+        file
+        for file in files
+        if file.is_relative_to(root) and file.is_file() and "compilecheck" not in file.relative_to(root).parts
+    ]

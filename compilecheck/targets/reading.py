@@ -1,0 +1,59 @@
+"""Turns what the user named into a target, without running anything."""
+
+import ast
+from dataclasses import replace
+from pathlib import Path
+
+from compilecheck.errors import UsageError, suggest
+from compilecheck.targets import cuda, local_imports
+from compilecheck.targets.built_in import built_in_folder, built_in_names
+from compilecheck.targets.scenario import Scenario, defines_scenario
+from compilecheck.targets.script import Script, parameter_for
+from compilecheck.targets.slots import slots
+from compilecheck.targets.target import SourceFile, Target
+
+
+def read(name: str, args: tuple[str, ...] = ()) -> Target:
+    file, function = name, ""
+    if name in built_in_names():
+        file = str(built_in_folder() / f"{name}.py")
+    elif ".py:" in name:
+        file, _, function = name.rpartition(":")
+    path = Path(file).expanduser()
+    if not path.is_file():
+        if path.is_dir():
+            raise UsageError(f"{name} is a folder. Name a script or a scenario file in it.")
+        if path.suffix or "/" in name:
+            near = [str(each) for each in path.parent.glob("*.py")]
+            raise UsageError(f"No such file: {file}. {suggest(file, near) if near else 'Check the path.'}")
+        raise UsageError(f"No scenario or file is called '{name}'. {suggest(name, built_in_names())}")
+    target = from_source(name, path.resolve(), local_imports.read_source(path), args)
+    if isinstance(target, Scenario):
+        return replace(target, function=function)
+    if function:
+        raise UsageError(f"{file} defines no scenario, so drop ':{function}' to run it as a script.")
+    return target
+
+
+def from_source(name: str, path: Path, text: str, args: tuple[str, ...] = ()) -> SourceFile:
+    try:
+        tree = ast.parse(text, str(path))
+    except (SyntaxError, ValueError, RecursionError) as error:
+        hint = " For a log, use classify." if path.suffix != ".py" else ""
+        raise UsageError(f"{name} is not valid Python: {error}.{hint}") from None
+    neighbours = local_imports.neighbours(tree, path)
+    trees = [tree, *map(ast.parse, neighbours.values())]
+    on_gpu = any(map(cuda.names_cuda, trees)) or any(cuda.is_device(arg.rpartition("=")[2]) for arg in args)
+    if defines_scenario(tree):
+        return Scenario(name=name, args=args, names_cuda=on_gpu, path=path, text=text, neighbours=neighbours)
+    found = slots(tree)
+    return Script(
+        name=name,
+        args=args,
+        names_cuda=on_gpu,
+        path=path,
+        text=text,
+        neighbours=neighbours,
+        slots=found,
+        params={name: parameter_for(slot.value) for name, slot in found.items()},
+    )

@@ -1,0 +1,63 @@
+"""The CPU. A program that names CUDA is redirected to it."""
+
+import ast
+import ctypes
+import gc
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from compilecheck.protocol.jobs import Job
+from compilecheck.targets import cuda
+from compilecheck.worker.devices import redirect
+from compilecheck.worker.devices.base import Device
+from compilecheck.worker.hooks import shared_toolchain
+from compilecheck.worker.hooks.guard_zones import GuardZones
+from compilecheck.worker.patches import Patches
+
+
+class OnCpuTensors(Device):
+    """A device on which the program's tensors are in main memory, whatever the program calls it."""
+
+    placement: redirect.Placement | None = None
+
+    def warm_up(self, patches: Patches, toolchain: Path) -> None:
+        from torch._inductor.codecache import CppPythonBindingsCodeCache as kernels
+
+        def prepare_only(*args: Any, **kwargs: Any) -> Any:  # building this one kernel would help no trial
+            kernels.load_pybinding_async(*args, **kwargs)
+            return lambda *_: None
+
+        with Patches() as own:
+            own.set(kernels, "load_pybinding", prepare_only)
+            torch.compile(lambda x: (x.sin() + 1).sum(0))(torch.ones(3, 5))
+
+    def enter(self, patches: Patches, job: Job) -> None:
+        if job.names_cuda:
+            self.placement, self.tensors_on = redirect.install(patches), cuda.STAND_IN
+
+    def rewrite(self, tree: ast.Module) -> ast.Module:
+        return cuda.redirect(tree) if self.placement else tree
+
+
+class CpuDevice(OnCpuTensors):
+    def __init__(self) -> None:
+        self._zones = GuardZones()
+
+    def warm_up(self, patches: Patches, toolchain: Path) -> None:
+        with shared_toolchain.building_headers(patches, toolchain):
+            super().warm_up(patches, toolchain)
+
+    def enter(self, patches: Patches, job: Job) -> None:
+        if job.guard_zones:
+            self._zones.install(patches)
+        super().enter(patches, job)
+
+    def settle(self) -> None:
+        self._zones.check()
+
+    def leave(self) -> None:
+        # A damaged heap often shows only when memory is freed, which a normal exit would do.
+        gc.collect()
+        getattr(ctypes.CDLL(None), "malloc_trim", int)(0)

@@ -1,0 +1,24 @@
+"""Reads torch's log, because torch gives up on some work with only a warning."""
+
+import logging
+
+from compilecheck.protocol.events import UnanalysedKernel
+from compilecheck.worker import channel
+from compilecheck.worker.patches import Patches
+
+
+def install(patches: Patches) -> None:
+    for logger in map(logging.getLogger, ("torch._dynamo.convert_frame", "torch._dynamo")):
+        logger.addFilter(_read)
+        patches.callback(logger.removeFilter, _read)
+
+
+def _read(record: logging.LogRecord) -> bool:
+    message = str(record.msg)
+    if "WON'T CONVERT" in message:
+        channel.doubt("an error was suppressed (suppress_errors) and a function fell back to eager")
+    elif "hit config." in message:
+        channel.doubt("a function hit the recompile limit and fell back to eager")
+    elif "assuming every input is mutated" in message:
+        channel.send(UnanalysedKernel())
+    return True

@@ -1,0 +1,69 @@
+"""Installs the hooks that every trial has, and those that a job's probes ask for.
+
+A hook that this torch lacks raises while it is installed, which makes the trial inconclusive.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from compilecheck.protocol import probes
+from compilecheck.protocol.messages import ProtocolError
+from compilecheck.worker.hooks import (
+    artifacts,
+    branch_trace,
+    compiler_steps,
+    fallback_log,
+    forced_branch,
+    graph_capture,
+    graph_sizes,
+    kernel_names,
+    mutation_analysis,
+    stage_clock,
+)
+from compilecheck.worker.patches import Patches
+
+
+class Probes:
+    def __init__(self, patches: Patches, wanted: Sequence[probes.Probe], folder: str, toolchain: str) -> None:
+        self.backend: Callable[..., Any] | None = None  # replaces the program's own, and so leaves nothing to compare
+        self._around: list[Callable[[], contextlib.AbstractContextManager[Any]]] = []
+        fallback_log.install(patches)
+        for nicety in (graph_sizes, stage_clock):  # no verdict depends on these
+            with contextlib.suppress(AttributeError, ImportError):
+                nicety.install(patches)
+        for probe in wanted:
+            self._install(patches, probe, Path(folder, "trace"), toolchain)
+
+    def _install(self, patches: Patches, probe: probes.Probe, trace_folder: Path, toolchain: str) -> None:
+        match probe:
+            case probes.Setup(code):
+                exec(code, {"torch": torch})
+            case probes.SteerSteps():
+                compiler_steps.install(patches, probe)
+            case probes.WatchMutations():
+                mutation_analysis.install(patches)
+            case probes.KeepArtifacts():
+                artifacts.install(patches, trace_folder)
+                self._around.append(lambda: artifacts.sending_trace(trace_folder))
+            case probes.TraceBranches(reach):
+                kernel_names.install(patches)
+                tracer = branch_trace.Tracer(toolchain, reach)
+                self._around.append(lambda: tracer)
+            case probes.ForceBranch(branch):
+                forced_branch.install(patches, branch)
+            case probes.CaptureGraphs():
+                self.backend = graph_capture.backend
+            case _:
+                raise ProtocolError(f"this worker has no probe {type(probe).__name__}")
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        """Surrounds code that may compile."""
+        with contextlib.ExitStack() as stack:
+            for watch in self._around:
+                stack.enter_context(watch())
+            yield

@@ -1,0 +1,73 @@
+"""Gathers the events of one process, in bounded memory however long it runs."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+
+from compilecheck.protocol import messages
+from compilecheck.protocol.attempt import Process, Spent
+from compilecheck.protocol.events import Activity, Direction, Event, Joined
+from compilecheck.protocol.outcomes import Fault, Outcome
+from compilecheck.worker import channel
+
+_STACK_BYTES = 64 * 1024
+_FATAL = re.compile(r"Fatal Python error: (Seg|Abo|Flo|Bus|Ill)")
+_SIGNALS = {"Seg": "SIGSEGV", "Abo": "SIGABRT", "Flo": "SIGFPE", "Bus": "SIGBUS", "Ill": "SIGILL"}
+
+
+class Recorder:
+    def __init__(self) -> None:
+        self.pid = 0
+        self.outcome: Outcome | None = None
+        self._unread = bytearray()
+        self._events: list[Event] = []
+        self._latest: dict[type[Event], Event] = {}
+        self._activity = Activity()
+        self._phase_since = 0.0
+        self._spent: dict[tuple[str, Direction], float] = defaultdict(float)
+
+    def feed(self, data: bytes) -> list[Event]:
+        """The events that these bytes complete."""
+        self._unread += data
+        if b"\n" not in data:
+            return []
+        *lines, self._unread = self._unread.split(b"\n")
+        return [self._record(line) for line in lines]
+
+    def _record(self, line: bytearray) -> Event:
+        try:
+            event = messages.decode(line, Event)
+        except messages.ProtocolError as error:
+            event = Fault(channel.describe(error))
+        if isinstance(event, Outcome):
+            self.outcome = self.outcome or event  # nothing that follows may hide the first
+        elif event.keep == "latest":
+            self._latest[type(event)] = event
+        else:
+            self._events.append(event)
+        if isinstance(event, Joined):
+            self.pid = event.pid
+        elif isinstance(event, Activity):
+            self._turn_to(event)
+        return event
+
+    def _turn_to(self, activity: Activity) -> None:
+        before, self._activity = self._activity, activity
+        if before.phase in ("compiled", "backward"):
+            self._spent[before.stage, before.direction] += activity.since - before.since
+        if activity.phase != before.phase:
+            self._phase_since = activity.since
+
+    def close(self, folder: str, now: float) -> Process:
+        last = self._activity
+        self._turn_to(Activity(last.phase, last.stage, last.direction, now))
+        file = Path(channel.stack_file(folder, self.pid))
+        stack = file.read_text(errors="replace")[:_STACK_BYTES] if file.exists() else ""
+        fatal = _FATAL.search(stack)
+        return Process(
+            [*self._events, *self._latest.values(), *filter(None, [self.outcome])],
+            stack,
+            fatal and _SIGNALS[fatal[1]],
+            [Spent(stage, direction, seconds) for (stage, direction), seconds in self._spent.items()],
+            now - (self._phase_since or now),
+        )

@@ -1,0 +1,1 @@
+"""Starts each kind of target inside a trial."""

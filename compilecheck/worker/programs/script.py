@@ -1,0 +1,32 @@
+"""Runs a script as `python` would."""
+
+import ast
+import traceback
+from typing import Any
+
+from compilecheck.protocol.programs import Source
+from compilecheck.worker import channel
+from compilecheck.worker.programs.source import Loader
+
+
+def run(loader: Loader, source: Source) -> None:
+    try:
+        loader.execute(source, "__main__")
+    except SystemExit as stop:
+        if stop.code not in (0, None):
+            raise
+        path, tree = loader.path_of(source), ast.parse(source.text)
+        lines = [line for frame, line in traceback.walk_tb(stop.__traceback__) if frame.f_code.co_filename == path]
+        if not all(_is_last(tree, line) for line in lines):
+            channel.doubt(f"the script exited early, at line {lines[-1]}")
+
+
+def _is_last(node: ast.AST, line: int, last: bool = True) -> bool:
+    """Whether nothing would have followed this line in its function or module."""
+    for field in ("body", "orelse", "finalbody", "handlers"):
+        block: Any = getattr(node, field, None)
+        for statement in block if isinstance(block, list) else []:
+            if statement.lineno <= line <= statement.end_lineno:
+                ends = last and statement is block[-1] and not isinstance(statement, ast.For | ast.While)
+                return _is_last(statement, line, isinstance(statement, ast.FunctionDef) or ends)
+    return last
