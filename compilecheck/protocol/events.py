@@ -69,6 +69,14 @@ class Tally(Event):
     compared: int = 0
     compile_only: int = 0  # calls whose values the device cannot give
     graphs: int = 0
+    gradients: int = 0  # how often the gradients of a call were compared
+
+
+@dataclass(frozen=True)
+class NotCompared(Event):
+    """Something was compiled and ran, but a pass says nothing about it."""
+
+    reason: str
 
 
 @dataclass(frozen=True)

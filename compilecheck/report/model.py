@@ -44,6 +44,22 @@ class Environment(Record):
         return {"cpu": "CPU", "cuda": self.gpu or "GPU", "profile": f"{self.gpu} profile"}[self.device]
 
 
+class Coverage(Record):
+    """What a verdict rests on."""
+
+    calls: int = 0
+    """Calls of compiled functions, in all processes."""
+    compared: int = 0
+    """Those of them that were compared with eager."""
+    gradients: int = 0
+    """How often the gradients of a call were compared."""
+    graphs: int = 0
+    processes: int = 0
+    """The processes that made a compiled call."""
+    uncompared: list[str] = []
+    """The reason for each thing that was compiled and not compared."""
+
+
 class Trial(Record):
     """The verdict on one point, over all its attempts."""
 
@@ -57,6 +73,8 @@ class Trial(Record):
     reason: str | None = None
     """Why it is invalid or inconclusive, or where and by how much values differ."""
     warnings: list[str] = []
+    coverage: Coverage | None = None
+    """None in a report of the first release."""
     variation: str | None = None
     """What a diagnosis changed for this trial, such as the backend. None for the target as given."""
     environment: str = ""

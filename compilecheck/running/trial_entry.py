@@ -8,6 +8,7 @@ from compilecheck.running.request import Request
 from compilecheck.targets.target import SourceFile
 from compilecheck.verdicts.attempts import Decision
 from compilecheck.verdicts.catalogue import Catalogue
+from compilecheck.verdicts.coverage import coverage_of
 from compilecheck.verdicts.failure import failure_of
 from compilecheck.verdicts.judgement import inconclusive
 
@@ -37,6 +38,7 @@ def entry_for(request: Request, key: str, decision: Decision, catalogue: Catalog
         signature=found.id if found else None,
         reason=judgement.reason,
         warnings=decision.warnings,
+        coverage=coverage_of(attempt),
         variation=request.variation,
         environment=environment.id,
         seconds=round(attempt.seconds, 3),

@@ -14,7 +14,7 @@ from typing import NoReturn
 
 from compilecheck.frames import Frame, user_frame
 from compilecheck.protocol import messages
-from compilecheck.protocol.events import Activity, Direction, Doubted, Event, Joined, Phase, Warned
+from compilecheck.protocol.events import Activity, Direction, Doubted, Event, Joined, NotCompared, Phase, Warned
 from compilecheck.protocol.outcomes import Outcome, UserLine
 
 SOCKET = "events"
@@ -77,6 +77,11 @@ def send(event: Event) -> None:
 
 def warn(text: str) -> None:
     send(Warned(text))
+
+
+def not_compared(reason: str) -> None:
+    """Record something that a pass does not cover."""
+    send(NotCompared(reason))
 
 
 def doubt(reason: str) -> None:

@@ -1,0 +1,17 @@
+"""Adds up what the processes of an attempt compiled and compared."""
+
+from compilecheck.protocol import events
+from compilecheck.protocol.attempt import Attempt
+from compilecheck.report.model import Coverage
+
+
+def coverage_of(attempt: Attempt) -> Coverage:
+    tallies = attempt.all(events.Tally)
+    return Coverage(
+        calls=sum(each.calls for each in tallies),
+        compared=sum(each.compared for each in tallies),
+        gradients=sum(each.gradients for each in tallies),
+        graphs=sum(each.graphs for each in tallies),
+        processes=sum(each.calls > 0 for each in tallies),
+        uncompared=list(dict.fromkeys(each.reason for each in attempt.all(events.NotCompared))),
+    )
