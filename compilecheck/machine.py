@@ -42,7 +42,6 @@ def require_linux() -> None:
 
 
 def cores() -> int:
-    require_linux()
     quota = _cgroup("cpu.max")
     return min(len(os.sched_getaffinity(0)), max(1, -(-quota[0] // quota[1])) if quota else 1 << 20)
 

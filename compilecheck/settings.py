@@ -44,6 +44,8 @@ class Settings:
             raise UsageError(f"Unknown device '{self.device}'. Use auto, cpu, cuda or cuda:N.")
         if self.device == "cpu" and self.gpu_profile:
             raise UsageError("--gpu-profile compiles for a GPU, so it cannot go with --device cpu. Drop one.")
+        if self.ray and self.gpu_index is not None:
+            raise UsageError(f"Ray chooses each trial's GPU, so {self.device} cannot go with --ray. Use --device cuda.")
         if self.torch and self.python:
             raise UsageError("--torch and --python each choose the torch to test. Give one of them.")
         if self.mode and self.mode not in MODES:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from compilecheck.errors import UsageError
 from compilecheck.report.build import Run, build
@@ -20,6 +20,9 @@ from compilecheck.settings import Settings
 from compilecheck.targets import reading
 from compilecheck.targets.scenario import Scenario
 from compilecheck.targets.target import Target
+
+if TYPE_CHECKING:
+    from compilecheck.builds.index import Index
 
 T = TypeVar("T")
 
@@ -142,16 +145,24 @@ class Session:
             if settings.packages or settings.index:
                 raise UsageError("--with and --index apply to an environment that --torch builds. Add --torch VERSION.")
             return placement.interpreter(settings.python)
-        from compilecheck.builds import environments, index
+        from compilecheck.builds import environments
 
         for_gpu = placement.wants_gpu(settings, names_cuda)
         self.progress.step(f"looking for torch {settings.torch}")
-        wanted = (
-            wanted
-            or environments.already_built(settings)
-            or index.Index(settings.index, for_gpu).resolve(settings.torch)
-        )
+        if not (wanted := wanted or environments.already_built(settings)):
+            with self.index(settings, names_cuda) as index:
+                wanted = index.resolve(settings.torch)
         return stack.enter_context(environments.using(wanted, settings.packages, for_gpu, self.progress.step))
+
+    @contextlib.contextmanager
+    def index(self, settings: Settings, names_cuda: bool) -> Iterator["Index"]:
+        """Where builds are looked up. The user hears at once if it has less than they asked for."""
+        from compilecheck.builds.index import Index
+
+        index = Index(settings.index, placement.wants_gpu(settings, names_cuda), bool(settings.gpu_profile))
+        yield index
+        for note in index.notes:
+            self.warn_first(note)
 
     def read(self, name: str, args: Sequence[str]) -> Target:
         """The target that this run is about."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from compilecheck.builds.environments import BrokenBuild
-from compilecheck.builds.index import Build, Index
+from compilecheck.builds.index import Build
 from compilecheck.diagnose.session import Session
 from compilecheck.errors import UsageError
 from compilecheck.report.model import Transition
@@ -45,7 +45,8 @@ def bisect(
 ) -> Result[Versions]:
     settings = replace(settings or session.settings, python=None)
     session.progress.step("listing torch builds")
-    builds = Index(settings.index, placement.wants_gpu(settings, target.names_cuda)).between(*split_range(span))
+    with session.index(settings, target.names_cuda) as index:
+        builds = index.between(*split_range(span))
     verdicts: dict[int, Verdict] = {}
 
     def label(position: int) -> str | None:

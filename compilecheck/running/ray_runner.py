@@ -31,7 +31,12 @@ _TRIES = 4  # of an attempt whose node is lost
 
 
 class _Node:
-    def __init__(self) -> None:
+    def __init__(self, threads: str | None) -> None:
+        # Ray sets this to 1 for us, and Inductor generates other code for one thread than a user's run gets.
+        if threads:
+            os.environ["OMP_NUM_THREADS"] = threads
+        elif os.environ.get("OMP_NUM_THREADS") == "1":
+            del os.environ["OMP_NUM_THREADS"]
         self.runner = LocalRunner(remote=True)
         self.cancels: dict[str, threading.Event] = {}
 
@@ -73,6 +78,8 @@ class RayRunner:
             ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
         except (ConnectionError, ValueError, OSError) as error:
             raise NoVerdict(f"Cannot reach a Ray cluster at {address}: {error}") from None
+        except RuntimeError as error:  # such as another version of Ray or of Python
+            raise NoVerdict(f"The Ray cluster at {address} turned us away. {' '.join(str(error).split())}") from None
         self.jobs = jobs or max(1, int(ray.cluster_resources().get("CPU", 1)))
         self._nodes: dict[str, Any] = {}
         self._lock = threading.Lock()
@@ -93,7 +100,7 @@ class RayRunner:
                         max_restarts=-1,
                         scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False),
                     )
-                    .remote()
+                    .remote(os.environ.get("OMP_NUM_THREADS"))
                 )
             return {node: self._nodes[node] for node in alive}
 

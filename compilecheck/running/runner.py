@@ -60,6 +60,7 @@ class GpuSlots:
 
 class LocalRunner:
     def __init__(self, jobs: int | None = None, remote: bool = False) -> None:
+        machine.require_linux()
         self._remote = remote  # the controller is on another machine
         self.jobs = jobs or machine.default_jobs()
         self._memory = int(machine.memory() * 0.9)

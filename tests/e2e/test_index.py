@@ -10,7 +10,7 @@ import pytest
 from package_index import nightly
 from support import ROOT
 
-from compilecheck import NoVerdict, UsageError, machine
+from compilecheck import NoVerdict, UsageError, check, machine
 from compilecheck.builds import listing
 from compilecheck.builds.index import Index
 
@@ -94,6 +94,15 @@ def test_a_range_that_starts_before_the_oldest_nightly_says_so(index):
         found.between(day[100], day[80])
 
 
+def test_the_user_hears_of_a_range_that_was_cut(index, cli, tmp_path):
+    for age in (2, 1):
+        index.add_torch(nightly(age), "raise ImportError")
+    Path("script.py").write_text("import torch")
+    words = ["bisect", "script.py", "--versions", "2026-01-01:nightly", "--index", index.url, "--json", "-"]
+    run = cli(*words, COMPILECHECK_CACHE=str(tmp_path / "cache"))
+    assert "the oldest nightly that the index keeps" in run.report["notes"][0]
+
+
 def test_latest_says_when_this_python_holds_it_back(index):
     index.add_torch("2.14.1", variant="simple")
     found = Index(None, for_gpu=False)
@@ -127,8 +136,9 @@ def test_the_drivers_cuda_version(monkeypatch, tmp_path, banner, version):
 def test_macos_gets_a_message(monkeypatch):
     monkeypatch.setattr(sys, "platform", "darwin")
     monkeypatch.delattr(os, "sched_getaffinity")
-    with pytest.raises(NoVerdict, match="only on Linux"):
-        machine.default_jobs()
+    for jobs in (None, 2):
+        with pytest.raises(NoVerdict, match="only on Linux"):
+            check("byte_min", jobs=jobs)
 
 
 def test_no_action_runs_on_node_20():

@@ -13,12 +13,15 @@ import psutil
 import pytest
 from support import planted
 
+from compilecheck import NoVerdict, UsageError, check
+
 
 @pytest.fixture
 def cluster(monkeypatch):
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())  # or Ray writes one into the home folder
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # or Ray swaps 127.0.0.1 for the machine's address
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     from ray._private.node import Node
     from ray.cluster_utils import Cluster
 
@@ -37,6 +40,7 @@ def test_same_verdicts_as_a_local_sweep_with_a_node_killed(cli, cluster):
     started, second = cluster
     Path("neighbour.py").write_text("LIMIT = 9")
     marking = "import os, time, torch\nfrom neighbour import LIMIT\ntime.sleep(0.3)\n"
+    marking += "if 'OMP_NUM_THREADS' in os.environ: open('threads-set', 'w')\n"
     marking += "open('node-' + os.environ.get('RAY_RAYLET_PID', ''), 'w')"
     Path("script.py").write_text(marking + planted("len(y) > LIMIT"))
     words = ["sweep", "script.py", "-p", "n=" + ",".join(map(str, range(1, 17))), "--json", "-"]
@@ -61,4 +65,22 @@ def test_same_verdicts_as_a_local_sweep_with_a_node_killed(cli, cluster):
         return [(trial["params"], trial["status"], trial["signature"]) for trial in report["trials"]]
 
     assert verdicts(remote) == verdicts(local) and [each["count"] for each in remote["failures"]] == [7]
+    assert not list(Path().glob("threads-*"))
     assert addresses and all(address.is_loopback for address in addresses), addresses
+
+
+def test_another_version_of_ray_gets_a_message(monkeypatch):
+    import ray
+    from ray._private.utils import check_version_info
+
+    def init(**options):
+        check_version_info({"ray_version": "2.40.0", "python_version": "3.10.1"}, "127.0.0.1")
+
+    monkeypatch.setattr(ray, "init", init)
+    with pytest.raises(NoVerdict, match="turned us away.*Ray: 2.40.0"):
+        check("byte_min", ray="127.0.0.1:1")
+
+
+def test_a_numbered_gpu_is_refused():
+    with pytest.raises(UsageError, match="Ray chooses"):
+        check("byte_min", ray="127.0.0.1:1", device="cuda:1")
