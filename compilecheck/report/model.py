@@ -70,6 +70,8 @@ class Trial(Record):
     compile_only: bool = False
     """No kernel ran, so values were not compared."""
     signature: str | None = None
+    identity: str | None = None
+    """Of its failure. None if this trial's culprit was not looked for."""
     reason: str | None = None
     """Why it is invalid or inconclusive, or where and by how much values differ."""
     warnings: list[str] = []
@@ -111,10 +113,46 @@ class KnownIssue(Record):
     workaround: str | None = None
 
 
+class LayerError(Record):
+    """How far the compiled values are from eager's in one layer, relative to their size."""
+
+    module: str
+    direction: str
+    error: float
+
+
+class Location(Record):
+    """Where a failure comes from. What was not measured is left empty."""
+
+    operator: str | None = None
+    """Set only if this operator fails when it is compiled alone."""
+    operators: list[str] = []
+    """The smallest group that was found to fail together."""
+    kernel: str | None = None
+    module: str | None = None
+    """As `named_modules()` of the outermost model calls it. Empty for that model itself."""
+    module_class: str | None = None
+    file: str | None = None
+    line: int | None = None
+    source: str | None = None
+    call: int | None = None
+    """The first wrong compiled call, counted from 1."""
+    rank: int | None = None
+    stage: str | None = None
+    """The first backend that shows a difference that is there before Inductor."""
+    note: str | None = None
+    """Why no place is named."""
+    layers: list[LayerError] = []
+    """The error through the model, in the order of execution."""
+
+
 class Failure(Record):
-    """One distinct signature."""
+    """One distinct signature and identity."""
 
     id: str
+    identity: str | None = None
+    """From the culprit: it tells two bugs in one function apart, and joins one bug in two. Else equal to `id`."""
+    location: Location | None = None
     count: int = 0
     kind: Kind = "exception"
     exception: str = ""
