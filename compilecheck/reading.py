@@ -97,7 +97,7 @@ class Source:
 
 
 @contextlib.contextmanager
-def opened(path: Path) -> Iterator[IO[bytes]]:
+def opened(path: Path) -> Iterator[io.BufferedReader]:
     try:
         file = open(path, "rb")  # noqa: SIM115
     except OSError as error:

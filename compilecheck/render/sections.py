@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from compilecheck.exits import FOUND, NO_VERDICT
+from compilecheck.exits import FOUND, NO_VERDICT, NOTHING_TO_EXPLAIN
 from compilecheck.render import phrases
 from compilecheck.render.document import Block, Code, Table, Text, facts
 from compilecheck.render.findings import findings
@@ -42,7 +42,7 @@ def _title(report: Report) -> Iterator[Block]:
     yield Text(f"{title}: {places}" if places else title, "heading")
     if not report.complete:
         yield Text(INCOMPLETE, "warning")
-    if report.action == "classify" and report.exit_code:
+    if report.action == "classify" and report.exit_code == NOTHING_TO_EXPLAIN:
         yield Text("No torch.compile failure was found.")
 
 
@@ -112,7 +112,7 @@ def _checks(report: Report) -> Iterator[Block]:
 
 def _failure(report: Report, failure: Failure) -> Iterator[Block]:
     legend, known = phrases.Legend(report), failure.known or KnownIssue(name="", title="")
-    yield Text(f"{legend.letter(failure.id)}  {phrases.headline(failure)}", f"heading {legend.style(failure.id)}")
+    yield Text(f"{legend.name(failure.id)}: {phrases.headline(failure)}", f"heading {legend.style(failure.id)}")
     yield facts(
         ("stage", phrases.where(failure)),
         (

@@ -1,4 +1,5 @@
 import contextlib
+import io
 import signal
 import sys
 
@@ -16,10 +17,11 @@ from compilecheck.running.runner import LocalRunner
 def cli(capfd):
     """The command line inside this process, which spares an interpreter's start."""
 
-    def run(*words, **variables):
+    def run(*words, stdin="", **variables):
         handler = signal.getsignal(signal.SIGTERM)
         with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as stop:
             patch.setattr(sys, "argv", ["compilecheck", *map(str, words)])
+            patch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
             for stream in ("stdout", "stderr"):
                 patch.setattr(sys, stream, getattr(sys, stream))
             for name, value in variables.items():

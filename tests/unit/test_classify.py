@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from support import FIXTURES
 
 import compilecheck
-from compilecheck.logs import lines, parse
+from compilecheck import reading
+from compilecheck.logs import containers, parse
 from compilecheck.verdicts import signature
 
 LOGS = sorted((FIXTURES / "logs").glob("*.log"))
@@ -214,11 +215,15 @@ def test_a_project_adds_its_own_entries():
         compilecheck.classify(BUGS["rfftn_backward_stride_assert"])
 
 
+def errors_of(data):
+    ((_, text),) = reading.Source("log").texts(io.BytesIO(data))
+    return [error for _, error in parse.Parser().errors(containers.pieces(text))]
+
+
 def test_memory_stays_flat_through_a_huge_line():
     data = b"step 1 Error rate 0.1\n" * 20_000 + b'File "x' * 6_000_000 + b"\n" + BUGS["scan_then_argmax"].read_bytes()
-    parser = parse.Parser()
     tracemalloc.start()
-    errors = list(parser.errors(lines.read(io.BytesIO(data), parser.busy)))
+    errors = errors_of(data)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert len(errors) == 1 and peak < 16 << 20
@@ -252,7 +257,6 @@ ODD_LINES = [
     st.binary(max_size=20),
 )
 def test_any_text_is_read_without_a_crash(rows, noise):
-    parser = parse.Parser()
     data = "\n".join(rows).encode(errors="replace") + noise
-    for _, error in parser.errors(lines.read(io.BytesIO(b" " + data), parser.busy)):
+    for error in errors_of(b" " + data):
         assert re.fullmatch("[0-9a-f]{8}", signature.of_error(error).id)
