@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
+from compilecheck import privacy
 from compilecheck.diagnose import bisect as bisecting
 from compilecheck.diagnose import classify as classifying
 from compilecheck.diagnose import sweep as sweeping
@@ -28,9 +29,10 @@ def _run(action: str, options: dict[str, Any], command: Callable[[Session], Resu
     known = [field.name for field in fields(Settings) if field.name != "resume"]  # there is no log to resume from
     for name in options.keys() - known:
         raise UsageError(f"Unknown option '{name}'. {suggest(name, known)}")
+    privacy.remember_environment()
     session = Session(Run(action), Settings(**options))
     session.carry_out(command)
-    return session.report()
+    return session.report().savable()
 
 
 def _lists(params: Mapping[str, Any] | None) -> dict[str, list[Any]]:
@@ -90,4 +92,4 @@ def bisect(
 
 def classify(*logs: Path) -> Report:
     """The distinct failures in log files and folders."""
-    return build(Run("classify").end(classifying.classify([os.fspath(log) for log in logs])))
+    return build(Run("classify").end(classifying.classify([os.fspath(log) for log in logs]))).savable()

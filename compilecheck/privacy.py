@@ -5,6 +5,7 @@ not matter whether one comes back in a command, a name, or the message of the ta
 """
 
 import contextlib
+import functools
 import json
 import os
 import re
@@ -37,7 +38,7 @@ _ISSUED = re.compile(
     r"|AKIA[A-Z0-9]{16}|xox[abp]-[\w-]{20,})"
 )
 
-_remembered: dict[re.Pattern[str], int] = {}  # a pattern for each secret, with the secret's length
+_remembered: dict[re.Pattern[str], tuple[str, str]] = {}  # a pattern for each secret, with its name and value
 
 
 def is_secret(name: str, value: str) -> bool:
@@ -48,7 +49,8 @@ def is_secret(name: str, value: str) -> bool:
     if last.endswith(_ALWAYS):
         secret = value.lower() not in ("true", "false", "none")
     elif last.endswith("token"):
-        secret = before not in _OF_TEXT and not _PLAIN.fullmatch(value)
+        a_word = name == "token" and (len(value) < 8 or value.isalpha())  # in a script's variable of that name
+        secret = before not in _OF_TEXT and not _PLAIN.fullmatch(value) and not a_word
     elif last in ("key", "pass", "pwd", "auth", "pat", "sig", "signature"):
         secret = (before in _OWNERS and not _PLAIN.fullmatch(value)) or bool(_RANDOM.fullmatch(value))
     else:
@@ -76,18 +78,28 @@ def holds_secret(words: Sequence[str]) -> bool:
 
 
 def remember(words: Sequence[str]) -> None:
-    """The secrets among these arguments, and those in the environment, are hidden from now on."""
-    variables = [pair for pair in os.environ.items() if len(pair[1]) >= 8 and is_secret(*pair)]
-    for name, value in [*_secrets_in(words), *variables]:
-        # As it is, and as a shell, Python and JSON quote it.
-        forms = {value, value.replace("'", "'\"'\"'"), repr(value)[1:-1], json.dumps(value)[1:-1]}
-        spelled = "|".join(map(re.escape, sorted(forms, key=len, reverse=True)))
-        if len(value) >= _TELLING:
-            start = "(?<![A-Za-z])" if value.isalpha() else ""  # it may follow an escape such as \n, but not in a word
-            _remembered[re.compile(rf"({start})(?:{spelled})(?![A-Za-z0-9])")] = len(value)
-        elif name:
-            named = rf"""(?<![\w-]){re.escape(name)}["']?[=:, ]+["']?(?:Bearer )?"""
-            _remembered[re.compile(rf"({named})(?:{spelled})(?!\w)")] = 0
+    """The secrets among these arguments are hidden from now on."""
+    for name, value in _secrets_in(words):
+        _add(name, value)
+
+
+def remember_environment() -> None:
+    for name, value in os.environ.items():
+        # A value such as `postgres` would hide that word everywhere.
+        if len(value) >= 8 and not value.isalpha() and is_secret(name, value):
+            _add(name, value)
+
+
+def _add(name: str, value: str) -> None:
+    # As it is, and as a shell, Python and JSON quote it.
+    forms = {value, value.replace("'", "'\"'\"'"), repr(value)[1:-1], json.dumps(value)[1:-1]}
+    spelled = "|".join(map(re.escape, sorted(forms, key=lambda form: (-len(form), form))))
+    if len(value) >= _TELLING:
+        start = "(?<![A-Za-z])" if value.isalpha() else ""  # it may follow an escape such as \n, but not in a word
+        _remembered[re.compile(rf"({start})(?:{spelled})(?![A-Za-z0-9])")] = name, value
+    elif name:
+        named = rf"""(?<![\w-]){re.escape(name)}["']?[=:, ]+["']?(?:Bearer )?"""
+        _remembered[re.compile(rf"({named})(?:{spelled})(?!\w)")] = name, value
 
 
 def without_credentials(text: str) -> str:
@@ -96,7 +108,7 @@ def without_credentials(text: str) -> str:
 
 
 def hide(text: str) -> str:
-    for pattern in sorted(_remembered, key=_remembered.__getitem__, reverse=True):  # one may be part of another
+    for pattern in sorted(_remembered, key=lambda each: -len(_remembered[each][1])):  # one may be part of another
         text = pattern.sub(rf"\1{HIDDEN}", text)
     if "://" in text:
         text = _QUERY.sub(_hide_value, without_credentials(text))
@@ -109,10 +121,23 @@ def _hide_value(found: re.Match[str]) -> str:
     return found[0].removesuffix(found["value"]) + HIDDEN if is_secret(found["name"], found["value"]) else found[0]
 
 
-def in_all_text(data: Any, change: Callable[[str], str]) -> Any:
-    """A copy of what JSON can hold, with `change` applied to each string, keys included."""
-    if isinstance(data, str):
-        return change(data)
-    if isinstance(data, dict):
-        return {in_all_text(key, change): in_all_text(value, change) for key, value in data.items()}
-    return [in_all_text(each, change) for each in data] if isinstance(data, list | tuple) else data
+def savable(text: str) -> str:
+    """Without secrets, and with what UTF-8 cannot hold, such as the bytes of an odd file name, written out."""
+    return hide(text).encode(errors="backslashreplace").decode()
+
+
+def savable_data(data: Any, also: Callable[[str], str] = str) -> Any:
+    """A copy of what JSON can hold, in which each string is savable and has been through `also`."""
+    changed = functools.cache(lambda text: also(savable(text)))
+    named = set(_remembered.values())
+
+    def copy(value: Any, key: object = None) -> Any:
+        if isinstance(value, dict):
+            return {copy(name): copy(each, name) for name, each in value.items()}
+        if isinstance(value, list | tuple):
+            return [copy(each) for each in value]
+        if named and (key, str(value)) in named:
+            return HIDDEN
+        return changed(value) if isinstance(value, str) else value
+
+    return copy(data)

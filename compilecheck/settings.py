@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
+from compilecheck import privacy
 from compilecheck.errors import UsageError, suggest
 from compilecheck.privacy import without_credentials as without_credentials
 from compilecheck.protocol.jobs import Overrides
@@ -82,7 +83,8 @@ class Settings:
 
 
 def command_line(words: list[str]) -> str:
-    return shlex.join(["compilecheck", *map(without_credentials, words)])
+    privacy.remember(words)
+    return privacy.savable(shlex.join(["compilecheck", *words]))
 
 
 def parse_bytes(text: str) -> int:

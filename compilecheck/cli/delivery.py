@@ -8,20 +8,22 @@ import os
 import re
 import secrets
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 import typer
 from rich.console import Console
 
-from compilecheck import folders
+from compilecheck import folders, privacy
+from compilecheck.cli import outputs
 from compilecheck.cli.options import Invocation
 from compilecheck.cli.progress import Display
 from compilecheck.diagnose.session import Session
-from compilecheck.errors import NoVerdict
+from compilecheck.errors import NoVerdict, UsageError
 from compilecheck.exits import INTERRUPTED
 from compilecheck.render import terminal
+from compilecheck.render.document import inert, printable
 from compilecheck.render.sections import sections
 from compilecheck.report.build import Run
 from compilecheck.report.model import Report
@@ -42,10 +44,19 @@ def default_path(stem: str, folder: Path = REPORTS) -> Path:
     return folder / f"{stem}-{datetime.datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}.json"
 
 
-def start(context: typer.Context, destination: str | Path | None) -> Run:
-    if destination not in (None, "-"):
-        folders.check_writable(Path(str(destination)))
+def start(
+    context: typer.Context, destination: str | Path | None, inputs: Sequence[str | Path] = (), resume: bool = False
+) -> Run:
+    """Checks the report's destination, and keeps other runs from it until the command ends."""
     invocation: Invocation = context.obj
+    if destination not in (None, "-"):
+        path = Path(str(destination))
+        for each in (path, trial_log.beside(path)) if path.name and not path.is_relative_to("/dev") else (path,):
+            outputs.check("--json", each, [*inputs, *invocation.script_args])
+        if context.params.get("json"):
+            outputs.check_is_report(path)
+        context.with_resource(outputs.reserved(path))
+        context.with_resource(outputs.without_stale_log(path, resume))
     return Run(str(context.info_name), command_line(invocation.words))
 
 
@@ -61,12 +72,12 @@ def deliver(report: Report, destination: str | Path | None, saved: str | None = 
         finally:
             terminal.show(sections(report, brief=True), Console(highlight=False))
         if destination:
-            print(f"Report: {destination}", file=sys.stderr)
+            print(inert(printable(f"Report: {destination}")), file=sys.stderr)
     raise typer.Exit(INTERRUPTED if report.exit_code is None else report.exit_code)
 
 
 def as_json(report: Report) -> str:
-    return report.model_dump_json(indent=2) + "\n"
+    return report.as_json(indent=2) + "\n"
 
 
 def carry_out(
@@ -77,16 +88,17 @@ def carry_out(
     target: str | None = None,
     finish: Callable[[Report], str | None] = lambda report: None,
     log_apart: bool = False,
+    inputs: Sequence[str | Path] = (),
 ) -> NoReturn:
     """Run a command that has trials. `finish` runs even after Ctrl-C, and may return the text to save."""
     stem = stem_for(str(context.info_name), target)
     if destination != "-":
         destination = Path(destination or default_path(stem))
-    run = start(context, destination)
+    run = start(context, destination, inputs, settings.resume)
     beside = isinstance(destination, Path) and not (log_apart or destination.is_relative_to("/dev"))
     path = Path(destination) if beside else default_path(stem, folders.cache() / "runs")
     path.parent.mkdir(parents=True, exist_ok=True)
-    log = path.with_name(path.name.removesuffix(".json") + trial_log.SUFFIX)
+    log = trial_log.beside(path)
     earlier = [*sorted(path.parent.glob(f"{stem}-*{trial_log.SUFFIX}")), log]
     # Standard output is for the answer alone, and Ray prints its own news there.
     with contextlib.redirect_stdout(sys.stderr), Display() as progress:
@@ -109,7 +121,8 @@ def _latest_file() -> Path:
 
 def _remember(target: str, args: list[str]) -> None:
     with contextlib.suppress(OSError):
-        folders.write_atomically(_latest_file(), json.dumps([target, args]))
+        # None in place of arguments that must not be saved.
+        folders.write_atomically(_latest_file(), json.dumps([target, None if privacy.holds_secret(args) else args]))
 
 
 def latest_target() -> tuple[str, list[str]] | None:
@@ -118,4 +131,8 @@ def latest_target() -> tuple[str, list[str]] | None:
         target, args = json.loads(_latest_file().read_text())
     except (OSError, ValueError):
         return None
+    if args is None:
+        raise UsageError(
+            f"The arguments of the latest run here held a secret, so they were not kept. Name {target} again."
+        )
     return target, args

@@ -11,7 +11,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 import compilecheck
-from compilecheck import exits
+from compilecheck import exits, privacy
 from compilecheck.cli import options, report_commands, setup_commands, trial_commands
 from compilecheck.errors import NoVerdict, UsageError
 
@@ -69,9 +69,9 @@ def with_bare_dim(words: list[str]) -> list[str]:
 
 
 def _fail(message: str, code: int) -> NoReturn:
-    from compilecheck.render.document import printable
+    from compilecheck.render.document import inert, printable
 
-    print(f"compilecheck: {printable(message)}", file=sys.stderr)
+    print(inert(f"compilecheck: {printable(message)}"), file=sys.stderr)
     sys.exit(code)
 
 
@@ -95,6 +95,8 @@ def main() -> None:
     words = sys.argv[1:]
     split = words.index("--") if "--" in words else len(words)
     invocation = options.Invocation(words, words[split + 1 :])
+    privacy.remember(words)
+    privacy.remember_environment()
     sys.stdout, sys.stderr = _text_stream(1), _text_stream(2)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled CI job keeps its trials too
     try:
@@ -108,5 +110,5 @@ def main() -> None:
     except KeyboardInterrupt:
         sys.exit(exits.INTERRUPTED)
     except Exception:
-        traceback.print_exc()
+        print(privacy.savable(traceback.format_exc()), end="", file=sys.stderr)
         _fail("this is a fault in compilecheck, not in your code. Please report it with the text above.", exits.FAULT)

@@ -7,7 +7,7 @@ from rich import progress
 from rich.console import Console
 
 from compilecheck.diagnose.session import Progress
-from compilecheck.render.document import printable
+from compilecheck.render.document import inert, printable
 from compilecheck.report.model import Trial
 
 _QUIET_SECONDS = 30  # between counts in a log
@@ -47,7 +47,7 @@ class Display(Progress):
         self._log(text)
 
     def notice(self, text: str) -> None:
-        self._console.print(printable(text), style="yellow", soft_wrap=True)
+        self._console.print(inert(printable(text)), style="yellow", soft_wrap=True)
 
     def trial(self, trial: Trial) -> None:
         self._counts[trial.status] += 1
@@ -58,5 +58,5 @@ class Display(Progress):
 
     def _log(self, text: str) -> None:
         if not self._console.is_terminal and text != self._said:
-            self._console.print(printable(text), soft_wrap=True)
+            self._console.print(inert(printable(text)), soft_wrap=True)
         self._said, self._said_at = text, time.monotonic()

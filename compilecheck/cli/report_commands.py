@@ -32,7 +32,7 @@ def classify(
     from compilecheck.diagnose import classify as run
     from compilecheck.report.build import build
 
-    started = delivery.start(context, json)
+    started = delivery.start(context, json, logs)
     delivery.deliver(build(started.end(run.classify([*logs, *context.obj.script_args]))), json)
 
 
@@ -47,7 +47,7 @@ def compare(
     from compilecheck.report.build import build
     from compilecheck.suite import changes
 
-    found = build(delivery.start(context, json).end(changes.compare(old, new)))
+    found = build(delivery.start(context, json, [old, new]).end(changes.compare(old, new)))
     _tell_github(found, json)
     delivery.deliver(found, json)
 
@@ -86,6 +86,7 @@ def nightly(
         lambda session: run.run(session, path, baseline, update_baseline, earlier, settings.budget),
         json or output / "nightly.json",
         finish=finish,
+        inputs=[path, baseline or path.parent / suites.load(path).baseline] if json else [],
     )
 
 
@@ -121,6 +122,7 @@ def report(
     from rich.console import Console
 
     from compilecheck import folders
+    from compilecheck.cli import outputs
     from compilecheck.render import terminal
     from compilecheck.render.sections import INCOMPLETE, sections
     from compilecheck.report.exit_code import exit_code
@@ -130,7 +132,7 @@ def report(
     if form not in FORMATS:
         raise UsageError(f"Unknown format '{form}'. {suggest(form, FORMATS)}")
     if output:
-        folders.check_writable(output)
+        outputs.check("-o", output, runs)
     found, conclusion = merge.load(runs)
     if form == "table":
         console = Console(highlight=False, force_terminal=False if output else None)

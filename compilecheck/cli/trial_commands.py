@@ -29,6 +29,16 @@ def _file_of(target: str) -> Path:
     return Path(re.sub(r"(?<=\.py):\w+$", "", target)).expanduser().resolve()
 
 
+def _inputs(target: str, args: list[str]) -> list[str | Path]:
+    """What no output may replace: the target, the local modules that it imports, and any file among its arguments."""
+    from compilecheck.targets import reading
+    from compilecheck.targets.target import SourceFile
+
+    read = reading.read(target, tuple(args))
+    files = [read.path, *(read.path.parent / name for name in read.neighbours)] if isinstance(read, SourceFile) else []
+    return [*files, *args]
+
+
 @with_settings()
 def check(context: typer.Context, settings: Settings, target: Target, param: Params = None, json: Json = None) -> None:
     """Does compiled agree with eager?"""
@@ -118,10 +128,10 @@ def reduce(
 ) -> None:
     """What is the smallest script with the same failure?"""
     from compilecheck import folders
+    from compilecheck.cli import outputs
     from compilecheck.cli.delivery import carry_out
     from compilecheck.diagnose import finding
     from compilecheck.diagnose import reduce as run
-    from compilecheck.render.issue import scrub
 
     def command(session: "Session") -> "Result[Any]":
         base = session.open(target, _params(param), context.obj.script_args)
@@ -129,14 +139,11 @@ def reduce(
         if first.answer is None:
             finding.note_if_fixed(session, base)
             return first
-        return run.reduce(
-            session, first.answer, str(output), lambda source: folders.write_atomically(output, scrub(source, private))
-        )
+        return run.reduce(session, first.answer, str(output), lambda source: folders.write_atomically(output, source))
 
-    private = [_file_of(target).parent]
-    folders.check_writable(output)
-    if output.resolve() == _file_of(target):
-        raise UsageError(f"-o {output} is the target itself, which is never changed. Choose another file.")
+    outputs.check("-o", output, _inputs(target, context.obj.script_args))
+    if json and Path(json).resolve() == output.resolve():
+        raise UsageError(f"-o and --json both name {output}. Give the script and the report a file each.")
     carry_out(context, replace(settings, budget=settings.budget or run.DEFAULT_BUDGET), command, json, target)
 
 
@@ -152,9 +159,10 @@ def triage(
 ) -> None:
     """Everything above within one budget, as a bug report that is ready to post."""
     from compilecheck import folders
-    from compilecheck.cli import delivery
+    from compilecheck.cli import delivery, outputs
     from compilecheck.diagnose import triage as run
     from compilecheck.render import issue
+    from compilecheck.render.scrub import scrub
     from compilecheck.report.model import Report
 
     folder = output or delivery.default_path(delivery.stem_for("triage", target)).with_suffix("")
@@ -168,13 +176,15 @@ def triage(
         if report.failures:
             files["issue.md"] = issue.draft(report, files.get("collect_env.txt"))
             report.notes.append(f"Wrote {folder / 'issue.md'} and its attachments. Nothing was posted.")
-        for name, text in (files | {"report.json": delivery.as_json(report)}).items():
-            folders.write_atomically(folder / name, issue.scrub(text, private))
-        return issue.scrub(delivery.as_json(report), private)
+        for name, text in files.items():
+            folders.write_atomically(folder / name, scrub(text, private))
+        saved = delivery.as_json(report.savable(lambda text: scrub(text, private)))
+        folders.write_atomically(folder / "report.json", saved)
+        return saved
 
-    folders.check_writable(folder / "report.json")
-    if _file_of(target) == (folder / "repro.py").resolve():
-        raise UsageError(f"-o {folder} would overwrite the target with its reproducer. Choose another folder.")
+    inputs = _inputs(target, context.obj.script_args)
+    for path in (*(folder / name for name in ("report.json", "repro.py", "issue.md")), *folder.glob("generated/*.py")):
+        outputs.check("-o", path, inputs)
     settings = replace(settings, budget=settings.budget or run.DEFAULT_BUDGET * (4 if versions else 1))
     # The trial log names local paths, so it stays out of the folder that gets shared.
     delivery.carry_out(context, settings, command, json or folder / "report.json", target, finish, log_apart=True)

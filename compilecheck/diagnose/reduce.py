@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from compilecheck import folders
+from compilecheck import folders, privacy
 from compilecheck.diagnose.finding import Finding
 from compilecheck.diagnose.session import Session
 from compilecheck.logs import parse
@@ -12,6 +12,7 @@ from compilecheck.protocol.attempt import Attempt
 from compilecheck.protocol.events import CompiledWith, RanBackward
 from compilecheck.protocol.probes import CapturedGraph, CaptureGraphs
 from compilecheck.reduction import graph, passes, standalone
+from compilecheck.render.scrub import scrub
 from compilecheck.report.model import Failure, Reduction
 from compilecheck.report.result import Result
 from compilecheck.running.placement import Place
@@ -27,6 +28,7 @@ _MOST_GRAPHS = 8
 @dataclass
 class Reduced:
     reduction: Reduction | None = None
+    runnable: str = ""  # the script before this machine's paths and any secrets were taken out
 
 
 def request_for(source: str, place: Place, failure: Failure) -> Request:
@@ -126,9 +128,11 @@ def reduce(
     session: Session, found: Finding, path: str | None = None, on_better: Callable[[str], None] = lambda source: None
 ) -> Result[Reduced]:
     """`on_better` gets each smaller script as it is found, so that an interruption loses nothing."""
-    answer = Reduced()
+    answer, target = Reduced(), found.request.target
+    private = [target.path.parent] if isinstance(target, SourceFile) else []
 
     def keep(source: str) -> None:
+        answer.runnable, source = source, scrub(source, private)
         answer.reduction = Reduction(source=source, path=path, lines=passes.count_lines(source), stopped="interrupted")
         session.progress.step(f"reducing: {answer.reduction.lines} lines")
         on_better(source)
@@ -141,16 +145,24 @@ def reduce(
         why = "the failure did not show in a self-contained copy of the target"
         session.note(f"No reproducer: {why if result.finished else 'the budget ran out'}.")
         return result
-    source, verified = answer.reduction.source, None
+    # What is checked is what the user gets.
+    runnable, source, verified = answer.runnable, answer.reduction.source, None
+    was_scrubbed = source != runnable
     session.progress.step("checking the reproducer")
     with session.step("the check of the reproducer", None):
         source, verified = reducer.verify(source)
     keep(source)
+    answer.runnable = runnable
     stopped = "nothing more could be removed" if result.finished else "budget"
     answer.reduction = answer.reduction.model_copy(
         update={"operators": reducer.operators, "verified": verified, "stopped": stopped}
     )
-    if not verified:
+    if not verified and was_scrubbed:
+        session.note(
+            "The reproducer was not seen to fail after this machine's paths and any secrets were taken out of it. "
+            f"To run it, put them back where it has ... or {privacy.HIDDEN}."
+        )
+    elif not verified:
         session.note("The reproducer fails under compilecheck, but was not seen to fail with plain python.")
     result.conclusion = "found"
     return result

@@ -11,6 +11,7 @@ from compilecheck.errors import NoVerdict, UsageError
 from compilecheck.protocol.answers import CollectedEnv
 from compilecheck.protocol.jobs import CollectEnv
 from compilecheck.protocol.probes import GeneratedCode, KeepArtifacts, TraceLog
+from compilecheck.render.scrub import without_variables
 from compilecheck.report.result import Result
 from compilecheck.running import placement
 from compilecheck.running.request import Request
@@ -42,8 +43,8 @@ def triage(session: Session, base: Request, files: dict[str, str], versions: str
         _collect(session, found, files)
     with _part(session, "the reduction", 0.6 if trial.seconds > _SLOW_TRIAL else 0.4):
         reduced = reduce.reduce(session, found, "repro.py", lambda source: files.update({"repro.py": source}))
-        if trial.seconds > _SLOW_TRIAL and (reduction := reduced.answer.reduction) and trial.kind != "timeout":
-            subject = Finding(reduce.request_for(reduction.source, base.place, found.failure), found.failure)
+        if trial.seconds > _SLOW_TRIAL and (source := reduced.answer.runnable) and trial.kind != "timeout":
+            subject = Finding(reduce.request_for(source, base.place, found.failure), found.failure)
             session.note("The target is slow to compile, so the stage and the sizes were measured on repro.py.")
     with _part(session, "the search for the stage", 0.35):
         stages = stage.ablate(session, subject).answer
@@ -71,6 +72,6 @@ def _collect(session: Session, found: Finding, files: dict[str, str]) -> None:
     for number, code in enumerate(attempt.all(GeneratedCode)):
         files[f"generated/{number:02}_{code.name}.py"] = code.text
     if trace := attempt.last(TraceLog):
-        files["torch_trace/dedicated_log_torch_trace.log"] = trace.text
+        files["torch_trace/dedicated_log_torch_trace.log"] = without_variables(trace.text)
     else:
         session.note("No TORCH_TRACE log: the process ended before one was written.")

@@ -14,7 +14,7 @@ _COMMAND = re.compile(r"^[^\S\n]*:(?=:)|(?<=#)#(?=(?:vso)?\[)", re.MULTILINE)
 
 def printable(text: str) -> str:
     """Without secrets, and without the control characters that would steer a terminal or break XML."""
-    return privacy.hide(_CONTROL.sub("", text)).encode(errors="backslashreplace").decode()
+    return privacy.savable(_CONTROL.sub("", text))
 
 
 def inert(output: str, markup: bool = False) -> str:

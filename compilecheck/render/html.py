@@ -95,4 +95,6 @@ def write(report: Report) -> str:
     )
     blocks = [(type(block).__name__, block) for block in sections(report)]
     template = environment.get_template("report.html.jinja")
-    return inert(template.render(report=report, blocks=blocks, charts=_charts(report), links=_links(report)), True)
+    return inert(
+        template.render(report=report, blocks=blocks, charts=_charts(report), links=_links(report)), markup=True
+    )

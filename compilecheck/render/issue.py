@@ -5,7 +5,6 @@ import os
 from compilecheck.render import markdown, phrases, sections
 from compilecheck.render.document import Block, Code, Text
 from compilecheck.render.findings import findings
-from compilecheck.render.scrub import scrub as scrub
 from compilecheck.report.model import Report
 
 # The only variables that a report records.

@@ -32,6 +32,11 @@ def scrub(text: str, folders: Iterable[Path] = ()) -> str:
     return text
 
 
+def without_variables(trace: str) -> str:
+    """torch's trace log sets every variable with TORCH, DYNAMO, INDUCTOR or TRITON in its name, whatever it holds."""
+    return re.sub(r"(?m)^\t?os\.environ\['[^'\n]*'\] = '[^']*'.*\n", "", trace)
+
+
 def _without_user(text: str, user: str) -> str:
     """Renames folders such as /scratch/NAME, /data/NAME-runs and /tmp/torchinductor_NAME."""
     name = re.compile(rf"(?<=[/_-]){re.escape(user)}(?=[_-][^/]*/|/|$)")

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 from compilecheck.exits import NO_VERDICT
 from compilecheck.render import phrases
-from compilecheck.render.document import printable
+from compilecheck.render.document import inert, printable
 from compilecheck.render.sections import INCOMPLETE
 from compilecheck.report.model import Report
 
@@ -30,7 +30,8 @@ def csv(report: Report) -> str:
     else:
         frame = report.to_frame()
     cells = [[_cell(value) for value in row] for row in frame.itertuples(index=False)]
-    return pandas.DataFrame(cells, columns=[_cell(name) for name in frame.columns], dtype=object).to_csv(index=False)
+    table = pandas.DataFrame(cells, columns=[_cell(name) for name in frame.columns], dtype=object)
+    return inert(table.to_csv(index=False))
 
 
 def _cases(report: Report) -> Iterator[tuple[str, str, float, str | None, str, str | None]]:
@@ -99,14 +100,14 @@ def junit(report: Report) -> str:
     ):
         suite.set(attribute, str(len(suite.findall(path))))
     ElementTree.indent(root)
-    return ElementTree.tostring(root, encoding="unicode", xml_declaration=True) + "\n"
+    return inert(ElementTree.tostring(root, encoding="unicode", xml_declaration=True) + "\n", markup=True)
 
 
 def annotations(report: Report) -> list[str]:
     """Workflow commands. Escaping keeps each on one line, so no text can start a command of its own."""
 
     def data(text: str) -> str:
-        return printable(text.replace("\r", " ")).replace("%", "%25").replace("\n", "%0A")
+        return inert(printable(text.replace("\r", " "))).replace("%", "%25").replace("\n", "%0A")
 
     def value(text: str) -> str:
         return data(text).replace(":", "%3A").replace(",", "%2C")

@@ -1,18 +1,23 @@
 """The report: the one shape that every command fills in, and every format is rendered from."""
 
 import json
+import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
+from compilecheck import privacy, reading
 from compilecheck.errors import UsageError
 
 if TYPE_CHECKING:
     import pandas
 
 SCHEMA_VERSION = 1
-REPORT_BYTES = 1 << 30
+_MOST_CHARS = 1 << 30
+_STEERING = re.compile(r"[\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]|#(?=#(?:vso)?\[)")
+_Saved = TypeVar("_Saved", bound="Record")
 
 Value = bool | int | float | str | None
 Params = dict[str, Value]
@@ -23,6 +28,14 @@ Kind = Literal["exception", "signal", "timeout", "mismatch", "missing_error"]
 class Record(BaseModel):
     # Fields that a later release adds survive a round trip through this one.
     model_config = ConfigDict(extra="allow", use_attribute_docstrings=True, defer_build=True)
+
+    def savable(self: _Saved, also: Callable[[str], str] = str) -> _Saved:
+        """A copy without secrets, in which `also` has been applied to all text."""
+        return self.model_validate(privacy.savable_data(self.model_dump(), also))
+
+    def as_json(self, **options: Any) -> str:
+        """What goes into a file."""
+        return escaped_json(self.savable().model_dump_json(**options))
 
 
 class Environment(Record):
@@ -395,20 +408,23 @@ class Report(Record):
         return parse_saved(cls, read_saved(Path(path)), str(path))
 
 
-def read_saved(path: Path) -> bytes:
-    try:
-        if path.stat().st_size > REPORT_BYTES:
-            raise UsageError(f"{path} is larger than {REPORT_BYTES >> 30} GiB, which no saved run is.")
-        return path.read_bytes()
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+def escaped_json(text: str) -> str:
+    """The same JSON, in which nothing steers a terminal or a CI runner."""
+    return _STEERING.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
-def parse_saved(model: Any, data: bytes, name: str) -> Any:
+def read_saved(path: Path) -> str:
+    # A trial log may end in the middle of a character, which costs only that line.
+    return reading.whole_text(path, _MOST_CHARS, "surrogateescape")
+
+
+def parse_saved(model: Any, data: str, name: str) -> Any:
     """Validate something that a release of compilecheck saved."""
     what = model.__name__.lower()
+    if re.search("[\udc80-\udcff]", data):
+        raise UsageError(f"{name} is not text in UTF-8 or UTF-16, so it is no {what} or was saved in another encoding.")
     try:
-        fields = json.loads(data)
+        fields = privacy.savable_data(json.loads(data))  # an earlier release kept secrets
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{name} is damaged, or is no {what}: it is not valid JSON ({error}).") from None
     version = fields.get("schema_version") if isinstance(fields, dict) else None
@@ -417,6 +433,11 @@ def parse_saved(model: Any, data: bytes, name: str) -> Any:
     if version > SCHEMA_VERSION:
         raise UsageError(
             f"{name} has format {version}; this release reads up to {SCHEMA_VERSION}. Upgrade compilecheck."
+        )
+    if model is Report and "results" in fields and "trials" not in fields:
+        raise UsageError(
+            f"{name} is a baseline, which holds accepted results but no run. "
+            f"To see how a run differs from it, use: compilecheck compare {name} REPORT"
         )
     try:
         return model.model_validate(fields)

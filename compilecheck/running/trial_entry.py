@@ -1,5 +1,6 @@
 """Writes down what a trial came to, as the records of a report."""
 
+from compilecheck import privacy
 from compilecheck.protocol import events
 from compilecheck.protocol.attempt import Attempt
 from compilecheck.report.ledger import Entry
@@ -15,6 +16,7 @@ from compilecheck.verdicts.judgement import inconclusive
 
 def entry_for(request: Request, key: str, decision: Decision, catalogue: Catalogue) -> Entry:
     judgement, attempt, environment = decision.judgement, decision.attempt, request.place.environment
+    privacy.remember([f"{name}={value}" for name, value in request.params.items()])
     seen = attempt.last(events.RunsOn)
     if seen and seen.torch != environment.torch:
         judgement = inconclusive(f"the trial imported torch {seen.torch}, not {environment.torch}", transient=True)

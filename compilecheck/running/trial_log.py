@@ -6,10 +6,9 @@ Each later line is one `Entry`.
 
 import contextlib
 import os
-from collections.abc import Callable, Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable
 from pathlib import Path
-
-from pydantic import ValidationError
 
 from compilecheck.errors import NoVerdict, UsageError
 from compilecheck.report.build import add_trials
@@ -19,6 +18,7 @@ from compilecheck.report.model import Report, parse_saved, read_saved
 SUFFIX = ".trials.jsonl"
 _HEADER_BYTES = 1 << 20
 _COMPLETE = b'"complete":'
+_TWO_RECORDS = re.compile(r"\s*\{.*\}\s*\n\s*\{")
 
 
 class TrialLog:
@@ -30,16 +30,16 @@ class TrialLog:
         try:
             if self._fd is None:
                 self._open()
-            self._write(entry.model_dump_json(exclude_none=True))
+            self._write(entry.as_json(exclude_none=True))
         except OSError as error:
             raise NoVerdict(f"Cannot write {self._path}: {error.strerror}. Make room, then add --resume.") from None
 
     def _open(self) -> None:
         if not self._append:
-            self._path.unlink(missing_ok=True)  # not truncated: another run may still be writing it
+            self._path.unlink(missing_ok=True)
         self._fd = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
         # After a kill, the last line may be cut short: never continue it.
-        self._write("" if os.fstat(self._fd).st_size else self._header().model_dump_json())
+        self._write("" if os.fstat(self._fd).st_size else self._header().as_json())
         self.mark(complete=False)
 
     def _write(self, line: str) -> None:
@@ -61,30 +61,44 @@ class TrialLog:
             os.close(self._fd)
 
 
-def _entries(lines: Iterable[bytes]) -> Iterator[Entry]:
-    for line in lines:
-        with contextlib.suppress(ValidationError):  # the header, or a line cut short
-            yield Entry.model_validate_json(line)
+def beside(report: Path) -> Path:
+    return report.with_name(report.name.removesuffix(".json") + SUFFIX)
+
+
+def _entry(line: str) -> Entry | None:
+    try:
+        return Entry.model_validate_json(line)
+    except ValueError:  # the header, or a line cut short
+        return None
 
 
 def reusable(paths: Iterable[Path]) -> dict[str, Entry]:
     found: dict[str, Entry] = {}
     for path in filter(Path.is_file, paths):
-        with contextlib.suppress(OSError), open(path, "rb") as file:
-            found |= {entry.key: entry for entry in _entries(file) if entry.key}
+        with contextlib.suppress(UsageError):
+            found |= {entry.key: entry for entry in map(_entry, read_saved(path).split("\n")) if entry and entry.key}
     return found
 
 
-def as_report(path: Path) -> Report:
-    """What a run had found when its log ended."""
-    header, *lines = read_saved(path).splitlines() or [b""]
+def as_report(path: Path, text: str | None = None) -> Report:
+    """What a run had found when its log ended. The file may also be a report; `text` is its text, if already read."""
+    text = read_saved(path) if text is None else text
+    if not _TWO_RECORDS.match(text):
+        return parse_saved(Report, text, str(path))
+    header, *lines = filter(None, map(str.strip, text.split("\n")))
     report: Report = parse_saved(Report, header, str(path))
+    entries = [_entry(line) for line in lines]
     ledger = Ledger()
-    for entry in {entry.key or number: entry for number, entry in enumerate(_entries(lines))}.values():
-        ledger.add(entry)
+    for entry in {entry.key or number: entry for number, entry in enumerate(filter(None, entries))}.values():
+        ledger.add(entry.savable())
     add_trials(report, ledger)
-    if _COMPLETE not in header:  # the first release marked only the report beside the log
+    if _COMPLETE.decode() not in header:  # the first release marked only the report beside the log
         with contextlib.suppress(UsageError):
-            beside = Report.load(path.with_name(f"{path.name.removesuffix(SUFFIX)}.json"))
-            report.complete = beside.complete and beside.started == report.started
+            saved = Report.load(path.with_name(f"{path.name.removesuffix(SUFFIX)}.json"))
+            report.complete = saved.complete and saved.started == report.started
+    # A line that a kill cut short was run again if the log goes on after it. Any other is a lost trial.
+    lost = [line for line, entry in zip(lines, entries) if not entry and (line.endswith("}") or line is lines[-1])]
+    if lost:
+        report.complete = False
+        report.notes.append(f"{len(lost):,} of the {len(lines):,} trials in {path} are damaged and were left out.")
     return report

@@ -3,9 +3,11 @@
 import json
 from pathlib import Path
 
+from compilecheck import privacy
 from compilecheck.diagnose.size import Sizes
 from compilecheck.render import phrases
-from compilecheck.report.model import SCHEMA_VERSION, Record, Report, Trial, parse_saved, read_saved
+from compilecheck.report.model import SCHEMA_VERSION, Record, Report, Trial, escaped_json, parse_saved, read_saved
+from compilecheck.running import trial_log
 
 PASS = "pass"
 
@@ -22,7 +24,9 @@ class Baseline(Record):
     """Each signature in words, for the reader of a diff."""
 
     def text(self) -> str:
-        return json.dumps(self.model_dump(), indent=2, sort_keys=True, ensure_ascii=False) + "\n"
+        return (
+            escaped_json(json.dumps(self.savable().model_dump(), indent=2, sort_keys=True, ensure_ascii=False)) + "\n"
+        )
 
 
 def result_of(trial: Trial) -> str:
@@ -31,7 +35,8 @@ def result_of(trial: Trial) -> str:
 
 def subject_of(target: str, params: object, place: str) -> str:
     point = phrases.point(dict(sorted(params.items()))) if isinstance(params, dict) else str(params)
-    return " ".join(filter(None, [target, point, f"[{place}]"]))
+    # Without secrets, as in the saved baseline. A new token is then no new subject either.
+    return privacy.savable(" ".join(filter(None, [target, point, f"[{place}]"])))
 
 
 def split_subject(subject: str) -> tuple[str, bool]:
@@ -81,8 +86,8 @@ def of_report(report: Report) -> Baseline:
 
 
 def read(path: Path) -> Baseline | Report:
-    data = read_saved(path)
-    return parse_saved(Baseline if b'"trials"' not in data else Report, data, str(path))
+    text = read_saved(path)
+    return trial_log.as_report(path, text) if '"trials"' in text else parse_saved(Baseline, text, str(path))
 
 
 def of_saved(saved: Baseline | Report) -> Baseline:

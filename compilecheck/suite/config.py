@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from compilecheck import toml
+from compilecheck import privacy, toml
 from compilecheck.errors import UsageError, suggest
 from compilecheck.report.model import Value
 
@@ -64,12 +64,15 @@ def load(path: Path) -> Suite:
     elif path.name == "pyproject.toml":
         raise UsageError(f"{path} has no [tool.compilecheck] table.")
     try:
-        return Suite.model_validate(tables)
+        suite = Suite.model_validate(tables)
     except ValidationError as error:
         # A misspelt key also leaves the right one missing; the misspelling is the news.
         raise UsageError(
             _explain(path, min(error.errors(), key=lambda each: each["type"] != "extra_forbidden"))
         ) from None
+    for entry in suite.targets:  # before the baseline is read, which an earlier release wrote with them
+        privacy.remember(entry.args)
+    return suite
 
 
 def _explain(path: Path, error: Any) -> str:
@@ -88,7 +91,7 @@ def _explain(path: Path, error: Any) -> str:
 
 
 def _line_of(path: Path, parts: tuple[Any, ...], key: str) -> str:
-    lines = list(enumerate(path.read_text(encoding="utf-8-sig").splitlines(), 1))
+    lines = list(enumerate(toml.text_of(path).splitlines(), 1))
     starts = [number for number, text in lines if re.match(r"\s*\[\[.*targets\]\]", text)]
     own = [number for number, text in lines if re.match(r"\s*\[tool\.compilecheck", text)]
     start = (

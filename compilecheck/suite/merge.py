@@ -10,13 +10,9 @@ from compilecheck.report.result import Conclusion, of_trials
 from compilecheck.running import trial_log
 
 
-def _open(path: Path) -> Report:
-    return trial_log.as_report(path) if path.name.endswith(".jsonl") else Report.load(path)
-
-
 def load(paths: Sequence[Path]) -> tuple[Report, Conclusion]:
     """The joined report, and whether it holds a failure. With a shard missing, that is unknown."""
-    reports = [_open(path) for path in paths]
+    reports = [trial_log.as_report(path) for path in paths]
     sharded = [report for report in reports if report.shard]
     if len({(report.grid_id, report.shard and report.shard[1]) for report in sharded}) > 1:
         raise UsageError("These shards come from different sweeps: their targets, grids or shard counts differ.")

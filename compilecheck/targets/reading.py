@@ -4,6 +4,7 @@ import ast
 from dataclasses import replace
 from pathlib import Path
 
+from compilecheck import privacy
 from compilecheck.errors import UsageError, suggest
 from compilecheck.targets import cuda, local_imports
 from compilecheck.targets.built_in import built_in_folder, built_in_names
@@ -14,6 +15,7 @@ from compilecheck.targets.target import SourceFile, Target
 
 
 def read(name: str, args: tuple[str, ...] = ()) -> Target:
+    privacy.remember(args)
     file, function = name, ""
     if name in built_in_names():
         file = str(built_in_folder() / f"{name}.py")

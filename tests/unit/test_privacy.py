@@ -32,7 +32,7 @@ def shown(command):
         "sh -c 'cd src && python train.py --hf-token {}'",
         """train --config '{{"api_key": "{}", "lr": 1}}'""",
         "train --header 'Authorization: Bearer {}'",
-        "train --data 'https://host/set?token={}&split=a'",
+        "train --data 'https://host/set?access_token={}&split=a'",
     ],
 )
 @pytest.mark.parametrize("secret", ["s3cr3t-value", "Tq"])
@@ -64,6 +64,7 @@ def test_a_secret_is_hidden_however_it_comes_back(secret):
 def test_secrets_of_the_environment_and_of_urls(monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "from-the-environment")
     monkeypatch.setenv("TOKENIZERS_PARALLELISM", "not-a-secret")
+    privacy.remember_environment()
     privacy.remember(["--index", "https://me:hunter22@host/simple"])
     text = "from-the-environment not-a-secret hunter22 redis://:p@ss@host/0 https://a:b/c@host/x"
     assert privacy.hide(text) == "REDACTED not-a-secret REDACTED redis://host/0 https://host/x"

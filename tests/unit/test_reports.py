@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 from support import FORMAT_1, HOSTILE, ROOT
 
 from compilecheck import Report, UsageError
-from compilecheck.render import issue, markdown, tables
+from compilecheck.render import markdown, tables
 from compilecheck.render.findings import findings
 from compilecheck.render.sections import limits, sections
 from compilecheck.report.model import Change
@@ -114,9 +114,3 @@ def test_compare(cli):
         (0, {"fixed"}),
         (1, {"new"}),
     ]
-
-
-def test_scrubbing(monkeypatch):
-    monkeypatch.setenv("LOGNAME", "jkowalska")
-    text = 'File "/home/other/a.py" /u/x/env/lib/site-packages/torch/b.py torchinductor_jkowalska https://me:pw@host/x'
-    assert issue.scrub(text) == 'File ".../a.py" .../torch/b.py torchinductor_user https://host/x'

@@ -26,3 +26,9 @@ def test_code_is_never_changed_for_a_login_that_is_a_word_in_it(monkeypatch, use
 def test_the_login_goes_from_paths(monkeypatch, text, scrubbed):
     monkeypatch.setenv("LOGNAME", "max")
     assert scrub(text) == scrubbed
+
+
+def test_home_folders_and_credentials_go(monkeypatch):
+    monkeypatch.setenv("LOGNAME", "jkowalska")
+    text = 'File "/home/other/a.py" /u/x/env/lib/site-packages/torch/b.py torchinductor_jkowalska https://me:pw@host/x'
+    assert scrub(text) == 'File ".../a.py" .../torch/b.py torchinductor_user https://host/x'
