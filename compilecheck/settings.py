@@ -21,6 +21,7 @@ _REPLAYED = ("device", "gpu_profile", "torch", "python", "index", "backend", "mo
 class Settings:
     device: str = "auto"
     gpu_profile: str | None = None
+    compile_only: bool = False
     torch: str | None = None
     python: str | None = None
     index: str | None = None
@@ -78,6 +79,7 @@ class Settings:
         for name in ("dynamic", "fullgraph"):
             if (value := getattr(self, name)) is not None:
                 words.append(f"--{name}" if value else f"--no-{name}")
+        words += ["--compile-only"] * self.compile_only
         words += [word for package in self.packages for word in ("--with", package)]
         return [without_credentials(word) for word in words]
 

@@ -60,7 +60,8 @@ _SETTINGS = {
     "device": _option(
         _WHERE, str, "--device", "DEVICE", "auto, cpu, cuda or cuda:N. auto is cuda if the target names it."
     ),
-    "gpu_profile": _option(_WHERE, str, "--gpu-profile", "NAME", "Compile for t4, a100, h100, b200 or a saved card."),
+    "gpu_profile": _option(_WHERE, str, "--gpu-profile", "NAME", "Simulate t4, a100, h100, b200 or a saved card."),
+    "compile_only": _option(_WHERE, bool, "--compile-only", None, "Under a GPU profile, simulate no kernel."),
     "torch": _option(_WHERE, str, "--torch", "VERSION", "A release, latest, nightly or a date; built and cached."),
     "python": _option(_WHERE, str, "--python", "PATH", "Another interpreter that has torch."),
     "index": _option(_WHERE, str, "--index", "URL", "Where torch builds come from."),

@@ -16,6 +16,9 @@ class Finding:
     request: Request
     failure: Failure
 
+    def __post_init__(self) -> None:
+        self.request = self.request.chasing(self.failure)
+
     @property
     def signature(self) -> str:
         return self.failure.id

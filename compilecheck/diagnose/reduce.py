@@ -54,7 +54,7 @@ class _Reducer:
         self.operators: int | None = None
 
     def request(self, source: str) -> Request:
-        request = request_for(source, self.place, self.failure)
+        request = request_for(source, self.place, self.failure).chasing(self.failure)
         request = request.varied("reduction", cubins="now" if self.failure.stage == "triton_compile" else "never")
         return replace(request.unlisted(), needs_analysis=True)
 

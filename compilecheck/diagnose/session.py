@@ -136,6 +136,11 @@ class Session:
             self.warn_first(
                 f"There is no GPU that torch can use here, so this runs on the {where.environment.place} in its place."
             )
+        if where.stands_in and settings.device == "auto":
+            self.note(
+                f"The target names CUDA and there is no GPU, so the {where.environment.place} is checked. "
+                "To check the CPU instead, add --device cpu."
+            )
         self.progress.step(f"starting torch {where.environment.torch}")
         stack.enter_context(self.runner.keeping_warm(where.recipe))
         return where

@@ -115,7 +115,9 @@ class _Prober:
         self.verdicts: dict[int, Verdict] = {}
 
     def request(self, value: int) -> Request:
-        return _probe(self.base, self.name, value)
+        failures = [each.failure for each in self.verdicts.values() if each.failure]
+        only_compile_errors = bool(failures) and all(each.stage in stages.COMPILE_STAGES for each in failures)
+        return replace(_probe(self.base, self.name, value), chases_compile_error=only_compile_errors)
 
     def __call__(self, values: list[int]) -> dict[int, str]:
         cubins = self._cubins()

@@ -138,6 +138,33 @@ class RanBackward(Event):
 
 
 @dataclass(frozen=True)
+class Simulated(Event):
+    """CUDA code ran on the simulator."""
+
+
+@dataclass(frozen=True)
+class LeftSimulation(Event):
+    """The simulator could not go on. From here the trial only compiles."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class LaunchedKernel(Event):
+    """The latest of the program's own Triton kernels that the simulator ran."""
+
+    keep = "latest"
+    name: str
+    path: str
+    line: int
+
+
+@dataclass(frozen=True)
+class MixedDevices(Event):
+    """A call works on CPU and CUDA tensors, and a GPU profile compiles all of it for CUDA."""
+
+
+@dataclass(frozen=True)
 class SkippedKernel(Event):
     """A Triton kernel was not launched, so its outputs hold no values."""
 

@@ -79,6 +79,7 @@ class Job(Task):
     atol: float | None = None
     guard_zones: bool = True
     cubins: Cubins = "now"
+    compile_only: bool = False  # a GPU profile simulates no kernel
     probes: Sequence[Probe] = ()
     function: str | None = None  # the name under which a wrong value is signed, if not the function's own
     needs_analysis: bool = False  # a failure counts only if torch could analyse every Triton kernel

@@ -91,6 +91,19 @@ class Overflow(Outcome):
 
 
 @dataclass(frozen=True)
+class BadKernel(Outcome):
+    """A simulated kernel left the bounds of a buffer, or failed an assertion."""
+
+    fault: str
+    detail: str
+    kernel: str
+    buffer: str
+    line: UserLine | None  # in the kernel, or the one that Inductor generated it for
+    generated: bool
+    direction: Direction
+
+
+@dataclass(frozen=True)
 class Unfaithful(Outcome):
     """A GPU profile cannot show what a real GPU would do with this program."""
 

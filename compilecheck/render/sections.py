@@ -10,7 +10,11 @@ from compilecheck.render.findings import findings
 from compilecheck.render.grid import grid
 from compilecheck.report.model import Failure, KnownIssue, Report, Trial
 
-COMPILE_ONLY = "Compile-only: a GPU profile compiles CUDA kernels but runs none, so no values were compared."
+COMPILE_ONLY = "Compile-only: the CUDA kernels were compiled but not run, so their values were not compared."
+SIMULATED = (
+    "Simulated: the CUDA kernels ran on the CPU, not on a real GPU. That cannot show races, a card's own arithmetic, "
+    "cuDNN and cuBLAS or their strides, or autotuning."
+)
 INCOMPLETE = "Incomplete: not everything that was planned ran."
 _BRIEF_ROWS, _BRIEF_FAILURES = 40, 20
 
@@ -52,6 +56,7 @@ def _verdicts(report: Report, brief: bool) -> Iterator[Block]:
     if report.action in ("check", "sweep") and len(own) == 1 or (len(own) == 1 and own[0].status == "pass"):
         trial = own[0]
         said = {"pass": "it compiles" if trial.compile_only else "compiled agrees with eager"}.get(trial.status, "")
+        said += " on a simulated GPU" * (trial.simulated and trial.status == "pass")
         cell = legend.cell(trial)
         yield Text(
             ": ".join(filter(None, [cell.text, said])) + (f"  ({phrases.point(trial.params)})" if trial.params else ""),
@@ -151,8 +156,12 @@ def limits(report: Report) -> Iterator[Block]:
         lines.append("Interrupted. The finished trials are kept; add --resume to go on.")
     if resumed := sum(trial.resumed for trial in report.trials):
         lines.append(f"{phrases.count(resumed, 'trial')} came from the earlier run's log.")
-    if any(trial.compile_only for trial in report.trials):
+    # That a trial which did not compile ran no kernel goes without saying, beside others that were simulated.
+    simulated = any(trial.simulated for trial in own)
+    if any(trial.compile_only and (trial.status == "pass" or not simulated) for trial in own):
         lines.append(COMPILE_ONLY)
+    if simulated:
+        lines.append(SIMULATED)
     if lines:
         yield Text("Notes", "heading")
     yield from (Text(line, "warning") for line in lines)

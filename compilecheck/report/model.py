@@ -81,7 +81,9 @@ class Trial(Record):
     status: Status
     kind: Kind | None = None
     compile_only: bool = False
-    """No kernel ran, so values were not compared."""
+    """Under a GPU profile: kernels were compiled, but not all were run, so values were not compared."""
+    simulated: bool = False
+    """Under a GPU profile: the CUDA kernels ran on the CPU, and their values were compared."""
     signature: str | None = None
     identity: str | None = None
     """Of its failure. None if this trial's culprit was not looked for."""

@@ -5,6 +5,7 @@ import os
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from compilecheck import stages
 from compilecheck.protocol.attempt import Attempt
 from compilecheck.protocol.jobs import Cubins, Job, Overrides
 from compilecheck.protocol.probes import Probe
@@ -30,6 +31,7 @@ class Request:
     overrides: Overrides = Overrides()  # on top of the user's own
     probes: tuple[Probe, ...] = ()
     cubins: Cubins = "now"
+    chases_compile_error: bool = False
     function: str | None = None
     needs_analysis: bool = False
     fresh: bool = False
@@ -48,6 +50,9 @@ class Request:
     def with_option(self, name: str, value: Any) -> "Request":
         """With another value for an argument of `torch.compile`."""
         return replace(self.varied(f"{name}={value}"), overrides=replace(self.overrides, **{name: value}))
+
+    def chasing(self, failure: Failure) -> "Request":
+        return replace(self, chases_compile_error=failure.stage in stages.COMPILE_STAGES)
 
     def unlisted(self) -> "Request":
         """Only the search that asks will see this trial, so a failure of another kind needs no confirming."""
@@ -71,6 +76,8 @@ class Request:
 
     def job(self) -> Job:
         settings = self.settings
+        # No kernel has a say in an error of the compiler's, so the steps of a search for one simulate none.
+        spares_kernels = self.chases_compile_error and (self.searched or self.variation is not None)
         return Job(
             program=self.target.program(self.params),
             device=self.place.device,
@@ -81,6 +88,7 @@ class Request:
             rtol=settings.rtol,
             atol=settings.atol,
             cubins=self.cubins,
+            compile_only=self.place.device.emulated and (settings.compile_only or spares_kernels),
             probes=self.probes,
             function=self.function,
             needs_analysis=self.needs_analysis,

@@ -7,6 +7,7 @@ from compilecheck.report.ledger import Entry
 from compilecheck.report.model import Trial
 from compilecheck.running.request import Request
 from compilecheck.targets.target import SourceFile
+from compilecheck.verdicts import emulation
 from compilecheck.verdicts.attempts import Decision
 from compilecheck.verdicts.catalogue import Catalogue
 from compilecheck.verdicts.coverage import coverage_of
@@ -36,10 +37,11 @@ def entry_for(request: Request, key: str, decision: Decision, catalogue: Catalog
         params=request.params,
         status=judgement.status,
         kind=failure.kind if failure else None,
-        compile_only=request.place.device.emulated,
+        compile_only=request.place.device.emulated and emulation.only_compiled(attempt),
+        simulated=emulation.simulated(attempt),
         signature=found.id if found else None,
         reason=judgement.reason,
-        warnings=decision.warnings,
+        warnings=[*decision.warnings, *(emulation.warnings(attempt) if request.place.device.emulated else ())],
         coverage=coverage_of(attempt),
         variation=request.variation,
         environment=environment.id,

@@ -2,13 +2,16 @@
 
 import ast
 import re
+from collections.abc import Sequence
 
 # Equal to "cpu" wherever it is used, yet another object than the literal, so that a tensor sent to
 # "cuda" can be told from one sent to "cpu".
 STAND_IN = "".join(["c", "pu"])
 STAND_IN_NAME = "_compilecheck_cuda"
+_AS_NAMED = "_compilecheck_as_named"
 
 _DEVICE = re.compile(r"cuda(:\d*)?")
+_TOLD_CPU = re.compile(r"(?i)(device|accelerator)[ =]cpu( |$)")
 _ANSWERS: dict[str, bool | int | None] = {
     "is_available": True,
     "device_count": 1,
@@ -16,6 +19,27 @@ _ANSWERS: dict[str, bool | int | None] = {
     **dict.fromkeys(("synchronize", "empty_cache", "set_device", "reset_peak_memory_stats")),
     **dict.fromkeys(("memory_allocated", "max_memory_allocated", "memory_reserved"), 0),
 }
+
+
+class Requests:
+    made = False  # the running program has handed a CUDA device to torch
+
+
+def as_named(value: object, loosely: bool) -> object:
+    """A device's name as the program would see it on a GPU.
+
+    Only the stand-in itself is sure to mean CUDA. `loosely` takes any "cpu" for it, as `x.device.type` needs.
+    """
+    return "cuda" if isinstance(value, str) and value == "cpu" and (loosely or value is STAND_IN) else value
+
+
+def as_compared(value: object, with_cuda: bool) -> object:
+    return as_named(value, with_cuda and Requests.made)
+
+
+def told_cpu(args: Sequence[str]) -> bool:
+    """Whether a command line chooses the CPU, as `--device cpu` and `trainer.accelerator=cpu` do."""
+    return bool(_TOLD_CPU.search(" ".join(args))) and not any(is_device(arg.rpartition("=")[2]) for arg in args)
 
 
 def is_device(value: object) -> bool:
@@ -46,6 +70,11 @@ def names_cuda(tree: ast.AST) -> bool:
     )
 
 
+def _literals(node: ast.expr) -> list[str]:
+    parts = node.elts if isinstance(node, ast.Tuple | ast.List | ast.Set) else [node]
+    return [part.value for part in parts if isinstance(part, ast.Constant) and isinstance(part.value, str)]
+
+
 class _Redirect(ast.NodeTransformer):
     def _stand_in(self, node: ast.AST) -> ast.expr:
         return ast.copy_location(ast.Name(STAND_IN_NAME, ast.Load()), node)
@@ -54,8 +83,21 @@ class _Redirect(ast.NodeTransformer):
         return self._stand_in(node) if is_device(node.value) else node
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
-        # Triton's backend really is "cuda" under a profile.
-        return node if "backend" in ast.unparse(node).lower() else self.generic_visit(node)
+        """A test against a device's name keeps its literal, so that a program which chose the CPU can tell."""
+        sides = [node.left, *node.comparators]
+        names = [name for side in sides for name in _literals(side)]
+        with_cuda = any(map(is_device, names))
+        if len(sides) > 2 or not (with_cuda or "cpu" in names):
+            return self.generic_visit(node)
+        for index, side in enumerate(sides):
+            if not _literals(side):
+                call = ast.Call(ast.Name(_AS_NAMED, ast.Load()), [self.visit(side), ast.Constant(with_cuda)], [])
+                sides[index] = ast.copy_location(call, side)
+        node.left, *node.comparators = sides
+        return node
+
+    def visit_keyword(self, node: ast.keyword) -> ast.AST:
+        return node if node.arg == "choices" else self.generic_visit(node)  # what may be typed on a command line
 
     def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.expr:
         first = node.values[0] if node.values else None
@@ -91,5 +133,6 @@ def redirect(tree: ast.Module) -> ast.Module:
     start = (ast.get_docstring(tree) is not None) + sum(
         getattr(each, "module", "") == "__future__" for each in tree.body
     )
-    tree.body[start:start] = ast.parse(f"from {__name__} import STAND_IN as {STAND_IN_NAME}").body
+    names = f"STAND_IN as {STAND_IN_NAME}, as_compared as {_AS_NAMED}"
+    tree.body[start:start] = ast.parse(f"from {__name__} import {names}").body
     return ast.fix_missing_locations(tree)

@@ -46,6 +46,7 @@ def from_source(name: str, path: Path, text: str, args: tuple[str, ...] = ()) ->
     neighbours = local_imports.neighbours(tree, path)
     trees = [tree, *map(ast.parse, neighbours.values())]
     on_gpu = any(map(cuda.names_cuda, trees)) or any(cuda.is_device(arg.rpartition("=")[2]) for arg in args)
+    on_gpu = on_gpu and not cuda.told_cpu(args)
     if defines_scenario(tree):
         return Scenario(name=name, args=args, names_cuda=on_gpu, path=path, text=text, neighbours=neighbours)
     found = slots(tree)

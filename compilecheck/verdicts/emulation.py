@@ -1,27 +1,83 @@
-"""Under a GPU profile, only what happens while compiling says anything about a real GPU."""
+"""What an attempt under a GPU profile says about a real GPU, and what it does not."""
 
+import os
 import re
 
 from compilecheck import stages
+from compilecheck.frames import Frame
+from compilecheck.protocol import events, outcomes
 from compilecheck.protocol.attempt import Attempt
-from compilecheck.protocol.events import SkippedKernel
-from compilecheck.protocol.outcomes import ScriptError
+from compilecheck.verdicts import signature
 from compilecheck.verdicts.judgement import Judgement, inconclusive
+from compilecheck.verdicts.signature import Signature
 
 _ABOUT_VALUES = re.compile(r"(?i)^(Assertion|Value|Overflow|Zero|SystemExit)|index|nan")
 _ABOUT_DEVICES = re.compile(r"(?i)cpu|cuda|not ?implemented")
+_STAND_INS = "/compilecheck/worker/devices/cuda_"
+_MIXED = "a compiled call mixes CPU and CUDA tensors, and all of it was compiled for CUDA"
+
+
+def simulated(attempt: Attempt) -> bool:
+    return bool(attempt.last(events.Simulated) and not attempt.last(events.LeftSimulation))
+
+
+def only_compiled(attempt: Attempt) -> bool:
+    tallies = attempt.all(events.Tally)
+    on_cpu = attempt.decisive.eager.on_cpu or any(tally.compared for tally in tallies)
+    left_out = attempt.last(events.LeftSimulation) or any(tally.compile_only for tally in tallies)
+    return not simulated(attempt) and bool(left_out or not on_cpu)
+
+
+def warnings(attempt: Attempt) -> list[str]:
+    said = [f"only compiled, because {each.reason}" for each in attempt.all(events.LeftSimulation)]
+    if attempt.last(events.MixedDevices):
+        said.append(_MIXED)
+    if attempt.decisive.eager.on_cpu and not simulated(attempt) and not only_compiled(attempt):
+        said.append("the program made its compiled calls on CPU tensors, so the CPU was checked, and not CUDA")
+    return said
+
+
+def last_kernel(attempt: Attempt) -> str:
+    kernel = attempt.last(events.LaunchedKernel)
+    where = kernel and f"{kernel.name} (line {kernel.line} of {os.path.basename(kernel.path)})"
+    return f"; the last Triton kernel that it ran is {where}" if where else ""
+
+
+def bad_kernel(outcome: outcomes.BadKernel) -> Judgement:
+    whose = "Inductor's" if outcome.generated else "the program's own"
+    buffer = f" in the buffer {outcome.buffer}" if outcome.buffer else ""
+    message = f"{outcome.detail}{buffer}, by {whose} kernel {outcome.kernel}"
+    # Inductor numbers its kernels, and picks their kind by size.
+    name = re.sub(r"^triton_[a-z]+_|_\d+$", "", outcome.kernel)
+    found = Signature(
+        signature.make_id(outcome.fault, name),
+        "mismatch",
+        outcome.fault,
+        message,
+        "runtime",
+        outcome.direction,
+        user_frame=Frame(**vars(outcome.line)) if outcome.line else None,
+    )
+    return Judgement("fail", message, found)
 
 
 def doubt(judgement: Judgement, attempt: Attempt) -> Judgement:
     if judgement.status in ("pass", "inconclusive") or attempt.decisive.eager.on_cpu:
         return judgement
-    found, reason = judgement.signature, judgement.reason or ""
+    found, reason, outcome = judgement.signature, judgement.reason or "", attempt.outcome
     what = f"{found.exception}: {found.message}" if found else reason.removeprefix("eager fails too: ")
-    if not isinstance(attempt.outcome, ScriptError):
-        if found and found.stage not in stages.COMPILE_STAGES:
-            return inconclusive(f"a GPU profile runs no kernel, so it cannot judge this ({what})")
+    if found and attempt.last(events.MixedDevices):
+        return inconclusive(f"{_MIXED}, so this needs a real GPU ({what})")
+    if found and isinstance(outcome, outcomes.CompiledError) and _STAND_INS in outcome.traceback:
+        return inconclusive(f"the error comes through a stand-in for CUDA's attention or autocast ({what})")
+    if isinstance(outcome, outcomes.ScriptError):
+        # If no kernel filled its outputs, a complaint about values means nothing.
+        if _ABOUT_DEVICES.search(what) or (attempt.last(events.SkippedKernel) and _ABOUT_VALUES.search(what)):
+            return inconclusive(f"the program cannot go on without a real GPU ({what})")
         return judgement
-    # If no kernel filled its outputs, a complaint about values means nothing.
-    if _ABOUT_DEVICES.search(what) or (attempt.last(SkippedKernel) and _ABOUT_VALUES.search(what)):
-        return inconclusive(f"the program cannot go on without a real GPU ({what})")
-    return judgement
+    if not found or found.stage in stages.COMPILE_STAGES or isinstance(outcome, outcomes.Mismatch | outcomes.BadKernel):
+        return judgement
+    if simulated(attempt) and found.exception in ("NameError", "UnboundLocalError"):  # in Inductor's wrapper
+        return judgement
+    # A crash, a hang or an error at run time may be the simulator's, or that of a CPU library.
+    return inconclusive(f"a simulated GPU cannot tell whether this would happen on a real GPU ({what})")

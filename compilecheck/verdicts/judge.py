@@ -69,7 +69,10 @@ def _judge_run(attempt: Attempt, job: Job) -> Judgement:
         case outcomes.Mismatch():
             return _mismatch(outcome)
         case outcomes.WrongInEager(discrepancy):
-            return Judgement("invalid", f"eager differs from the scenario's reference too: {discrepancy.detail}")
+            reason = f"eager differs from the scenario's reference too: {discrepancy.detail}"
+            return Judgement("invalid", reason + emulation.last_kernel(attempt))
+        case outcomes.BadKernel():
+            return emulation.bad_kernel(outcome)
         case outcomes.Overflow(detail, direction):
             found = Signature(signature.CORRUPTION, "mismatch", "heap corruption", detail, "runtime", direction)
             return Judgement("fail", detail, found)

@@ -1,14 +1,19 @@
 import contextlib
 import threading
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from support import CASES, FIXTURES, pinned
+from support import CASES, FIXTURES, ROOT, pinned
 
 import compilecheck
 from compilecheck import machine
+from compilecheck.diagnose.finding import Finding
+from compilecheck.protocol.probes import Setup
+from compilecheck.report.model import Failure
 from compilecheck.running.connection import Cancelled
 from compilecheck.running.runner import GpuSlots
+from compilecheck.targets import reading
 
 pytestmark = pytest.mark.skipif(bool(machine.gpus()), reason="CUDA targets take the real GPU here")
 
@@ -20,7 +25,7 @@ pytestmark = pytest.mark.skipif(bool(machine.gpus()), reason="CUDA targets take 
 def test_gives_the_signature_that_a_real_gpu_gave(verdict, case):
     (logged,) = compilecheck.classify(FIXTURES / "logs" / f"{case}.2.11.0.log").failures
     trial = verdict(CASES / "cuda" / f"{case}.py").trial
-    assert trial.signature == logged.id and trial.compile_only
+    assert trial.signature == logged.id
 
 
 def test_cuda_in_an_import_and_in_the_compiled_code(verdict):
@@ -35,7 +40,7 @@ def test_cuda_in_an_import_and_in_the_compiled_code(verdict):
         torch.cuda.synchronize()
     """
     trial = verdict(script).trial
-    assert trial.status == "pass" and trial.compile_only, trial
+    assert trial.status == "pass" and trial.simulated and not trial.compile_only, trial
 
 
 def test_a_deliberate_cpu_call_is_compiled_for_the_cpu(verdict):
@@ -43,14 +48,146 @@ def test_a_deliberate_cpu_call_is_compiled_for_the_cpu(verdict):
     assert verdict(script).trial.status == "pass"
 
 
+@pytest.fixture
+def simulate(session, request_for):
+    """A verdict without Triton's compile, which takes most of the time. `change` edits Inductor's kernels."""
+
+    def run(script, change=None, **options):
+        probes = (Setup(EDIT_KERNELS.format(change)),) if change else ()
+        request = replace(request_for(script, **options), cubins="never", rerun="never", probes=probes)
+        return session.oracle.ask(request)
+
+    return run
+
+
+EDIT_KERNELS = """
+from torch._inductor.codegen.triton import TritonKernel
+generate = TritonKernel.codegen_kernel
+TritonKernel.codegen_kernel = lambda *args, **kwargs: generate(*args, **kwargs).replace(*{!r})
+"""
+DOUBLE = """
+    @torch.compile
+    def double(x):
+        return x * 2
+
+    double(torch.arange(1.0, 12.0, device="cuda"))
+"""
+
+
+@pinned
+def test_gives_the_wrong_value_that_a_real_gpu_gave(simulate):
+    trial = simulate(CASES / "cuda" / "scatter_sum_scalar_bias_non_pow2.py").trial
+    assert (trial.kind, trial.simulated) == ("mismatch", True) and "compiled 19, eager 16.5" in trial.reason
+
+
 @pytest.mark.parametrize(
-    "call",
-    ["torch.nn.functional.scaled_dot_product_attention(x, x, x)", "x.sin().cpu() + torch.ones(8)"],
-    ids=["attention", "mixed devices"],
+    "change, message",
+    [
+        (("(x0), xmask)", "(x0 + 1), xmask)"), "load of element 11 out of 11 in the buffer in_ptr0 (arg0_1)"),
+        (("tmp2, xmask)", "tmp2, None)"), "store of element 11 out of 11 in the buffer out_ptr0 (buf0)"),
+    ],
+    ids=["wrong index", "missing mask"],
 )
-def test_what_a_profile_cannot_show_is_inconclusive(verdict, call):
-    trial = verdict(f"torch.compile(lambda x: {call})(torch.ones(1, 1, 8, 8, device='cuda'))").trial
-    assert trial.status == "inconclusive" and "real GPU" in trial.reason
+def test_an_access_out_of_bounds_is_traced_to_the_users_line(simulate, change, message):
+    failure = simulate(DOUBLE, change).failure
+    assert message in failure.message and "Inductor's kernel triton_poi_fused_mul_0" in failure.message
+    assert failure.user_line.source == "return x * 2"
+
+
+def test_memory_that_no_kernel_wrote_is_a_wrong_value(simulate):
+    assert "compiled nan, eager 22" in simulate(DOUBLE, ("xindex < xnumel", "xindex < xnumel - 1")).trial.reason
+
+
+def test_a_gap_in_the_simulator_falls_back_to_compile_only(simulate):
+    script = """
+        x = torch.ones(4, device="cuda")
+        torch.compile(lambda x: x.add_(1).cumsum(0).tanh())(x)
+        assert x.tolist() == [2] * 4
+    """
+    trial = simulate(script, ("libdevice.tanh", "libdevice.tgamma")).trial
+    assert (trial.status, trial.compile_only, trial.simulated) == ("pass", True, False)
+    assert trial.warnings == ["only compiled, because the simulator lacks the library function __nv_tgammaf"]
+
+
+def test_compile_only_runs_no_kernel(simulate, request_for):
+    trial = simulate(DOUBLE, ("tmp2, xmask)", "tmp2, None)"), compile_only=True).trial
+    assert (trial.status, trial.compile_only, trial.simulated) == ("pass", True, False)
+    for stage, spared in [("inductor_codegen", True), ("comparison", False)]:
+        request = Finding(request_for(DOUBLE), Failure(id="", stage=stage)).request
+        assert request.varied("a step").job().compile_only == spared and not request.job().compile_only
+
+
+@pytest.mark.parametrize(
+    "old, new, status, message",
+    [
+        ("", "", "pass", ""),
+        ("result, mask=inside)", "result)", "fail", "buffer grad, by the program's own kernel backward_kernel"),
+        ("row * width + columns, columns <", "columns, columns <", "invalid", "ran is backward_kernel (line"),
+    ],
+    ids=["healthy", "missing mask", "wrong index"],
+)
+def test_the_programs_own_kernels_are_simulated(session, old, new, status, message):
+    Path("kernels.py").write_text((ROOT / "scenarios" / "softmax.py").read_text().replace(old, new, 1))
+    trial = session.oracle.ask(replace(session.open("kernels.py", {}), cubins="never", rerun="never")).trial
+    assert trial.status == status and trial.simulated and message in (trial.reason or ""), trial
+
+
+def test_attention_and_autocast_follow_cudas_rules(simulate):
+    script = """
+        from torch.nn.functional import scaled_dot_product_attention as attend
+
+        def block(q, k, mask):
+            return attend(q, k, k, mask, dropout_p=0.2, enable_gqa=True), (q @ q.mT).softmax(-1)
+
+        q, k = (torch.randn(2, heads, 5, 8, device="cuda", requires_grad=True) for heads in (4, 2))
+        mask = torch.ones(5, 5, dtype=torch.bool, device="cuda").tril()
+        with torch.autocast("cuda"):
+            out, weights = torch.compile(block)(q, k, mask)
+        (out.sum() + weights.square().sum()).backward()
+        assert (out.dtype, weights.dtype) == (torch.float16, torch.float32)
+        half = q.half()
+        for arguments, kind in [((q, q, q, mask), "Efficient"), ((half[..., :5],) * 3, "Flash")]:
+            node = attend(*arguments).grad_fn
+            assert kind in node.name() + node.next_functions[0][0].name()
+    """
+    trial = simulate(script).trial
+    assert trial.status == "pass" and trial.simulated, trial
+
+
+def test_library_calls_and_constants(simulate):
+    script = """
+        def f(x, w):
+            table = torch.tensor([1.0, 2.0, 5.0] * 4, device="cuda") + torch.tensor([7.0, 3.0] * 6, device="cuda")
+            return torch.fft.rfft2(torch.conv2d(x, w) * table).abs() * torch.tensor([3.0], device="cuda")
+
+        torch.compile(f)(torch.randn(2, 3, 14, 14, device="cuda"), torch.randn(4, 3, 3, 3, device="cuda"))
+    """
+    trial = simulate(script).trial
+    assert trial.status == "pass" and trial.simulated, trial
+
+
+def test_a_call_on_both_devices_can_pass_but_not_fail(simulate):
+    script = "torch.compile(lambda x: x.sin().cpu() + torch.ones(8))(torch.ones(8, device='cuda'))"
+    trial = simulate(script).trial
+    assert trial.status == "pass" and trial.simulated and "mixes CPU and CUDA" in trial.warnings[0]
+    assert simulate(script, ("tl_math.sin", "tl_math.cos")).trial.status == "inconclusive"
+
+
+@pytest.mark.parametrize("args, on_gpu", [((), True), (("--on", "cuda"), True), (("--on", "cpu"), False)])
+def test_the_device_is_the_one_that_the_program_asks_for(session, request_for, args, on_gpu):
+    script = """
+        import argparse
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--on", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu")
+        name = parser.parse_args().on
+        x = torch.ones(3, device=torch.device(name))
+        assert (name == "cuda") != (name == "cpu")
+        torch.compile(lambda x: x + (name == "cuda"), backend="inductor" if name == "cuda" else "eager")(x)
+    """
+    trial = session.oracle.ask(replace(request_for(script, args), cubins="never")).trial
+    assert (trial.status, trial.simulated, trial.compile_only) == ("pass", on_gpu, False), trial
+    assert any("the CPU was checked" in each for each in trial.warnings) != on_gpu
+    assert not reading.read("script.py", ("--device", "cpu")).names_cuda
 
 
 def test_gpus_are_shared_out_and_never_overfilled():

@@ -1,6 +1,7 @@
 """Takes the kernels that Inductor generated for a GPU profile through Triton's compiler."""
 
 import ast
+from collections.abc import Iterable
 from typing import Any
 from unittest import mock
 
@@ -8,17 +9,24 @@ from compilecheck.protocol.events import BuildingKernel
 from compilecheck.worker import channel
 
 
+def kernels_of(lowering: Any, code: str) -> dict[str, tuple[str, str]]:
+    """By the wrapper's name for each kernel: its name in its own source, and that source."""
+    # Newer releases keep a table of kernels; older ones quote them in the wrapper.
+    kernels = dict(getattr(lowering.wrapper_code, "kernel_sources", {}))
+    for node in ast.walk(ast.parse(code)):
+        match node:
+            case ast.Assign([ast.Name(name)], ast.Call(function, [own, source])):
+                if ast.unparse(function) == "async_compile.triton":
+                    kernels[name] = ast.literal_eval(own), ast.literal_eval(source)
+    return kernels
+
+
 class Cubins:
     def __init__(self) -> None:
         self._unbuilt: list[tuple[str, str, bool]] = []  # name, source, and whether it is a backward kernel
 
-    def add(self, lowering: Any, code: str) -> None:
-        # Newer releases keep a table of kernels; older ones quote them in the wrapper.
-        kernels = list(getattr(lowering.wrapper_code, "kernel_sources", {}).values())
-        for node in ast.walk(ast.parse(code)):
-            if isinstance(node, ast.Call) and ast.unparse(node.func) == "async_compile.triton":
-                kernels.append(tuple(ast.literal_eval(argument) for argument in node.args[:2]))
-        self._unbuilt += ((name, source, lowering.is_backward) for name, source in kernels)
+    def add(self, kernels: Iterable[tuple[str, str]], backward: bool) -> None:
+        self._unbuilt += ((name, source, backward) for name, source in kernels)
 
     def build(self) -> None:
         from torch._inductor.codecache import PyCodeCache

@@ -42,7 +42,7 @@ class _Finder(importlib.machinery.PathFinder):
 class Placement(TorchFunctionMode):
     """Sends devices that only appear at run time to the CPU, and tags deliberate CPU tensors.
 
-    A tensor counts as CUDA unless it is known not to be.
+    Once the program has asked for CUDA, a tensor counts as CUDA unless it is known not to be.
     """
 
     def __init__(self) -> None:
@@ -64,12 +64,16 @@ class Placement(TorchFunctionMode):
         inputs = [leaf for leaf in pytree.tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
         devices = [kwargs.get("device"), *(args[1:2] if name == "to" else ())]
         device = next((each for each in devices if isinstance(each, str | torch.device)), None)
-        if name == "cpu" or device is not None:
-            on_cpu = name == "cpu" or (isinstance(device, str) and device is not cuda.STAND_IN)
+        if name == "cpu" or not cuda.Requests.made:
+            on_cpu = True
+        elif device is not None:
+            on_cpu = isinstance(device, str) and device is not cuda.STAND_IN
         else:
             on_cpu = all(map(is_on_cpu, inputs)) and (bool(inputs) or not _default_is_cuda())
         if inputs and result is inputs[0] and name in ("to", "cpu") and on_cpu != is_on_cpu(result):
             result = result.clone()  # a move between devices is a copy
+            if self.seen is not None and on_cpu and result.dim():
+                self.seen.add(False)
         for tensor in pytree.tree_leaves(result):
             if isinstance(tensor, torch.Tensor):
                 with contextlib.suppress(RuntimeError):
@@ -82,6 +86,7 @@ class Placement(TorchFunctionMode):
 
 def _off_gpu(value: Any) -> Any:
     names_gpu = isinstance(value, str | torch.device) and str(value).partition(":")[0] == "cuda"
+    cuda.Requests.made |= names_gpu or value is cuda.STAND_IN
     return cuda.STAND_IN if names_gpu else value
 
 
@@ -102,6 +107,7 @@ def install(patches: Patches) -> Placement:
     placement = Placement()
     placement.__enter__()
     patches.callback(_remove, placement)
+    patches.set(cuda.Requests, "made", False)
     return placement
 
 

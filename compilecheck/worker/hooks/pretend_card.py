@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from compilecheck.protocol.devices import Card
+from compilecheck.targets import cuda
 from compilecheck.worker.patches import Patches
 
 
@@ -47,7 +48,7 @@ def _pretend_to_triton(patches: Patches, capability: int) -> None:
             return 0
 
         def get_active_torch_device(self) -> Any:
-            return torch.device("cpu")
+            return torch.device(cuda.STAND_IN)
 
         def get_benchmarker(self) -> Any:
             return None

@@ -1,5 +1,6 @@
-"""Under a GPU profile, the program's own Triton kernels are compiled and never launched."""
+"""Under a GPU profile, the program's own Triton kernels are compiled for the card, and handed to the simulator."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -10,22 +11,28 @@ from compilecheck.worker.devices import redirect
 from compilecheck.worker.patches import Patches
 
 
-def install(patches: Patches) -> None:
+def install(patches: Patches, simulate: Callable[[Any, Any, Any, dict[str, Any]], bool]) -> None:
     from triton.runtime.autotuner import Autotuner
     from triton.runtime.jit import JITFunction
 
     launch = JITFunction.run
 
-    def compile_without_launch(kernel: Any, *args: Any, **kwargs: Any) -> Any:
+    def compile_and_simulate(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
         if any(redirect.is_on_cpu(each) for each in (*args, *kwargs.values()) if isinstance(each, torch.Tensor)):
             raise ValueError("a Triton kernel cannot read a tensor that was left in host memory")
-        channel.send(SkippedKernel())
+        compiled = None
         if channel.current_phase() in ("eager", "script"):  # a kernel that never compiles is not torch's bug
-            return launch(kernel, *args, **kwargs | {"warmup": True})
-        return None
+            compiled = launch(kernel, *args, grid=grid, warmup=True, **kwargs)
+        if not warmup and not simulate(kernel, grid, args, kwargs):
+            channel.send(SkippedKernel())
+        return compiled
 
     def first_config(tuner: Any, *args: Any, **kwargs: Any) -> Any:
-        return tuner.fn.run(*args, **kwargs, **tuner.configs[0].all_kwargs())
+        tuner.nargs = dict(zip(tuner.arg_names, args))
+        config = tuner.best_config = (tuner.prune_configs(kwargs) if tuner.early_config_prune else tuner.configs)[0]
+        if config.pre_hook:
+            config.pre_hook(tuner.nargs | kwargs | config.all_kwargs())
+        return tuner.fn.run(*args, **kwargs, **config.all_kwargs())
 
-    patches.set(JITFunction, "run", compile_without_launch)
+    patches.set(JITFunction, "run", compile_and_simulate)
     patches.set(Autotuner, "run", first_config)

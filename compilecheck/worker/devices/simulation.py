@@ -1,0 +1,124 @@
+"""One trial's use of the simulator: what it finds, and the fall back to compile-only where it cannot go on."""
+
+import linecache
+import re
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+
+from compilecheck.frames import is_library
+from compilecheck.protocol.events import LaunchedKernel, LeftSimulation, Simulated
+from compilecheck.protocol.outcomes import BadKernel, UserLine
+from compilecheck.worker import channel
+from compilecheck.worker.devices import fake_cuda
+from compilecheck.worker.simulator.budget import Budget
+from compilecheck.worker.simulator.errors import KernelFault, OutOfBounds, Unsupported
+
+_FRAME = re.compile(r'File "(.+)", line (\d+), in (.+)')
+_GENERATED_NAME = re.compile(r"'(buf\d+|[su]\d+|z[uf]+\d+)\w*'")
+
+
+class Simulation:
+    def __init__(self) -> None:
+        self.running, self._budget = False, Budget()
+
+    def start(self, seconds: float) -> None:
+        self.running, self._budget = True, Budget(seconds=seconds)
+
+    def give_up(self, error: Exception) -> None:
+        """For the rest of the trial: later values would depend on those that are missing now."""
+        first_line = str(error).partition("\n")[0]
+        known = isinstance(error, Unsupported)
+        channel.send(LeftSimulation(first_line if known else f"on the CPU, {type(error).__name__}: {first_line}"))
+        self.running = False
+
+    def launch(self, kernel: Any, grid: Any, args: Any, kwargs: dict[str, Any]) -> bool:
+        """Run a kernel that the program launches itself. False if it was not run."""
+        if not self.running:
+            return False
+        try:
+            from compilecheck.worker.simulator import launch
+
+            launch.launch_as_called(kernel, grid, args, kwargs, self._budget)
+        except (KernelFault, Unsupported, ImportError) as error:
+            if channel.current_phase() == "compare":  # a trial run in float64, say, which is free to fail
+                raise
+            if not isinstance(error, KernelFault):
+                self.give_up(error)
+                return False
+            channel.send(Simulated())
+            if not isinstance(error, OutOfBounds):
+                raise
+            path, line = error.source
+            source = linecache.getline(path, line).strip()
+            _report(error, error.argument, UserLine(path, line, error.kernel, source), generated=False)
+        channel.send(Simulated())
+        channel.send(LaunchedKernel(kernel.fn.__name__, kernel.fn.__code__.co_filename, kernel.starting_line_number))
+        return True
+
+    def load(self, lowering: Any, path: str, tuners: dict[str, Any], constants: dict[str, Any], graph: Any) -> Any:
+        """The module of Inductor's wrapper. Its `call` runs `graph` instead, once the simulator has given up."""
+        from compilecheck.worker.simulator import wrapper
+
+        kernels = {name: wrapper.Kernel(tuner, self._budget) for name, tuner in tuners.items()}
+        module = wrapper.load(path, kernels, {name: fake_cuda.values_of(each) for name, each in constants.items()})
+        overwritten = {*lowering.mutated_input_idxs, *((lowering.is_backward and lowering.bw_donated_idxs) or ())}
+        lines = {buffer.get_name(): line for buffer in lowering.buffers if (line := _user_line(buffer))}
+        simulated = module.call
+        module.call = lambda args: self._call(simulated, graph, args, overwritten, lines)
+        return module
+
+    def _call(
+        self,
+        simulated: Any,
+        graph: Callable[..., Any],
+        args: list[Any],
+        overwritten: set[int],
+        lines: dict[str, UserLine],
+    ) -> Any:
+        if not self.running:
+            return graph(*args)
+        storages = [args[index].untyped_storage() for index in overwritten]
+        saved, random_state = [storage.clone() for storage in storages], torch.get_rng_state()
+        channel.send(Simulated())
+        try:
+            return simulated(list(args))
+        except Exception as error:
+            if isinstance(error, NameError) and _GENERATED_NAME.search(str(error)):
+                raise
+            problem = error
+        for storage, copy in zip(storages, saved):
+            storage.resize_(copy.nbytes()).copy_(copy)
+        torch.set_rng_state(random_state)
+        results = graph(*args)  # an error that is the program's own, such as a bad index, is raised here too
+        if isinstance(problem, KernelFault) and self.running:
+            written = [name for argument, name in problem.buffers.items() if "out_ptr" in argument]
+            line = next((lines[name] for name in (*written, *problem.buffers.values()) if name in lines), None)
+            buffer = problem.argument and f"{problem.argument} ({problem.buffers[problem.argument.partition('[')[0]]})"
+            _report(problem, buffer, line, generated=True)
+        self.give_up(problem)
+        return results
+
+
+def _report(fault: KernelFault, buffer: str, line: UserLine | None, generated: bool) -> NoReturn:
+    channel.finish(
+        BadKernel(
+            fault="out-of-bounds access" if isinstance(fault, OutOfBounds) else "device-side assert",
+            detail=str(fault),
+            kernel=fault.kernel,
+            buffer=buffer,
+            line=line,
+            generated=generated,
+            direction="backward" if torch._C._current_graph_task_id() >= 0 else "forward",
+        )
+    )
+
+
+def _user_line(buffer: Any) -> UserLine | None:
+    """The innermost line of the user's behind a buffer of Inductor's."""
+    for node in (getattr(buffer, "origin_node", None), *getattr(buffer, "origins", ())):
+        for path, line, function in reversed(_FRAME.findall(getattr(node, "stack_trace", None) or "")):
+            if not is_library(path):
+                return UserLine(path, int(line), function, linecache.getline(path, int(line)).strip())
+    return None

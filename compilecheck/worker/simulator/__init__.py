@@ -1,0 +1,1 @@
+"""Runs CUDA code on CPU memory: Triton kernels, and the wrapper that Inductor generates around them."""
