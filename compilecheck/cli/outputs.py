@@ -17,7 +17,7 @@ def check(option: str, path: Path, inputs: Iterable[str | Path] = ()) -> None:
     for each in inputs if path.is_file() else ():
         with contextlib.suppress(OSError, ValueError):  # an argument that is no file
             if path.samefile(each):
-                raise UsageError(f"{option} would replace {path}, which this command reads. Choose another path.")
+                raise UsageError(f"{option} would replace {path}, and an input is never changed. Choose another path.")
     folders.check_writable(path)
 
 

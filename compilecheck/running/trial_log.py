@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from compilecheck import folders
 from compilecheck.errors import NoVerdict, UsageError
 from compilecheck.report.build import add_trials
 from compilecheck.report.ledger import Entry, Ledger
@@ -35,7 +36,10 @@ class TrialLog:
             raise NoVerdict(f"Cannot write {self._path}: {error.strerror}. Make room, then add --resume.") from None
 
     def _open(self) -> None:
-        if not self._append:
+        earlier = _text_of(self._path) if self._append else ""
+        if earlier:  # in UTF-8 like the lines to come, however it was saved since
+            folders.write_atomically(self._path, earlier)
+        else:
             self._path.unlink(missing_ok=True)
         self._fd = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
         # After a kill, the last line may be cut short: never continue it.
@@ -72,11 +76,17 @@ def _entry(line: str) -> Entry | None:
         return None
 
 
+def _text_of(path: Path) -> str:
+    try:
+        return read_saved(path)
+    except UsageError:  # with no log to go on from, every trial is run
+        return ""
+
+
 def reusable(paths: Iterable[Path]) -> dict[str, Entry]:
     found: dict[str, Entry] = {}
     for path in filter(Path.is_file, paths):
-        with contextlib.suppress(UsageError):
-            found |= {entry.key: entry for entry in map(_entry, read_saved(path).split("\n")) if entry and entry.key}
+        found |= {entry.key: entry for entry in map(_entry, _text_of(path).split("\n")) if entry and entry.key}
     return found
 
 

@@ -29,5 +29,9 @@ def test_the_page_in_a_browser(hostile):
         page.get_by_text("Traceback").click()
         assert "<script>alert(1)</script>" in traceback.inner_text() and not events
         page.set_content(html.write(Report.load(FORMAT_1 / "triage.json")))
-        assert page.locator("svg line.edge").count() == 2 and page.locator("svg circle").count() > 20
+        assert page.locator("svg line.edge").count() == 2 and page.locator("h1 + figure").count() == 1
+        assert page.locator(".plot .pass circle").count() > 20 and page.locator(".plot .failure0 .cross").count() > 20
+        assert page.locator(".pass .cross, .failure0 circle").count() == 0
+        assert page.locator("a").first.get_attribute("href").startswith("https://github.com/pytorch/")
+        assert page.locator("h2.failure0").inner_text().startswith("Failure A: NotImplementedError")
         browser.close()

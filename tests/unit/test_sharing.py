@@ -1,0 +1,96 @@
+"""What a run shows and saves holds no secret, and nothing that steers its reader. The workers are made up."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+from made_up import PASSES, crashes
+from support import FORMAT_1
+
+import compilecheck
+from compilecheck import Report, privacy
+from compilecheck.render import html
+
+SECRET = "t0p-s3cret"
+ARGS = ["--hf-token", SECRET, "--max-tokens", "5", "--data", "https://me:pa55@host/set"]
+FORMATS = ("table", "md", "html", "junit", "csv", "json")
+
+
+@pytest.fixture(autouse=True)
+def project(workers, monkeypatch, tmp_path):
+    monkeypatch.setattr(privacy, "_remembered", {})
+    monkeypatch.setenv("COMPILECHECK_CACHE", str(tmp_path / "cache"))
+    Path("x.py").write_text("n = 20\nlabel = 'a'\n")
+    workers(lambda job: crashes(f"KeyError: 'no access with {SECRET}'"))
+
+
+def all_saved():
+    files = (path for path in Path().rglob("*") if path.is_file() and path.suffix != ".toml")
+    return "".join(path.read_text() for path in files)
+
+
+@pytest.mark.parametrize("command", ["check", "sweep -p n=1,2", "bisect --dim n=1:4", "reduce", "triage"])
+def test_no_command_shows_or_saves_a_secret(cli, command):
+    run = cli(*command.split(), "x.py", "--json", "r.json", "--", *ARGS)
+    assert not re.search(f"{SECRET}|pa55", run.out + run.err + all_saved())
+    report = Report.load("r.json")
+    for line in (report.command, report.failures[0].replay):
+        assert line.endswith("-- --hf-token REDACTED --max-tokens 5 --data https://host/set")
+
+
+def test_a_secret_as_a_parameter_and_through_the_api():
+    Path("x.py").write_text("password = ''\ntoken = ''\n")
+    report = compilecheck.check("x.py", {"password": "abc", "token": "cls"}, args=ARGS)
+    assert SECRET not in report.model_dump_json()
+    assert report.trials[0].params == {"password": "REDACTED", "token": "cls"}
+
+
+def test_a_baseline_holds_no_secret_and_outlives_a_new_one(cli, workers):
+    workers(lambda job: crashes())
+    config = '[[targets]]\ntarget = "x.py"\nargs = {}\n'
+    Path("compilecheck.toml").write_text(config.format(json.dumps(ARGS)))
+    assert cli("nightly", "--update-baseline").code == 0 and SECRET not in all_saved()
+    accepted = Path("reports/baseline.json")
+    accepted.write_text(accepted.read_text().replace("REDACTED", SECRET))  # as the first release wrote it
+    Path("compilecheck.toml").write_text(config.format(json.dumps(ARGS).replace(SECRET, "another")))
+    privacy._remembered.clear()
+    run = cli("nightly", "--json", "-")
+    assert (run.code, [change["change"] for change in run.report["changes"]]) == (0, ["known"])
+
+
+def test_bisect_without_a_target_asks_for_arguments_that_were_not_kept(cli):
+    cli("check", "x.py", "--", *ARGS)
+    run = cli("bisect")
+    assert run.code == 2 and "held a secret" in run.err
+
+
+def test_resuming_is_not_fooled_by_hidden_arguments(cli, workers):
+    workers(lambda job: PASSES)
+    resumed = [
+        "came from the earlier run" in cli("check", "x.py", "--json", "r.json", "--resume", "--", "--token", token).text
+        for token in (SECRET, SECRET, "another-one")
+    ]
+    assert resumed == [False, True, False]
+
+
+@pytest.mark.parametrize(
+    "text", ["a\n::error::x", "::error::x", f"{'word ' * 14}::add-mask::x", "a ##[error]x", "a\u202eb\u2066"]
+)
+def test_no_text_commands_a_runner_or_turns_the_line_round(cli, workers, text):
+    workers(lambda job: crashes(f"ValueError: {text}"))
+    run = cli("sweep", "x.py", "-p", f"label={text},b", "--json", "r.json")
+    report = Report.load("r.json")
+    assert report.trials[0].params["label"] == text
+    report.notes = [text]
+    Path("noted.json").write_text(report.model_dump_json())
+    shown = [run.out, run.err, Path("r.json").read_text(), cli("check", f"no\n{text}.py").err]
+    shown += [cli("report", "noted.json", "--format", form).out for form in FORMATS]
+    assert not any(re.search(r"(?m)^\s*::|##\[|[\u202e\u2066]", each) for each in shown)
+
+
+def test_only_a_known_issue_on_the_web_becomes_a_link():
+    report = Report.load(FORMAT_1 / "triage.json")
+    for failure in report.failures:
+        failure.known.url, failure.operator = "javascript:alert(1)", "https://example.com/"
+    assert "<a " not in html.write(report)
