@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import baselines
 import controller
 import logs
+import samples
 
 from compilecheck import folders, machine
 
@@ -92,7 +93,7 @@ def main(folder: Path, names: list[str]) -> None:
         ),
     }
     fitting = ["gpu"] if machine.gpus() else [each for each in races if each != "gpu"]
-    for name in names or ["logs", "controller", *fitting]:
+    for name in names or ["logs", "controller", "ops", *fitting]:
         if name == "logs":
             for size in (10, 100, 1000):
                 print("logs: {} MB in {:.1f} s, peak {} MB".format(size, *logs.seconds_and_megabytes(size)))
@@ -101,6 +102,13 @@ def main(folder: Path, names: list[str]) -> None:
             for trials in (1000, 10_000):
                 print(f"controller: {trials:,} trials, {controller.milliseconds_per_trial(folder, trials):.2f} ms each")
             print(f"controller: peak {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10} MB")
+            continue
+        if name == "ops":
+            assert plain.passes(baselines.byte_min(3))
+            started, trials = time.monotonic(), ours(folder, "sweep", "ops")["trials"]
+            fast = 60 * len(trials) / (time.monotonic() - started)
+            slow = samples.plain_per_minute(plain, [each["params"] for each in trials[::10]], jobs)
+            print(f"ops: {fast / slow:.1f}x  ours {fast:.0f} samples a minute, baseline {slow:.1f}", flush=True)
             continue
         race = races[name]
         assert plain.passes(race.warm_up)

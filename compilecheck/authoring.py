@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Any, overload
 
 Value = bool | int | float | str | None
+# The parameters that `variations=True` adds to a scenario, with the values that change nothing.
+VARIED: dict[str, Value] = {"variation": "plain", "stretch": 0, "axis": 0, "backward": True}
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,7 @@ class _Scenario:
     timeout: float | None
     known: str | None
     expect: Expectation
+    variations: bool
 
     def __call__(self, *args: Any, **kwargs: Any) -> Case:
         return self.build(*args, **kwargs)
@@ -67,7 +70,12 @@ class _Scenario:
 def scenario(build: Builder, /) -> Builder: ...
 @overload
 def scenario(
-    *, device: str = ..., timeout: float | None = ..., known: str | None = ..., expect: Expectation = ...
+    *,
+    device: str = ...,
+    timeout: float | None = ...,
+    known: str | None = ...,
+    expect: Expectation = ...,
+    variations: bool = ...,
 ) -> Callable[[Builder], Builder]: ...
 def scenario(
     build: Builder | None = None,
@@ -77,15 +85,17 @@ def scenario(
     timeout: float | None = None,
     known: str | None = None,
     expect: Expectation = None,
+    variations: bool = False,
 ) -> Any:
     """Mark a function that returns a `Case` as a scenario.
 
     Its arguments are the parameters; one named `device` receives the device instead. `timeout` is in
     seconds per trial. `known` names the catalogue entry that the scenario is about. `expect` is for
     pytest: a signature id or catalogue name, or a function of the parameters that returns one or None.
+    With `variations`, a sweep also tries the case's inputs in other sizes, layouts and values.
     """
 
     def mark(function: Builder) -> Builder:
-        return _Scenario(function, device, timeout, known, expect)
+        return _Scenario(function, device, timeout, known, expect, variations)
 
     return mark(build) if build else mark

@@ -132,6 +132,8 @@ class Session:
 
     def _place(self, stack: contextlib.ExitStack, python: str, settings: Settings, target: Target) -> Place:
         where = placement.choose(self.runner, python, settings, target.names_cuda)
+        if isinstance(target, Scenario) and target.draws_on_op_db:
+            where = replace(where, recipe=replace(where.recipe, op_db=True))
         if where.stands_in and settings.device != "auto":
             self.warn_first(
                 f"There is no GPU that torch can use here, so this runs on the {where.environment.place} in its place."

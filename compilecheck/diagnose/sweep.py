@@ -3,15 +3,18 @@
 import hashlib
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from compilecheck.diagnose import sampling
 from compilecheck.diagnose.finding import note_if_fixed
 from compilecheck.diagnose.session import Session
-from compilecheck.report.model import Params
+from compilecheck.report.model import Params, Sighting
 from compilecheck.report.result import Result, of_trials
+from compilecheck.running.oracle import OutOfBudget
 from compilecheck.running.placement import Place
 from compilecheck.running.request import Request, Verdict
+from compilecheck.targets.scenario import Scenario
 from compilecheck.targets.target import Target
 
 
@@ -20,10 +23,15 @@ class Grid:
     shard: tuple[int, int] | None = None
     grid_id: str | None = None
     next_command: str | None = None
+    sampled: list[str] = field(default_factory=list)
+    sightings: list[Sighting] = field(default_factory=list)
 
 
 def check(session: Session, name: str, params: dict[str, list[Any]], args: Sequence[str] = ()) -> Result[Grid]:
-    return _run(session, session.read(name, args), Grid(), lambda target: [target.point(params)])
+    def trials(target: Target, where: Place) -> list[Verdict]:
+        return run_grid(session, target, where, [target.point(params)])
+
+    return _run(session, session.read(name, args), Grid(), trials)
 
 
 def sweep(
@@ -35,26 +43,53 @@ def sweep(
 ) -> Result[Grid]:
     answer = Grid(shard)
 
-    def points(target: Target) -> list[Params]:
+    def trials(target: Target, where: Place) -> list[Verdict]:
+        if isinstance(target, Scenario) and target.variations:
+            _run_sample(session, target, where, params, answer)
+            return []
         grid = target.grid(params)
         if len(grid) == 1 and target.sizes and not params:
             session.note(f"Nothing was varied. Give values, such as -p {target.sizes[0]}=7,8,9.")
-        if shard:
-            answer.grid_id = hashlib.sha256(json.dumps([target.digest, grid]).encode()).hexdigest()[:12]
-        return grid[shard[0] - 1 :: shard[1]] if shard else grid
+        return run_grid(session, target, where, _own_part(grid, answer, [target.digest, grid]))
 
-    result = _run(session, session.read(name, args), answer, points)
+    result = _run(session, session.read(name, args), answer, trials)
     if shard and result.finished and not session.oracle.ledger.trials:
         session.note("The grid has fewer points than there are shards, so this shard is empty.")
         result.conclusion = "nothing"
     return result
 
 
-def _run(session: Session, read: Target, answer: Grid, points: Callable[[Target], list[Params]]) -> Result[Grid]:
+def _own_part(grid: list[Params], answer: Grid, defining: object) -> list[Params]:
+    """`defining` is what the shards of one sweep must agree on."""
+    if not answer.shard:
+        return grid
+    answer.grid_id = hashlib.sha256(json.dumps(defining).encode()).hexdigest()[:12]
+    return grid[answer.shard[0] - 1 :: answer.shard[1]]
+
+
+def _run_sample(session: Session, target: Scenario, where: Place, params: dict[str, list[Any]], answer: Grid) -> None:
+    seed, open_ended = session.settings.seed, sampling.is_open_ended(session)
+    shards = answer.shard[1] if answer.shard else 1
+    sample = sampling.draw(session, target, where, params, seed, shards if open_ended else 0)
+    # How far the list goes depends on the machine, but what is in it does not.
+    defining = [target.digest, sorted(params.items()), seed, open_ended, where.environment.torch]
+    answer.sampled = [target.name]
+    try:
+        run_grid(session, target, where, _own_part(sample.points, answer, defining))
+    except OutOfBudget:
+        if not any(trial.environment == where.environment.id for trial in session.oracle.ledger.trials):
+            raise
+    finally:
+        answer.sightings += sampling.sightings(session, sample)
+
+
+def _run(
+    session: Session, read: Target, answer: Grid, trials: Callable[[Target, Place], list[Verdict]]
+) -> Result[Grid]:
     verdicts: list[Verdict] = []
     with session.step(f"the {session.run.action}", answer) as result:
         for target, where in session.each_torch(read):
-            verdicts += run_grid(session, target, where, points(target))
+            verdicts += trials(target, where)
     result.conclusion = of_trials(session.oracle.ledger.trials)
     if result.conclusion == "nothing":
         for request in {verdict.request.place: verdict.request for verdict in verdicts}.values():
@@ -75,7 +110,8 @@ def _next_command(failed: Verdict) -> str:
 
 
 def run_grid(session: Session, target: Target, where: Place, grid: list[Params]) -> list[Verdict]:
-    size = next((name for name in target.sizes if len({point.get(name) for point in grid}) > 1), None)
+    varying = (name for name in target.sizes if len({point.get(name) for point in grid}) > 1)
+    size = None if target.variations else next(varying, None)
     requests = [Request(target, where, point, size=size) for point in grid]
     session.progress.step(f"{target.name} on torch {where.environment.torch}", len(grid))
     # Small sizes first, so that a timeout spares the larger ones.

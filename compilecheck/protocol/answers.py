@@ -1,7 +1,7 @@
 """The outcomes of the tasks that are not trials."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from compilecheck.authoring import Value
 from compilecheck.protocol.devices import Card
@@ -63,8 +63,16 @@ class ScenarioInfo(Message):
     known: str | None
     expected: Sequence[Expectation]
     params: Mapping[str, Parameter]
+    variations: bool = False
 
 
 @dataclass(frozen=True)
 class Described(Outcome):
     scenarios: Mapping[str, ScenarioInfo]
+
+
+@dataclass(frozen=True)
+class Planned(Outcome):
+    points: Sequence[Mapping[str, Value]] = ()
+    excused: Mapping[str, str] = field(default_factory=dict)  # for "OP DTYPE": a test of torch's that gives up on it
+    problem: str | None = None  # with what the user asked for

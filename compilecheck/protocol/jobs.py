@@ -1,13 +1,14 @@
 """What a worker can be asked to do."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from compilecheck.authoring import Value
 from compilecheck.protocol.devices import Device
 from compilecheck.protocol.messages import Message
 from compilecheck.protocol.probes import Probe
-from compilecheck.protocol.programs import Program, Source
+from compilecheck.protocol.programs import Program, ScenarioRun, Source
 
 # When a GPU profile takes kernels through Triton: "now", as a GPU does; "last", so that a later error spares the
 # work; or "never", for a trial that looks only at Inductor.
@@ -41,6 +42,18 @@ class Describe(Task):
     """Which scenarios does this file hold?"""
 
     source: Source
+
+
+@dataclass(frozen=True)
+class Plan(Task):
+    """Which variations should a sweep try?"""
+
+    examples: Sequence[ScenarioRun] | None  # None for torch's own operator samples
+    given: Mapping[str, Sequence[Value]]
+    device_type: str
+    seed: int
+    most: int
+    most_each: int
 
 
 @dataclass(frozen=True)
@@ -104,3 +117,4 @@ class Startup(Message):
     fresh: bool
     scratch: str
     toolchain: str
+    op_db: bool = False  # its trials will need torch's operator samples

@@ -8,6 +8,7 @@ from compilecheck.render import phrases
 from compilecheck.render.document import Block, Code, Table, Text, facts
 from compilecheck.render.findings import findings
 from compilecheck.render.grid import grid
+from compilecheck.render.sightings import sightings
 from compilecheck.report.model import Failure, KnownIssue, Report, Trial
 
 COMPILE_ONLY = "Compile-only: the CUDA kernels were compiled but not run, so their values were not compared."
@@ -28,6 +29,8 @@ def sections(report: Report, brief: bool = False) -> list[Block]:
     shown = (
         [each for each in report.failures if each.id in own or not own][:_BRIEF_FAILURES] if brief else report.failures
     )
+    if brief and report.action == "sweep" and report.sampled:  # the table has them all
+        shown = []
     for failure in shown:
         blocks += _failure(report, failure)
     if len(shown) == _BRIEF_FAILURES < len(report.failures):
@@ -53,6 +56,9 @@ def _title(report: Report) -> Iterator[Block]:
 def _verdicts(report: Report, brief: bool) -> Iterator[Block]:
     own = [trial for trial in report.trials if trial.variation is None]
     legend = phrases.Legend(report)
+    if drawn := [trial for trial in own if trial.target in report.sampled and not trial.searched]:
+        yield from sightings(report, drawn)
+        own = [trial for trial in own if trial.target not in report.sampled]
     if report.action in ("check", "sweep") and len(own) == 1 or (len(own) == 1 and own[0].status == "pass"):
         trial = own[0]
         said = {"pass": "it compiles" if trial.compile_only else "compiled agrees with eager"}.get(trial.status, "")
@@ -142,6 +148,9 @@ def limits(report: Report) -> Iterator[Block]:
     """What the reader must know before trusting the answer."""
     own = [trial for trial in report.trials if trial.variation is None]
     lines = []
+    if aside := [trial for trial in own if trial.status == "invalid" and trial.target in report.sampled]:
+        lines.append(f"Set aside, because eager mode rejects them or they give Dynamo no graph: {len(aside):,}.")
+        own = [trial for trial in own if trial.status != "invalid" or trial.target not in report.sampled]
     # Once a search has its failure, the sizes that it stepped around need no explaining.
     answered = report.action in ("bisect", "triage") and report.exit_code == FOUND
     for status in ("inconclusive",) if answered else ("invalid", "inconclusive"):
@@ -150,7 +159,7 @@ def limits(report: Report) -> Iterator[Block]:
             f"{status} ({number}): {reason}" if len(own) > 1 else str(reason)
             for reason, number in reasons.most_common(3)
         ]
-    lines += _warnings([trial for trial in own if trial.failed or not answered])
+    lines += _warnings([trial for trial in own if trial.failed or not (answered or trial.target in report.sampled)])
     lines += report.notes
     if report.interrupted:
         lines.append("Interrupted. The finished trials are kept; add --resume to go on.")

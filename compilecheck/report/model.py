@@ -186,6 +186,19 @@ class Failure(Record):
     """For `classify`: the first few logs that hold it."""
 
 
+class Sighting(Record):
+    """The simplest point at which one operator or function showed a failure, in a sweep over variations."""
+
+    signature: str
+    identity: str | None = None
+    subject: str
+    params: Params = {}
+    command: str = ""
+    """Runs `triage` on that point."""
+    expected_by: str | None = None
+    """A test of torch's compiler that is skipped for this operator and dtype, or expected to fail."""
+
+
 class Cause(Line):
     """A branch in torch. Forcing it the passing way made the failing size pass."""
 
@@ -360,6 +373,9 @@ class Report(Record):
     environments: list[Environment] = []
     trials: list[Trial] = []
     failures: list[Failure] = []
+    sampled: list[str] = []
+    """The targets whose trials were drawn from their variations. Their invalid trials count as set aside."""
+    sightings: list[Sighting] = []
     boundaries: list[Boundary] = []
     ranges: list[EdgeRange] = []
     rules: list[Rule] = []

@@ -35,6 +35,7 @@ class Recipe:
     device: Device | None = None  # None for a worker that prepares nothing
     build: str = ""  # names the torch build, for what is cached about it
     has_bytecode: bool = False
+    op_db: bool = False
 
     @property
     def toolchain(self) -> Path:
@@ -75,7 +76,7 @@ class Worker:
         self.fresh = fresh
         self._scratch = tempfile.mkdtemp(prefix="compilecheck-")
         self._link, theirs = socket.socketpair()
-        startup = messages.encode(Startup(recipe.device, fresh, self._scratch, str(recipe.toolchain)))
+        startup = messages.encode(Startup(recipe.device, fresh, self._scratch, str(recipe.toolchain), recipe.op_db))
         self._lock = threading.Lock()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         try:

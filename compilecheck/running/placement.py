@@ -19,6 +19,7 @@ from compilecheck import folders
 from compilecheck.errors import NoVerdict, UsageError
 from compilecheck.protocol import messages
 from compilecheck.protocol.answers import Described, Installed, ScenarioInfo
+from compilecheck.protocol.attempt import Attempt
 from compilecheck.protocol.devices import Cpu, Device, Gpu, GpuProfile
 from compilecheck.protocol.jobs import Describe, Identify, Task
 from compilecheck.protocol.outcomes import Outcome, Raised
@@ -57,7 +58,7 @@ def ask(runner: Runner, python: str, task: Task, kind: type[Answer]) -> Answer:
     attempt = runner.run(Recipe(python), task, True, threading.Event())
     if isinstance(outcome := attempt.outcome, kind):
         return outcome
-    problem = summary(outcome.traceback) if isinstance(outcome, Raised) else attempt.output.strip()[-300:]
+    problem = _problem(attempt)
     if isinstance(task, Describe):
         raise DoesNotImport(f"{os.path.basename(task.source.path)} does not import: {problem or 'its process died'}")
     if isinstance(task, Identify) and attempt.stopped == "lost":
@@ -67,6 +68,18 @@ def ask(runner: Runner, python: str, task: Task, kind: type[Answer]) -> Answer:
             f"{python} has no torch. Install it there, or choose one with --python PATH or --torch VERSION."
         )
     raise NoVerdict(f"torch does not load under {python}: {problem or 'the process died'}")
+
+
+def ask_warm(runner: Runner, where: Place, task: Task, kind: type[Answer]) -> Answer:
+    """As `ask`, in a fork of the place's warm parent."""
+    attempt = runner.run(where.recipe, task, False, threading.Event())
+    if isinstance(attempt.outcome, kind):
+        return attempt.outcome
+    raise NoVerdict(f"Cannot list the samples under torch {where.environment.torch}: {_problem(attempt) or 'it died'}")
+
+
+def _problem(attempt: Attempt) -> str:
+    return summary(attempt.outcome.traceback) if isinstance(attempt.outcome, Raised) else attempt.output.strip()[-300:]
 
 
 def describe(runner: Runner, python: str, target: Scenario) -> Mapping[str, ScenarioInfo]:

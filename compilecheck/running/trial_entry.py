@@ -1,7 +1,7 @@
 """Writes down what a trial came to, as the records of a report."""
 
 from compilecheck import privacy
-from compilecheck.protocol import events
+from compilecheck.protocol import events, outcomes
 from compilecheck.protocol.attempt import Attempt
 from compilecheck.report.ledger import Entry
 from compilecheck.report.model import Trial
@@ -12,7 +12,7 @@ from compilecheck.verdicts.attempts import Decision
 from compilecheck.verdicts.catalogue import Catalogue
 from compilecheck.verdicts.coverage import coverage_of
 from compilecheck.verdicts.failure import failure_of
-from compilecheck.verdicts.judgement import inconclusive
+from compilecheck.verdicts.judgement import Judgement, inconclusive
 
 
 def entry_for(request: Request, key: str, decision: Decision, catalogue: Catalogue) -> Entry:
@@ -24,6 +24,8 @@ def entry_for(request: Request, key: str, decision: Decision, catalogue: Catalog
     elif seen:
         environment.threads, environment.vector_isa = seen.threads, seen.vector_isa
         environment.gpu = seen.gpu or environment.gpu
+    if request.target.variations and judgement.status == "inconclusive" and _gave_no_graph(attempt):
+        judgement = Judgement("invalid", "it gives Dynamo no graph, and runs in eager")
     found, failure = judgement.signature, None
     if found:
         failure = failure_of(found, judgement.traceback, catalogue)
@@ -54,6 +56,10 @@ def entry_for(request: Request, key: str, decision: Decision, catalogue: Catalog
         time_spent=_shares(attempt) if found and found.kind == "timeout" else {},
     )
     return Entry(key=None if judgement.transient else key, trial=trial, failure=failure, environment=environment)
+
+
+def _gave_no_graph(attempt: Attempt) -> bool:
+    return isinstance(attempt.outcome, outcomes.Finished) and not any(each.graphs for each in attempt.all(events.Tally))
 
 
 def _shares(attempt: Attempt) -> dict[str, float]:

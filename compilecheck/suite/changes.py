@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from compilecheck.report.model import Change, ChangeKind, Failure, Night, Report
+from compilecheck.report.model import Change, ChangeKind, Failure, Night, Report, Sighting
 from compilecheck.report.result import Conclusion, Result
 from compilecheck.suite import baseline
 from compilecheck.suite.baseline import PASS, Baseline
@@ -20,6 +20,8 @@ class Compared:
     notes: list[str] = field(default_factory=list)
     baseline: dict[str, Any] | None = None
     history: list[Night] = field(default_factory=list)
+    sampled: list[str] = field(default_factory=list)
+    sightings: list[Sighting] = field(default_factory=list)
 
 
 def changes(old: Baseline, new: Baseline) -> list[Change]:

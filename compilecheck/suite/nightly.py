@@ -3,25 +3,26 @@
 import contextlib
 import os
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from compilecheck import folders
 from compilecheck.builds import index
-from compilecheck.diagnose import size, sweep, versions
+from compilecheck.diagnose import sampling, size, sweep, versions
 from compilecheck.diagnose.session import Session
 from compilecheck.errors import NoVerdict, UsageError
 from compilecheck.render import phrases
-from compilecheck.report.model import Change, Night, Report
+from compilecheck.report.model import Change, Night, Report, Sighting
 from compilecheck.report.result import Result
 from compilecheck.running import placement, profiles
 from compilecheck.running.request import Request
 from compilecheck.settings import Settings
-from compilecheck.suite import baseline, changes, config
+from compilecheck.suite import baseline, changes, config, slices
 from compilecheck.suite.baseline import Baseline
 from compilecheck.suite.changes import Compared
 from compilecheck.targets import reading
 from compilecheck.targets.built_in import built_in_names
+from compilecheck.targets.scenario import Scenario
 from compilecheck.targets.target import Target
 from compilecheck.targets.values import Dim, parse_dim
 
@@ -37,6 +38,15 @@ class _Origin:
     build: str
 
 
+@dataclass
+class _Tonight:
+    old: Baseline
+    new: Baseline = field(default_factory=Baseline)
+    origins: dict[str, _Origin] = field(default_factory=dict)
+    carried: set[str] = field(default_factory=set)  # subjects of other nights' slices, which keep their old result
+    sightings: list[Sighting] = field(default_factory=list)
+
+
 def run(
     session: Session, path: Path, baseline_path: Path | None, update: bool, earlier: list[Report], budget: float | None
 ) -> Result[Compared]:
@@ -49,12 +59,15 @@ def run(
         session.note(
             f"There is no baseline at {baseline_path}, so every failure is new. Make one with --update-baseline."
         )
-    new = Baseline()
-    origins: dict[str, _Origin] = {}
+    tonight = _Tonight(old)
+    new, origins = tonight.new, tonight.origins
     with session.step("the suite", Compared()) as result:
-        _run_suite(session, path, suite, new, origins)
+        _run_suite(session, path, suite, tonight)
     answer, whole = result.answer, all(each.finished for each in session.run.results)
-    answer.baseline, answer.changes = new.model_dump(), changes.changes(old, new)
+    not_run = tonight.carried - origins.keys()
+    answer.baseline, answer.sightings = new.model_dump(), tonight.sightings
+    answer.sampled = sorted({each.request.target.name for each in origins.values() if each.request.target.variations})
+    answer.changes = [change for change in changes.changes(old, new) if change.subject not in not_run]
     answer.history = _with_tonight(earlier, session.run.started, new, answer.changes)
     result.conclusion = changes.conclusion(old, new)
     if lost_gpu := changes.lost_gpu(old, new):
@@ -74,7 +87,7 @@ def run(
     return result
 
 
-def _run_suite(session: Session, path: Path, suite: config.Suite, new: Baseline, origins: dict[str, _Origin]) -> None:
+def _run_suite(session: Session, path: Path, suite: config.Suite, tonight: _Tonight) -> None:
     entries = [(entry, _read(path, number, entry)) for number, entry in enumerate(suite.targets, 1)]
     given = session.settings
     builds = given.torch.split(",") if given.torch else [] if given.python else suite.torch
@@ -88,7 +101,7 @@ def _run_suite(session: Session, path: Path, suite: config.Suite, new: Baseline,
                     here = replace(_on(settings, device), timeout=given.timeout or entry.timeout or suite.timeout)
                     try:
                         with session.step("the suite", None):
-                            origins |= _run_entry(session, warm, entry, target, here, new, several=len(builds) > 1)
+                            _run_entry(session, warm, entry, target, here, tonight, several=len(builds) > 1)
                     except (NoVerdict, placement.DoesNotImport) as error:  # tonight's torch may be the reason
                         session.note(f"Not run: {error}")
 
@@ -116,20 +129,28 @@ def _run_entry(
     entry: config.Entry,
     read: Target,
     settings: Settings,
-    new: Baseline,
+    tonight: _Tonight,
     several: bool,
-) -> dict[str, _Origin]:
+) -> None:
+    new = tonight.new
     target, where = warm.enter_context(session.on(read, settings))
     build = settings.torch or "installed"
     new.torch[build] = where.environment.torch
     device = "GPU" if where.device.takes_gpu else where.environment.place
     label = f"{device}, torch {build}" if several else device
-    name, origins = " ".join([target.name, *target.args]), {}
-    grid = target.grid(entry.grid)
-    for verdict in sweep.run_grid(session, target, where, grid):
+    name = " ".join([target.name, *target.args])
+    if isinstance(target, Scenario) and target.variations:
+        sample = sampling.draw(session, target, where, entry.grid, slices.tonights_seed())
+        verdicts = sweep.run_grid(session, target, where, sample.points)
+        tonight.carried |= slices.record(name, label, [each.trial for each in verdicts], tonight.old, new)
+        tonight.sightings += sampling.sightings(session, sample)
+    else:
+        verdicts = sweep.run_grid(session, target, where, target.grid(entry.grid))
+    for verdict in verdicts:
         subject = baseline.subject_of(name, verdict.trial.params, label)
-        new.results[subject] = baseline.result_of(verdict.trial)
-        origins[subject] = _Origin(read, verdict.request, build)
+        if not target.variations:
+            new.results[subject] = baseline.result_of(verdict.trial)
+        tonight.origins[subject] = _Origin(read, verdict.request, build)
         if verdict.failure:
             new.failures[verdict.failure.id] = f"{verdict.failure.exception} in {phrases.where(verdict.failure)}"
     base = Request(target, where, target.point({key: values for key, values in entry.grid.items() if len(values) == 1}))
@@ -138,7 +159,6 @@ def _run_entry(
         own = size.bisect(session, base, Dim(param, dim.bounds), explain=False).answer
         subject = baseline.subject_of(name, f"boundary of {param}", label)
         new.boundaries[subject] = baseline.failing_sizes(own, target.name, param) or "inconclusive"
-    return origins
 
 
 def _with_tonight(earlier: list[Report], started: str, new: Baseline, changed: list[Change]) -> list[Night]:

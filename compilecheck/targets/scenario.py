@@ -8,6 +8,7 @@ from compilecheck.authoring import Value
 from compilecheck.errors import UsageError, suggest
 from compilecheck.protocol.answers import Expectation, ScenarioInfo
 from compilecheck.protocol.programs import ScenarioRun
+from compilecheck.targets.built_in import built_in_folder
 from compilecheck.targets.target import Point, SourceFile
 
 
@@ -26,6 +27,10 @@ class Scenario(SourceFile):
     @property
     def own_grid(self) -> dict[str, Sequence[Value]]:
         return {name: parameter.sweep or [parameter.default] for name, parameter in self.params.items()}
+
+    @property
+    def draws_on_op_db(self) -> bool:
+        return self.path == built_in_folder().resolve() / "ops.py"
 
     @property
     def main_sizes(self) -> list[str]:
@@ -52,6 +57,7 @@ class Scenario(SourceFile):
             timeout=found.timeout,
             known=found.known,
             expected=found.expected,
+            variations=found.variations,
         )
 
 

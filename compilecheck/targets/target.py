@@ -30,6 +30,7 @@ class Target(abc.ABC):
     summary: str = ""
     timeout: float | None = None
     known: str | None = None  # the catalogue entry that it is about
+    variations: bool = False  # a sweep draws from countless points, of which some are bound to make no sense
 
     how_to_add_a_size: ClassVar[str]
 

@@ -76,7 +76,8 @@ def test_a_wrong_config_names_the_place_and_the_fix(text, message):
 def test_our_own_suite_and_baseline_load():
     suite = config.load(ROOT / "pyproject.toml")
     subjects = baseline.load(ROOT / suite.baseline).results
-    assert {subject.split()[0] for subject in subjects} == {entry.target for entry in suite.targets}
+    # Of a slice of `ops`, a baseline keeps only the failures that were accepted.
+    assert {subject.split()[0] for subject in subjects} | {"ops"} == {entry.target for entry in suite.targets}
 
 
 KEYS = st.sampled_from([*config.Suite.model_fields, *config.Entry.model_fields, "params.n", "tool.compilecheck", "x"])

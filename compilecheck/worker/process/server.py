@@ -63,7 +63,12 @@ def _prepare(startup: Startup) -> "Device | BrokenInstall | None":
     try:
         from compilecheck.worker.process import warm_up
 
-        return warm_up.prepare(startup.device, startup.toolchain, startup.fresh)
+        device = warm_up.prepare(startup.device, startup.toolchain, startup.fresh)
+        if startup.op_db:
+            from compilecheck.worker.samples import operators
+
+            operators.load()
+        return device
     except Exception as error:
         return BrokenInstall(channel.describe(error))
     finally:

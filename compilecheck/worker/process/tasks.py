@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from compilecheck.protocol.answers import Exited
-from compilecheck.protocol.jobs import CollectEnv, Describe, Examine, Identify, Job, Order, RunPlain
+from compilecheck.protocol.jobs import CollectEnv, Describe, Examine, Identify, Job, Order, Plan, RunPlain
 from compilecheck.protocol.messages import ProtocolError
 from compilecheck.protocol.outcomes import BrokenInstall, Outcome, ScriptError
 from compilecheck.worker import channel, environment
@@ -33,6 +33,13 @@ def run(order: Order, device: "Device | None", folder: str) -> Outcome:
         try:
             return scenario.describe(loader, task.source)
         except (Exception, SystemExit) as error:
+            return ScriptError(channel.describe(error))
+    if isinstance(task, Plan):
+        try:
+            from compilecheck.worker.samples import planning
+
+            return planning.plan(loader, task)
+        except Exception as error:
             return ScriptError(channel.describe(error))
     if isinstance(task, RunPlain):
         return _run_plain(task.text, folder, order.toolchain)

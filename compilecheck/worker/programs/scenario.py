@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from compilecheck.authoring import Case, _Param, _Scenario
+from compilecheck.authoring import VARIED, Case, _Param, _Scenario
 from compilecheck.protocol.answers import Described, Expectation, Parameter, ScenarioInfo
 from compilecheck.protocol.programs import ScenarioRun, Source
 from compilecheck.worker.programs.source import Loader
@@ -36,8 +36,10 @@ def _parameters(scenario: _Scenario) -> dict[str, _Param]:
                     f"parameter '{name}' has the value {value!r}: use a number, a string, a bool or None "
                     "(for a dtype, its name and getattr(torch, name))"
                 )
+        if scenario.variations and name in VARIED:
+            raise TypeError(f"parameter '{name}' is one of those that variations=True adds: give yours another name")
         found[name] = param
-    return found
+    return found | {name: _Param(default) for name, default in VARIED.items() if scenario.variations}
 
 
 def _expectations(scenario: _Scenario) -> list[Expectation]:
@@ -63,23 +65,34 @@ def describe(loader: Loader, source: Source) -> Described:
                 known=scenario.known,
                 expected=_expectations(scenario),
                 params={key: Parameter(**vars(param)) for key, param in _parameters(scenario).items()},
+                variations=scenario.variations,
             )
             for name, scenario in _scenarios(loader, source).items()
         }
     )
 
 
-def run(loader: Loader, point: ScenarioRun, device: str, compile_case: Callable[[Case], Callable[..., Any]]) -> None:
-    import torch
-    from torch.utils import _pytree as pytree
-
+def example(loader: Loader, point: ScenarioRun, device: str) -> Case:
     scenario = _scenarios(loader, point.source)[point.function]
     values: dict[str, Any] = {**{name: param.default for name, param in _parameters(scenario).items()}, **point.params}
     if "device" in inspect.signature(scenario.build).parameters:
         values["device"] = device
+    varied = {name: values.pop(name) for name in VARIED if scenario.variations}
     case = scenario.build(**values)
     if not isinstance(case, Case):
         raise TypeError(f"the scenario returned {type(case).__name__}, not a compilecheck.Case")
+    if not varied:
+        return case
+    from compilecheck.worker.samples.variations import vary
+
+    return vary(case, **varied)
+
+
+def run(loader: Loader, point: ScenarioRun, device: str, compile_case: Callable[[Case], Callable[..., Any]]) -> None:
+    import torch
+    from torch.utils import _pytree as pytree
+
+    case = example(loader, point, device)
     result = compile_case(case)(*case.inputs)
     if case.backward:
         outputs = [leaf for leaf in pytree.tree_leaves(result) if getattr(leaf, "requires_grad", False)]

@@ -1,0 +1,153 @@
+"""Varies one example call in the ways that make a compiler generate other code."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from compilecheck.authoring import Case
+from compilecheck.errors import suggest
+from compilecheck.search.spread import VARIATIONS
+from compilecheck.worker.samples.resizing import Leaves, is_dense, refilled, resized
+
+_SPECIAL = (math.inf, -math.inf, math.nan, 0.0, -0.0)
+
+
+def rank_of(inputs: Any) -> int | None:
+    """The number of dimensions of the first tensor, which is the one that is stretched."""
+    return next((leaf.dim() for leaf in pytree.tree_leaves(inputs) if is_dense(leaf)), None)
+
+
+def vary(case: Case, variation: str, stretch: int, axis: int, backward: bool) -> Case:
+    """Raises what eager mode raises, if it accepts no form of the variation."""
+    if variation not in VARIATIONS:
+        raise ValueError(f"there is no variation '{variation}'. {suggest(variation, VARIATIONS)}")
+    example = _Example(case)
+    leaves, rank = example.leaves, rank_of(case.inputs)
+    guesses: Iterable[Leaves] = [leaves]
+    if stretch or variation in ("empty", "single"):
+        if not rank:
+            raise ValueError("the example has no dimension whose length could be changed")
+        guesses = _resized(leaves, variation, stretch, axis % rank)
+    changed = example.accepted(guesses)
+    if change := {"special": _special, "noncontiguous": _every_other, "transposed": _transposed}.get(variation):
+        changed = example.accepted([[change(leaf) if is_dense(leaf) else leaf for leaf in changed]])
+    backward = backward and case.backward and example.differentiable(changed)
+    inputs = example.inputs(changed, backward)
+    options = case.compile_options | ({"dynamic": True} if variation == "dynamic" else {})
+    if variation != "fused":
+        return Case(case.fn, *inputs, backward=backward, reference=case.reference, **options)
+    first = next((each for each in inputs if is_dense(each)), torch.ones(()))
+    ones = torch.ones(first.shape[-1:], dtype=first.dtype, device=first.device)
+    position = next((at for at, each in enumerate(inputs) if each is first), None)
+    fn, reference = _fused(case.fn, position, axis), case.reference and _fused(case.reference, position, axis)
+    fn(ones, *example.inputs(_copies(changed), False))  # eager mode must accept this too
+    return Case(fn, ones, *inputs, backward=backward, reference=reference, **options)
+
+
+class _Example:
+    def __init__(self, case: Case) -> None:
+        self.fn = case.fn
+        self.leaves, self._structure = pytree.tree_flatten(case.inputs)
+
+    def inputs(self, leaves: Leaves, backward: bool) -> Any:
+        marked = [
+            new.detach().requires_grad_(backward and old.requires_grad) if is_dense(new) else new
+            for old, new in zip(self.leaves, leaves)
+        ]
+        return pytree.tree_unflatten(marked, self._structure)
+
+    def _outputs(self, leaves: Leaves, backward: bool) -> list[torch.Tensor]:
+        result = self.fn(*self.inputs(_copies(leaves), backward))
+        return [leaf for leaf in pytree.tree_leaves(result) if is_dense(leaf)]
+
+    def accepted(self, guesses: Iterable[Leaves]) -> Leaves:
+        """The first that eager mode accepts. One with finite results is preferred, since it shows more."""
+        errors, overflowing = [], []
+        for leaves in guesses:
+            try:
+                outputs = self._outputs(leaves, False)
+            except Exception as error:
+                errors.append(error)
+                continue
+            if all(output.element_size() == 1 or output.isfinite().all() for output in outputs):
+                return leaves
+            overflowing.append(leaves)
+        if overflowing:
+            return overflowing[0]
+        raise errors[0] if errors else ValueError("at that length, the example would have too many elements")
+
+    def differentiable(self, leaves: Leaves) -> bool:
+        try:
+            outputs = [output for output in self._outputs(leaves, True) if output.requires_grad]
+            torch.autograd.backward(outputs, [torch.ones_like(output) for output in outputs])
+        except Exception:
+            return False
+        finally:
+            if isinstance(self.fn, torch.nn.Module):
+                self.fn.zero_grad()
+        return bool(outputs)
+
+
+def _copies(leaves: Leaves) -> Leaves:
+    """For a call that may write to its arguments. A view keeps the rest of its storage, which some operators read."""
+    return [
+        leaf.new_empty(0).set_(leaf.untyped_storage().clone(), leaf.storage_offset(), leaf.shape, leaf.stride())
+        if is_dense(leaf)
+        else leaf
+        for leaf in leaves
+    ]
+
+
+def _resized(leaves: Leaves, variation: str, stretch: int, axis: int) -> Iterator[Leaves]:
+    if variation == "single":
+        yield [refilled(leaf, [1] * leaf.dim()) if is_dense(leaf) else leaf for leaf in leaves]
+    length = {"empty": 0, "single": 1}.get(variation, stretch)
+    # Values near one come second: a long product of any others overflows.
+    for ordinary, tame in zip(resized(leaves, axis, length), resized(leaves, axis, length, near_one=True)):
+        yield from (ordinary, tame)
+
+
+def _special(tensor: torch.Tensor) -> torch.Tensor:
+    if not tensor.is_floating_point():
+        return tensor
+    values = torch.tensor(_SPECIAL, device=tensor.device).to(tensor.dtype)
+    planted = tensor.detach().flatten().clone()
+    # Few enough that some rows of a reduction stay finite.
+    count = min(len(planted), max(len(_SPECIAL), len(planted) // 8))
+    places = torch.randperm(len(planted), device=tensor.device)[:count]
+    planted[places] = values[torch.randperm(max(count, len(values)), device=tensor.device)[:count] % len(values)]
+    return planted.reshape(tensor.shape)
+
+
+def _every_other(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.stack([tensor.detach(), torch.zeros_like(tensor)], -1)[..., 0]
+
+
+def _transposed(tensor: torch.Tensor) -> torch.Tensor:
+    """The same values, stored with the first dimension innermost."""
+    reverse = list(reversed(range(tensor.dim())))
+    return tensor.detach().permute(reverse).contiguous().permute(reverse)
+
+
+def _fused(fn: Callable[..., Any], position: int | None, axis: int) -> Callable[..., Any]:
+    """Multiplying by ones changes no value, and the compiler cannot know that."""
+
+    def summed(result: Any) -> Any:
+        if isinstance(result, tuple | list):
+            return [summed(each) for each in result]
+        return result.sum(axis % result.dim()) if isinstance(result, torch.Tensor) and result.dim() else result
+
+    def fused(ones: torch.Tensor, *inputs: Any) -> Any:
+        return summed(fn(*[each * ones if at == position else each for at, each in enumerate(inputs)]))
+
+    return named(fused, getattr(fn, "__name__", type(fn).__name__))
+
+
+def named(function: Callable[..., Any], name: str) -> Callable[..., Any]:
+    """A wrong value is signed with its function's name, so one wrapper must not give many functions the same."""
+    function.__code__ = function.__code__.replace(co_name=name)
+    function.__name__ = function.__qualname__ = name
+    return function
