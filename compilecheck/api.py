@@ -19,10 +19,12 @@ from compilecheck.report.build import Run, build
 from compilecheck.report.model import Report, Value
 from compilecheck.report.result import Result
 from compilecheck.settings import Settings
+from compilecheck.targets import reading
 from compilecheck.targets.values import Dim, parse_dim
 
 __all__ = ["Report", "bisect", "check", "classify", "sweep"]
 Path = str | os.PathLike[str]
+Target = Path | Sequence[str]  # a list of words is a command
 
 
 def _run(action: str, options: dict[str, Any], command: Callable[[Session], Result[Any]]) -> Report:
@@ -35,30 +37,36 @@ def _run(action: str, options: dict[str, Any], command: Callable[[Session], Resu
     return session.report().savable()
 
 
-def _lists(params: Mapping[str, Any] | None) -> dict[str, list[Any]]:
-    return {name: [value] if isinstance(value, Value) else list(value) for name, value in (params or {}).items()}
+def _asked(
+    target: Target, params: Mapping[str, Any] | None, args: Sequence[str]
+) -> tuple[str, dict[str, list[Any]], Sequence[str]]:
+    lists = {name: [value] if isinstance(value, Value) else list(value) for name, value in (params or {}).items()}
+    if isinstance(target, str | os.PathLike):
+        return os.fspath(target), lists, args
+    name, args = reading.after_dashes([*map(os.fspath, target), *args])
+    return name, lists, args
 
 
 def check(
-    target: Path, params: Mapping[str, Value] | None = None, *, args: Sequence[str] = (), **options: Any
+    target: Target, params: Mapping[str, Value] | None = None, *, args: Sequence[str] = (), **options: Any
 ) -> Report:
     """Does compiled agree with eager at one point?"""
-    return _run("check", options, lambda session: sweeping.check(session, os.fspath(target), _lists(params), args))
+    return _run("check", options, lambda session: sweeping.check(session, *_asked(target, params, args)))
 
 
 def sweep(
-    target: Path,
+    target: Target,
     params: Mapping[str, Value | Sequence[Value]] | None = None,
     *,
     args: Sequence[str] = (),
     **options: Any,
 ) -> Report:
     """The verdict at each point of a grid. `params` replaces the scenario's own sweep values."""
-    return _run("sweep", options, lambda session: sweeping.sweep(session, os.fspath(target), _lists(params), args))
+    return _run("sweep", options, lambda session: sweeping.sweep(session, *_asked(target, params, args)))
 
 
 def bisect(
-    target: Path,
+    target: Target,
     params: Mapping[str, Value] | None = None,
     *,
     dim: str | None = None,
@@ -77,9 +85,7 @@ def bisect(
         options,
         lambda session: bisecting.bisect(
             session,
-            os.fspath(target),
-            _lists(params),
-            args,
+            *_asked(target, params, args),
             dim=wanted,
             by_stage=stage,
             versions=versions,

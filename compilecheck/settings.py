@@ -38,6 +38,8 @@ class Settings:
     memory_limit: str | None = None
     ray: str | None = None
     resume: bool = False
+    in_place: bool = False
+    show_output: bool = False
     budget: float | None = None
     max_trials: int | None = None
 

@@ -29,13 +29,16 @@ from compilecheck.report.build import Run
 from compilecheck.report.model import Report
 from compilecheck.report.result import Result
 from compilecheck.running import trial_log
+from compilecheck.running.piped_input import PipedInput
 from compilecheck.settings import Settings, command_line
+from compilecheck.targets.command import COMMAND
 
 REPORTS = Path("reports")
 
 
 def stem_for(action: str, target: str | None) -> str:
     name = re.sub(r"[^\w.]+", "_", os.path.basename(target or "").replace(".py", ""))[:60]
+    name = "command" if target == COMMAND else name
     return f"{action}-{name}" if name else action
 
 
@@ -102,7 +105,7 @@ def carry_out(
     earlier = [*sorted(path.parent.glob(f"{stem}-*{trial_log.SUFFIX}")), log]
     # Standard output is for the answer alone, and Ray prints its own news there.
     with contextlib.redirect_stdout(sys.stderr), Display() as progress:
-        session = Session(run, settings, progress, log, earlier if settings.resume else ())
+        session = Session(run, settings, progress, log, earlier if settings.resume else (), PipedInput.if_any())
         try:
             session.carry_out(command)
         except KeyboardInterrupt:
@@ -133,6 +136,6 @@ def latest_target() -> tuple[str, list[str]] | None:
         return None
     if args is None:
         raise UsageError(
-            f"The arguments of the latest run here held a secret, so they were not kept. Name {target} again."
+            "The arguments of the latest run here held a secret, so they were not kept. Name its target again."
         )
     return target, args

@@ -34,12 +34,11 @@ def _complete_target(incomplete: str) -> list[str]:
 
 
 _TARGET = typer.Argument(
-    help="A built-in scenario, a scenario file (file.py, file.py:name) or a script. A script's arguments go after --.",
+    help="A script, notebook or scenario; its arguments go after --. Without one, a whole command goes after --.",
     autocompletion=_complete_target,
     show_default=False,
 )
-Target = Annotated[str, _TARGET]
-OptionalTarget = Annotated[str | None, _TARGET]
+Target = Annotated[str | None, _TARGET]
 Params = Annotated[
     list[str] | None,
     typer.Option("--param", "-p", metavar="NAME=V1,V2", help="Set a parameter, or a script's variable."),
@@ -75,10 +74,12 @@ _SETTINGS = {
     "rtol": _option(_HOW, float, "--rtol", "X", "Accept this relative error."),
     "atol": _option(_HOW, float, "--atol", "X", "Accept this absolute error."),
     "jobs": _option(_LIMITS, int, "--jobs", "N", "Trials at once; by default, what cores and memory allow."),
-    "timeout": _option(_LIMITS, float, "--timeout", "SECONDS", "For each attempt; the scenario's own, or 300."),
+    "timeout": _option(_LIMITS, float, "--timeout", "SECONDS", "For each attempt; by default, 300 without progress."),
     "memory_limit": _option(_LIMITS, str, "--memory-limit", "SIZE", "For each trial, such as 8G."),
     "budget": _option(_LIMITS, float, "--budget", "SECONDS", "Then stop, with the best answer so far."),
     "max_trials": _option(_LIMITS, int, "--max-trials", "N", "Then stop, with the best answer so far."),
+    "in_place": _option(_WHERE, bool, "--in-place", None, "Let every trial write to the real working folder."),
+    "show_output": _option(_WHERE, bool, "--show-output", None, "Show what the program prints, on standard error."),
     "resume": _option(_LIMITS, bool, "--resume", None, "Reuse the finished trials of an earlier run."),
 }
 assert set(_SETTINGS) == {field.name for field in fields(Settings)}

@@ -1,5 +1,7 @@
 """Progress on standard error: a live line on a terminal, plain lines in a log."""
 
+import re
+import threading
 import time
 from collections import Counter
 
@@ -7,6 +9,8 @@ from rich import progress
 from rich.console import Console
 
 from compilecheck.diagnose.session import Progress
+from compilecheck.protocol.attempt import News
+from compilecheck.render import phrases
 from compilecheck.render.document import inert, printable
 from compilecheck.report.model import Trial
 
@@ -29,6 +33,7 @@ class Display(Progress):
         )
         self._task = self._live.add_task("", total=None, counts="")
         self._counts: Counter[str] = Counter()
+        self._lock, self._unfinished_line = threading.Lock(), ""
         self._said, self._said_at = "", time.monotonic()
 
     def __enter__(self) -> "Display":
@@ -37,6 +42,8 @@ class Display(Progress):
         return self
 
     def __exit__(self, *_: object) -> None:
+        if self._unfinished_line:
+            self._console.print(inert(printable(self._unfinished_line)), soft_wrap=True)
         if self._console.is_terminal:
             self._live.stop()
 
@@ -49,12 +56,27 @@ class Display(Progress):
     def notice(self, text: str) -> None:
         self._console.print(inert(printable(text)), style="yellow", soft_wrap=True)
 
+    def news(self, news: News) -> None:
+        with self._lock:
+            *lines, self._unfinished_line = re.split(r"\r\n?|\n", self._unfinished_line + news.printed)
+        for line in lines:
+            self._console.print(inert(printable(line)), soft_wrap=True)
+        if self._counts:  # among many trials, the count of verdicts says more
+            return
+        state = (
+            f"{phrases.count(news.calls, 'compiled call')}, {news.compared:,} compared" if news.calls else "starting"
+        )
+        self._show(f"compiling: {phrases.stage(news.stage)}" if news.stage != "runtime" else state)
+
+    def _show(self, state: str) -> None:
+        self._live.update(self._task, counts=state)
+        if time.monotonic() - self._said_at > _QUIET_SECONDS:
+            self._log(state)
+
     def trial(self, trial: Trial) -> None:
         self._counts[trial.status] += 1
-        counts = ", ".join(f"{number} {status}" for status, number in self._counts.items())
-        self._live.update(self._task, advance=1, counts=counts)
-        if time.monotonic() - self._said_at > _QUIET_SECONDS:
-            self._log(counts)
+        self._live.advance(self._task)
+        self._show(", ".join(f"{number} {status}" for status, number in self._counts.items()))
 
     def _log(self, text: str) -> None:
         if not self._console.is_terminal and text != self._said:

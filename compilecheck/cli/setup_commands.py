@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
-from compilecheck.cli.options import Json, OptionalTarget, with_settings
+from compilecheck.cli.options import Json, Target, with_settings
 from compilecheck.settings import Settings, parse_bytes
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ def _show(*blocks: "Block") -> None:
 
 
 @with_settings("python")
-def list_scenarios(settings: Settings, target: OptionalTarget = None) -> None:
+def list_scenarios(settings: Settings, target: Target = None) -> None:
     """Which scenarios are there, with which parameters? With a file: those in it."""
     from compilecheck.diagnose import listing
     from compilecheck.render.document import Text, facts

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
-from compilecheck.cli.options import Json, OptionalTarget, Params, Target, with_settings
+from compilecheck.cli.options import Json, Params, Target, with_settings
 from compilecheck.errors import UsageError
 from compilecheck.settings import Settings
 
@@ -23,6 +23,15 @@ def _params(texts: list[str] | None) -> dict[str, list[Any]]:
     from compilecheck.targets.values import parse_assignments
 
     return parse_assignments(texts or [])
+
+
+def _named(context: typer.Context, target: str | None) -> str:
+    """With no TARGET, what follows `--` is the target."""
+    from compilecheck.targets import reading
+
+    if target is None:
+        target, context.obj.script_args = reading.after_dashes(context.obj.script_args)
+    return target
 
 
 def _file_of(target: str) -> Path:
@@ -40,11 +49,14 @@ def _inputs(target: str, args: list[str]) -> list[str | Path]:
 
 
 @with_settings()
-def check(context: typer.Context, settings: Settings, target: Target, param: Params = None, json: Json = None) -> None:
+def check(
+    context: typer.Context, settings: Settings, target: Target = None, param: Params = None, json: Json = None
+) -> None:
     """Does compiled agree with eager?"""
     from compilecheck.cli.delivery import carry_out
     from compilecheck.diagnose import sweep as run
 
+    target = _named(context, target)
     params, args = _params(param), context.obj.script_args
     carry_out(context, settings, lambda session: run.check(session, target, params, args), json, target)
 
@@ -53,7 +65,7 @@ def check(context: typer.Context, settings: Settings, target: Target, param: Par
 def sweep(
     context: typer.Context,
     settings: Settings,
-    target: Target,
+    target: Target = None,
     param: Params = None,
     shard: Annotated[str | None, Option(metavar="I/N", help="Run part I of N; `report` joins the parts.")] = None,
     json: Json = None,
@@ -65,6 +77,7 @@ def sweep(
     part = re.fullmatch(r"(\d{1,6})/(\d{1,6})", shard or "")
     if shard and not (part and 1 <= int(part[1]) <= int(part[2])):
         raise UsageError(f"Cannot read --shard {shard}. Write I/N with I from 1 to N, such as 2/4.")
+    target = _named(context, target)
     params, args, numbers = _params(param), context.obj.script_args, part and (int(part[1]), int(part[2]))
     carry_out(context, settings, lambda session: run.sweep(session, target, params, args, numbers), json, target)
 
@@ -73,7 +86,7 @@ def sweep(
 def bisect(
     context: typer.Context,
     settings: Settings,
-    target: OptionalTarget = None,
+    target: Target = None,
     dim: Annotated[
         str | None, Option(metavar="[[NAME=]LO:HI]", help="Search a size. Bare: the target's own sizes.")
     ] = None,
@@ -88,13 +101,16 @@ def bisect(
     """At which size, stage or torch version does it start to fail?"""
     from compilecheck.cli.delivery import carry_out, latest_target
     from compilecheck.diagnose import bisect as run
+    from compilecheck.targets.command import COMMAND
     from compilecheck.targets.values import parse_dim
 
     said = None
-    if target is None:
+    if target is None and not context.obj.script_args:
         latest = latest_target()
         target, context.obj.script_args = latest or ("cumprod", [])
-        said = f"No target was given, so this is {target}, {'from the latest run here' if latest else 'the default'}."
+        named = "the command" if target == COMMAND else target
+        said = f"No target was given, so this is {named}, {'from the latest run here' if latest else 'the default'}."
+    target = _named(context, target)
 
     def command(session: "Session") -> "Result[Any]":
         if said:
@@ -119,7 +135,7 @@ def bisect(
 def reduce(
     context: typer.Context,
     settings: Settings,
-    target: Target,
+    target: Target = None,
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="Where the script goes.")] = Path(
         "reduced.py"
     ),
@@ -132,6 +148,8 @@ def reduce(
     from compilecheck.cli.delivery import carry_out
     from compilecheck.diagnose import finding
     from compilecheck.diagnose import reduce as run
+
+    target = _named(context, target)
 
     def command(session: "Session") -> "Result[Any]":
         base = session.open(target, _params(param), context.obj.script_args)
@@ -151,7 +169,7 @@ def reduce(
 def triage(
     context: typer.Context,
     settings: Settings,
-    target: Target,
+    target: Target = None,
     output: Annotated[Path | None, Option("--output", "-o", metavar="DIR", help="Where the files go.")] = None,
     versions: Versions = None,
     param: Params = None,
@@ -165,6 +183,7 @@ def triage(
     from compilecheck.render.scrub import scrub
     from compilecheck.report.model import Report
 
+    target = _named(context, target)
     folder = output or delivery.default_path(delivery.stem_for("triage", target)).with_suffix("")
     files: dict[str, str] = {}
     private = [_file_of(target).parent]

@@ -8,14 +8,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from compilecheck.errors import UsageError
+from compilecheck.protocol.attempt import News
 from compilecheck.report.build import Run, build
 from compilecheck.report.model import Params, Report, Trial
 from compilecheck.report.result import Result
 from compilecheck.running import placement, trial_log
 from compilecheck.running.oracle import Oracle, OutOfBudget
+from compilecheck.running.piped_input import PipedInput
 from compilecheck.running.placement import Place
 from compilecheck.running.request import Request
-from compilecheck.running.runner import LocalRunner, Runner
+from compilecheck.running.runner import LocalRunner, Runner, Terminal
+from compilecheck.running.working_folder import WorkingFolder
 from compilecheck.settings import Settings
 from compilecheck.targets import reading
 from compilecheck.targets.scenario import Scenario
@@ -34,6 +37,8 @@ class Progress:
 
     def trial(self, trial: Trial) -> None: ...
 
+    def news(self, news: News) -> None: ...
+
     def notice(self, text: str) -> None:
         """Something that the user should know before the work goes on."""
 
@@ -46,12 +51,13 @@ class Session:
         progress: Progress | None = None,
         log: Path | None = None,
         earlier_logs: Sequence[Path] = (),
+        stdin: PipedInput | None = None,
     ) -> None:
         self.run, self.settings, self.progress = run, settings, progress or Progress()
         self._exits = contextlib.ExitStack()
         self._places: dict[bool, Place] = {}
         self._log = trial_log.TrialLog(log, lambda: build(run), settings.resume) if log else None
-        self._earlier_logs = earlier_logs
+        self._earlier_logs, self._stdin = earlier_logs, stdin
 
     def __enter__(self) -> "Session":
         with self._exits as exits:
@@ -59,7 +65,8 @@ class Session:
             exits.callback(self.runner.close)
             if self._log:
                 exits.callback(self._log.close)
-            self.oracle = Oracle(self.runner, self._log, trial_log.reusable(self._earlier_logs), self.progress.trial)
+            logged, folder = trial_log.reusable(self._earlier_logs), WorkingFolder(self.note, self.warn_first)
+            self.oracle = Oracle(self.runner, self._log, logged, self.progress.trial, folder)
             self.oracle.trials_left = self.settings.max_trials
             self.oracle.deadline = self.settings.budget and self.run.clock + self.settings.budget
             self._exits = exits.pop_all()
@@ -93,7 +100,9 @@ class Session:
 
     def _start_runner(self) -> Runner:
         if not self.settings.ray:
-            return LocalRunner(self.settings.jobs)
+            return LocalRunner(
+                self.settings.jobs, terminal=Terminal(self.progress.news, self.settings.show_output, self._stdin)
+            )
         from compilecheck.running.ray_runner import RayRunner
 
         return RayRunner(self.settings.ray, self.settings.jobs)
@@ -123,6 +132,10 @@ class Session:
         """The target, fully known, and a warm place for it. Leaving frees the place's memory."""
         with contextlib.ExitStack() as stack:
             python = self._interpreter(stack, settings, target.names_cuda, torch_build)
+            if settings.torch or settings.python:
+                target = target.under(python)
+            else:
+                python = placement.own_interpreter(self.runner, target) or python
             where = self._place(stack, python, settings, target)
             if isinstance(target, Scenario):  # read on one core while the parent warms up on another
                 guessed, target = target, target.described(placement.describe(self.runner, python, target))
@@ -131,7 +144,7 @@ class Session:
             yield target, where
 
     def _place(self, stack: contextlib.ExitStack, python: str, settings: Settings, target: Target) -> Place:
-        where = placement.choose(self.runner, python, settings, target.names_cuda)
+        where = placement.choose(self.runner, python, settings, target)
         if isinstance(target, Scenario) and target.draws_on_op_db:
             where = replace(where, recipe=replace(where.recipe, op_db=True))
         if where.stands_in and settings.device != "auto":
@@ -143,7 +156,9 @@ class Session:
                 f"The target names CUDA and there is no GPU, so the {where.environment.place} is checked. "
                 "To check the CPU instead, add --device cpu."
             )
-        self.progress.step(f"starting torch {where.environment.torch}")
+        self.progress.step(
+            "starting the command" if target.own_process else f"starting torch {where.environment.torch}"
+        )
         stack.enter_context(self.runner.keeping_warm(where.recipe))
         return where
 
@@ -171,9 +186,9 @@ class Session:
         for note in index.notes:
             self.warn_first(note)
 
-    def read(self, name: str, args: Sequence[str]) -> Target:
+    def read(self, name: str, params: dict[str, list[Any]], args: Sequence[str]) -> Target:
         """The target that this run is about."""
-        target = reading.read(name, tuple(args))
+        target = reading.read(name, tuple(args)).knowing(params)
         self.run.target = target.name
         return target
 
@@ -181,7 +196,7 @@ class Session:
         """A request for the target's own point, good until the session ends."""
         if "," in (self.settings.torch or ""):
             raise UsageError("This command takes one --torch. To compare several, use sweep or bisect --versions.")
-        target, where = self._exits.enter_context(self.on(self.read(name, args), self.settings))
+        target, where = self._exits.enter_context(self.on(self.read(name, params, args), self.settings))
         return Request(target, where, target.point(params))
 
     def request_for(self, target: Target, point: Params) -> Request:

@@ -73,7 +73,7 @@ def _conclusion(result: Result[Sizes]) -> Conclusion:
 
 def _range(base: Request, name: str, given: tuple[int, int] | None) -> tuple[int, int]:
     parameter = base.target.parameter(name)
-    if type(parameter.default) is not int:
+    if type(parameter.default) is not int and not (parameter.default is None and base.target.own_process):
         raise UsageError(f"'{name}' is no size: its value is {parameter.default!r}. To try other values, use sweep.")
     if not (given or parameter.range):
         raise UsageError(f"'{name}' has no default range. Give one, such as --dim {name}=1:1024.")
@@ -81,14 +81,15 @@ def _range(base: Request, name: str, given: tuple[int, int] | None) -> tuple[int
     return low, high
 
 
-def own_value(base: Request, name: str) -> int:
-    return int(base.params.get(name, base.target.params[name].default))  # type: ignore[arg-type]
+def own_value(base: Request, name: str) -> int | None:
+    value = base.params.get(name, base.target.params[name].default)
+    return value if isinstance(value, int) else None
 
 
 def depends_on(session: Session, answer: Sizes, found: Finding, name: str, bounds: Sequence[int]) -> bool:
     """A quick look, before a whole search is spent. A size that does not matter goes into the scope."""
     session.progress.step(f"does {name} matter?")
-    own, (low, high) = own_value(found.request, name), bounds
+    own, (low, high) = own_value(found.request, name) or 0, bounds
     tried: dict[int, Verdict] = {}
     for batch in ([low, own - 1], [own + 1, 1 << own.bit_length(), own // 2, high]):
         values = [n for n in dict.fromkeys(batch) if low <= n <= high and n != own]

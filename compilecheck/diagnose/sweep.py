@@ -14,6 +14,8 @@ from compilecheck.report.result import Result, of_trials
 from compilecheck.running.oracle import OutOfBudget
 from compilecheck.running.placement import Place
 from compilecheck.running.request import Request, Verdict
+from compilecheck.settings import command_line
+from compilecheck.targets.proper_command import proper_command
 from compilecheck.targets.scenario import Scenario
 from compilecheck.targets.target import Target
 
@@ -31,7 +33,7 @@ def check(session: Session, name: str, params: dict[str, list[Any]], args: Seque
     def trials(target: Target, where: Place) -> list[Verdict]:
         return run_grid(session, target, where, [target.point(params)])
 
-    return _run(session, session.read(name, args), Grid(), trials)
+    return _run(session, session.read(name, params, args), Grid(), trials)
 
 
 def sweep(
@@ -52,7 +54,7 @@ def sweep(
             session.note(f"Nothing was varied. Give values, such as -p {target.sizes[0]}=7,8,9.")
         return run_grid(session, target, where, _own_part(grid, answer, [target.digest, grid]))
 
-    result = _run(session, session.read(name, args), answer, trials)
+    result = _run(session, session.read(name, params, args), answer, trials)
     if shard and result.finished and not session.oracle.ledger.trials:
         session.note("The grid has fewer points than there are shards, so this shard is empty.")
         result.conclusion = "nothing"
@@ -96,6 +98,9 @@ def _run(
             note_if_fixed(session, request)
     if failed := next((verdict for verdict in verdicts if verdict.trial.failed), None):
         answer.next_command = _next_command(failed)
+    elif verdicts and (proper := proper_command(verdicts[0].request.target, verdicts[0].trial.reason or "")):
+        session.note(f"{read.name} {proper[0]}.")
+        answer.next_command = command_line(["check", *session.settings.flags(), "--", *proper[1]])
     return result
 
 
@@ -112,7 +117,11 @@ def _next_command(failed: Verdict) -> str:
 def run_grid(session: Session, target: Target, where: Place, grid: list[Params]) -> list[Verdict]:
     varying = (name for name in target.sizes if len({point.get(name) for point in grid}) > 1)
     size = None if target.variations else next(varying, None)
-    requests = [Request(target, where, point, size=size) for point in grid]
+    # A profile's results may be made up, so they must not become the user's real ones.
+    own_run = session.run.action == "check" and not where.device.emulated
+    requests = [
+        Request(target, where, point, size=size, as_owner=own_run and not target.changed(point)) for point in grid
+    ]
     session.progress.step(f"{target.name} on torch {where.environment.torch}", len(grid))
     # Small sizes first, so that a timeout spares the larger ones.
     for request in sorted(requests, key=lambda each: each.params[size]) if size else []:  # type: ignore[arg-type, return-value]

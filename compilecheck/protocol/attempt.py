@@ -4,11 +4,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
-from compilecheck.protocol.events import Activity, Direction, EagerRan, Event, Tally
+from compilecheck.protocol.events import Activity, Direction, EagerRan, Event, Ranked, Tally
 from compilecheck.protocol.messages import Message
 from compilecheck.protocol.outcomes import Finished, Outcome
 
 E = TypeVar("E", bound=Event)
+
+
+@dataclass(frozen=True)
+class News(Message):
+    """Sent ahead of the attempt, for the user who is waiting."""
+
+    calls: int
+    compared: int
+    stage: str  # of the compiler, or "runtime"
+    printed: str  # since the last news, if the order asked for it
 
 
 @dataclass(frozen=True)
@@ -35,6 +45,10 @@ class Process(Message):
         return next(reversed(self.all(kind)), None)
 
     @property
+    def rank(self) -> int | None:
+        return next((event.rank for event in self.all(Ranked)), None)
+
+    @property
     def went_wrong(self) -> bool:
         return self.signal is not None or not isinstance(self.last(Outcome), Finished | None)
 
@@ -55,7 +69,8 @@ class Process(Message):
 class Attempt(Message):
     processes: Sequence[Process] = ()  # the program's own first
     exit_code: int | None = None
-    stopped: Literal["timeout", "memory", "lost"] | None = None  # "lost": the worker died, or its machine did
+    # "lost": the worker died, or its machine did. "refused": it was not safe to start, and `output` says why.
+    stopped: Literal["timeout", "memory", "lost", "refused"] | None = None
     seconds: float = 0
     output: str = ""  # the end of what the program printed
 
@@ -72,7 +87,9 @@ class Attempt(Message):
     @property
     def decisive(self) -> Process:
         """The process whose end decides the attempt. What goes wrong in a child is never lost."""
-        return next((each for each in self.processes[1:] if each.went_wrong), self.main)
+        troubled = [each for each in self.processes[1:] if each.went_wrong]
+        # When one rank crashes, the others only complain that it is gone.
+        return min(troubled, key=lambda each: (not each.signal, each.rank or 0), default=self.main)
 
     @property
     def outcome(self) -> Outcome | None:

@@ -30,6 +30,15 @@ class Started(Event):
 
     timeout: float
     memory_limit: int
+    patient: bool = False
+    echo: bool = False
+
+
+@dataclass(frozen=True)
+class Ranked(Event):
+    """This process is one of several under `torch.distributed`."""
+
+    rank: int
 
 
 @dataclass(frozen=True)

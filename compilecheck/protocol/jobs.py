@@ -18,6 +18,7 @@ Cubins = Literal["now", "last", "never"]
 @dataclass(frozen=True, kw_only=True)
 class Task(Message):
     timeout: float = 300
+    patient: bool = False  # the timeout counts from the latest sign of progress, and not from the start
     memory_limit: int | None = None
     cwd: str | None = None
 
@@ -76,6 +77,14 @@ class Overrides(Message):
         return {name: value for name, value in vars(self).items() if value is not None}
 
 
+@dataclass(frozen=True)
+class PrivateFolders(Message):
+    """Folders in which an attempt's writes are its own. The first is the working folder."""
+
+    folders: Sequence[str]
+    hidden: Sequence[str] = ()  # files and folders in them that the attempt must not see
+
+
 @dataclass(frozen=True, kw_only=True)
 class Job(Task):
     """One attempt at a trial."""
@@ -84,6 +93,7 @@ class Job(Task):
     device: Device
     names_cuda: bool = False  # the program puts its tensors on a GPU by itself
     gpu_index: int | None = None
+    private: PrivateFolders | None = None
     overrides: Overrides = Overrides()
     # "eager_only" is the control, with no compiler. "native_random" lets Inductor draw its own random numbers.
     role: Literal["compared", "eager_only", "native_random"] = "compared"
@@ -106,6 +116,8 @@ class Order(Message):
     toolchain: str  # the folder of what all trials of this torch build share
     memory_limit: int
     gpu: str | None = None  # as CUDA_VISIBLE_DEVICES names it
+    stdin: str | None = None  # the path of a named pipe
+    echo: bool = False  # send what the program prints
     shipped: bool = False  # this machine may lack the target's folder
 
 

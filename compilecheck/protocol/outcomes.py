@@ -26,6 +26,11 @@ class Finished(Outcome):
 
 
 @dataclass(frozen=True)
+class CommandFailed(Outcome):
+    code: int
+
+
+@dataclass(frozen=True)
 class Raised(Outcome):
     traceback: str
 

@@ -29,4 +29,17 @@ class ScenarioRun(Message):
     params: Mapping[str, Value]
 
 
-Program = ScriptRun | ScenarioRun
+@dataclass(frozen=True)
+class NotebookRun(Message):
+    source: Source
+    cells: Sequence[str]
+
+
+@dataclass(frozen=True)
+class CommandRun(Message):
+    words: Sequence[str]
+    folder: str | None = None
+    first_on_path: str | None = None  # the folder of an interpreter that the user chose
+
+
+Program = NotebookRun | CommandRun | ScriptRun | ScenarioRun

@@ -43,6 +43,8 @@ def point(params: Params) -> str:
 
 
 def line(place: Line | None) -> str | None:
+    if place and place.file.startswith("<cell "):
+        return f"{place.file[1:-1]}, line {place.line}  {place.source}".strip()
     return f"{PureWindowsPath(place.file).name}:{place.line}  {place.source}".strip() if place else None
 
 

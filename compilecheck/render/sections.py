@@ -131,6 +131,7 @@ def _failure(report: Report, failure: Failure) -> Iterator[Block]:
             failure.raised_in and failure.raised_in.removeprefix("torch/"),
         ),
         ("operator", failure.operator),
+        ("rank" + "s" * (len(failure.ranks) > 1), ", ".join(map(str, failure.ranks))),
         ("your line", phrases.line(failure.user_line)),
         ("signature", f"{failure.id}, seen {phrases.count(failure.count, 'time')}"),
         ("in", "\n".join(failure.logs)),

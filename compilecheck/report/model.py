@@ -180,6 +180,8 @@ class Failure(Record):
     user_line: Line | None = None
     traceback: str = ""
     known: KnownIssue | None = None
+    ranks: list[int] = []
+    """Under `torch.distributed`: the ranks on which it was seen."""
     replay: str | None = None
     """A command that runs the first such trial again."""
     logs: list[str] = []

@@ -7,13 +7,14 @@ import socket
 import subprocess
 import tempfile
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from compilecheck import folders
 from compilecheck.errors import UsageError
 from compilecheck.protocol import messages
-from compilecheck.protocol.attempt import Attempt
+from compilecheck.protocol.attempt import Attempt, News
 from compilecheck.protocol.devices import Device
 from compilecheck.protocol.jobs import Order, Startup
 
@@ -21,6 +22,9 @@ _BOOT = Path(__file__).parent.parent / "worker" / "boot.py"
 # These would let a trial read or write the user's caches, or obey a bisection left half done.
 _UNSET = ("TORCH_BISECT_", "TORCH_TRACE", "TRITON_CACHE_MANAGER", "TRITON_REMOTE_CACHE", "PYTEST_CURRENT_TEST")
 _REMOTE_CACHES = ("FX_GRAPH", "AUTOGRAD", "AUTOTUNE", "BUNDLED_AUTOTUNE")
+
+
+Listener = Callable[[News], None]
 
 
 class Cancelled(Exception):
@@ -35,6 +39,7 @@ class Recipe:
     device: Device | None = None  # None for a worker that prepares nothing
     build: str = ""  # names the torch build, for what is cached about it
     has_bytecode: bool = False
+    imports_torch: bool = True  # false for the worker of a command, whose own processes do
     op_db: bool = False
 
     @property
@@ -76,7 +81,15 @@ class Worker:
         self.fresh = fresh
         self._scratch = tempfile.mkdtemp(prefix="compilecheck-")
         self._link, theirs = socket.socketpair()
-        startup = messages.encode(Startup(recipe.device, fresh, self._scratch, str(recipe.toolchain), recipe.op_db))
+        startup = messages.encode(
+            Startup(
+                recipe.device if recipe.imports_torch else None,
+                fresh,
+                self._scratch,
+                str(recipe.toolchain),
+                recipe.op_db,
+            )
+        )
         self._lock = threading.Lock()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         try:
@@ -102,15 +115,15 @@ class Worker:
             hangup.register(self._link, select.POLLRDHUP)
         return bool(hangup.poll(wait * 1000))
 
-    def run(self, order: Order, cancel: threading.Event) -> Attempt:
+    def run(self, order: Order, cancel: threading.Event, listen: Listener) -> Attempt:
         try:
             if self.fresh:
-                return _exchange(self._link, order, cancel)
+                return _exchange(self._link, order, cancel, listen)
             ours, theirs = socket.socketpair()
             with ours:
                 with theirs:
                     socket.send_fds(self._link, [b"j"], [theirs.fileno()])
-                return _exchange(ours, order, cancel)
+                return _exchange(ours, order, cancel, listen)
         except OSError:
             if cancel.is_set():
                 raise Cancelled from None
@@ -135,12 +148,12 @@ class Worker:
         shutil.rmtree(self._scratch, ignore_errors=True)
 
 
-def _exchange(link: socket.socket, order: Order, cancel: threading.Event) -> Attempt:
+def _exchange(link: socket.socket, order: Order, cancel: threading.Event, listen: Listener) -> Attempt:
     request = memoryview(messages.encode(order))
     reply = bytearray()
     link.setblocking(False)
     poller = select.poll()
-    while not reply.endswith(b"\n"):
+    while True:
         if cancel.is_set():
             raise Cancelled
         poller.register(link, select.POLLOUT if request else select.POLLIN)
@@ -150,6 +163,12 @@ def _exchange(link: socket.socket, order: Order, cancel: threading.Event) -> Att
             request = request[link.send(request) :]
         elif data := link.recv(1 << 20):
             reply += data
+            while b"\n" in data and (end := reply.find(b"\n")) >= 0:
+                message, reply = messages.decode(reply[:end], messages.Message), reply[end + 1 :]
+                if isinstance(message, Attempt):
+                    return message
+                if not isinstance(message, News):
+                    raise messages.ProtocolError(f"a worker cannot answer with {message!r}")
+                listen(message)
         else:
             raise ConnectionError
-    return messages.decode(reply, Attempt)

@@ -22,6 +22,7 @@ from compilecheck.running.placement import Place
 from compilecheck.running.request import Request, Verdict
 from compilecheck.running.runner import Runner
 from compilecheck.running.trial_log import TrialLog
+from compilecheck.running.working_folder import FilesChanged, WorkingFolder
 from compilecheck.verdicts import attempts
 from compilecheck.verdicts.catalogue import Catalogue
 from compilecheck.verdicts.judgement import inconclusive
@@ -41,8 +42,10 @@ class Oracle:
         log: TrialLog | None = None,
         logged: dict[str, Entry] | None = None,
         on_trial: Callable[[Trial], None] = lambda trial: None,
+        folder: WorkingFolder | None = None,
     ) -> None:
         self.runner, self.ledger, self.catalogue = runner, Ledger(), Catalogue()
+        self._folder = folder or WorkingFolder()
         self.deadline: float | None = None
         self.trials_left: int | None = None
         self._log, self._logged, self._on_trial = log, logged or {}, on_trial
@@ -160,10 +163,19 @@ class Oracle:
         if remaining is not None:
             alarm.start()
 
+        numbers = itertools.count()
+
         def run(job: Job) -> Attempt:
             if self._is_hopeless(series):
                 raise Cancelled
-            return self.runner.run(request.place.recipe, job, request.fresh, cancel)
+            first = next(numbers) == 0
+            try:
+                with self._folder.guarding(request, job, first) as guarded:
+                    return self.runner.run(request.place.recipe, guarded, request.fresh, cancel)
+            except FilesChanged as refusal:
+                if first:
+                    raise
+                return Attempt(stopped="refused", output=str(refusal))  # what the first attempt saw still counts
 
         try:
             return attempts.decide(request.job(), run, self._confirmed, request.rerun)

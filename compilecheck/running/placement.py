@@ -30,6 +30,7 @@ from compilecheck.running.runner import Runner
 from compilecheck.settings import Settings
 from compilecheck.targets.built_in import built_in_folder
 from compilecheck.targets.scenario import Scenario
+from compilecheck.targets.target import Target
 from compilecheck.verdicts.judgement import summary
 
 Answer = TypeVar("Answer", bound=Outcome)
@@ -46,6 +47,7 @@ class Place:
     device: Device
     environment: Environment
     settings: Settings  # those that ask for this place
+    no_private_folders: str | None = None  # why trials cannot be kept from writing to the working folder
 
     @property
     def stands_in(self) -> bool:
@@ -107,18 +109,29 @@ def interpreter(path: str | None) -> str:
     return os.path.abspath(found)  # not resolved: a virtual environment's python is a link
 
 
+def own_interpreter(runner: Runner, target: Target) -> str | None:
+    """The target's own Python, if that has torch. A launcher such as `poetry run` has none, and starts another."""
+    with contextlib.suppress(UsageError):
+        if (python := target.interpreter) and python != sys.executable:
+            ask(runner, python, Identify(), Installed)
+            return python
+    return None
+
+
 def wants_gpu(settings: Settings, names_cuda: bool) -> bool:
     return (
         bool(settings.gpu_profile) or settings.device.startswith("cuda") or (settings.device == "auto" and names_cuda)
     )
 
 
-def choose(runner: Runner, python: str, settings: Settings, names_cuda: bool) -> Place:
-    build = ask(runner, python, Identify(), Installed)
+def choose(runner: Runner, python: str, settings: Settings, target: Target) -> Place:
+    build = ask(runner, python, Identify(cwd=next(iter(target.written_folders), None)), Installed)
     with contextlib.suppress(InvalidVersion):
         if Version(build.torch).release < OLDEST_TORCH:
             raise UsageError(f"torch {build.torch} is too old: compilecheck supports 2.9 and later.")
-    device = _device(runner, build, settings) if wants_gpu(settings, names_cuda) else Cpu()
+    # A command finds a GPU by itself, as it would without us.
+    may_take_gpu = target.own_process and settings.device == "auto" and build.cuda and runner.gpu_count()
+    device = _device(runner, build, settings) if may_take_gpu or wants_gpu(settings, target.names_cuda) else Cpu()
     card = device.card if isinstance(device, GpuProfile) else None
     versions = [build.torch, build.git_version, build.tritons, build.python]
     environment = Environment(
@@ -132,7 +145,8 @@ def choose(runner: Runner, python: str, settings: Settings, names_cuda: bool) ->
     )
     # Named after the environment's folder, so that pruning one finds what was cached for it.
     key = f"{Path(python).parent.parent.name.lstrip('.')}-{_digest(build.location, *versions)}"
-    return Place(Recipe(python, device, key, build.has_bytecode), device, environment, settings)
+    recipe = Recipe(python, device, key, build.has_bytecode, imports_torch=not target.own_process)
+    return Place(recipe, device, environment, settings, build.no_private_folders)
 
 
 def _device(runner: Runner, build: Installed, settings: Settings) -> Device:

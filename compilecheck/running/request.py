@@ -34,6 +34,7 @@ class Request:
     chases_compile_error: bool = False
     function: str | None = None
     needs_analysis: bool = False
+    as_owner: bool = False  # the first attempt is the program's own run, and writes for real
     fresh: bool = False
     searched: bool = False
     rerun: Rerun = "always"
@@ -68,9 +69,7 @@ class Request:
         return replace(self.place.settings, **given) if given else self.place.settings
 
     def command(self, action: str = "check", *options: str) -> str:
-        changed = [
-            f"{name}={value}" for name, value in self.params.items() if value != self.target.params[name].default
-        ]
+        changed = [f"{name}={value}" for name, value in self.target.changed(self.params).items()]
         words = [*options, *(word for each in changed for word in ("-p", each)), *self.settings.flags()]
         return command_line([action, *self.target.command_words(words)])
 
@@ -81,7 +80,7 @@ class Request:
         return Job(
             program=self.target.program(self.params),
             device=self.place.device,
-            names_cuda=self.target.names_cuda,
+            names_cuda=self.target.names_cuda or (self.target.own_process and self.place.device.generates_cuda),
             gpu_index=settings.gpu_index,
             overrides=settings.overrides,
             seed=settings.seed,
@@ -93,6 +92,7 @@ class Request:
             function=self.function,
             needs_analysis=self.needs_analysis,
             timeout=settings.timeout or self.target.timeout or DEFAULT_TIMEOUT,
+            patient=not (settings.timeout or self.target.timeout),
             memory_limit=parse_bytes(settings.memory_limit) if settings.memory_limit else None,
             cwd=os.getcwd(),
         )

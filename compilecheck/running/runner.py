@@ -5,13 +5,15 @@ import shutil
 import threading
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from compilecheck import machine
 from compilecheck.protocol.attempt import Attempt
 from compilecheck.protocol.jobs import Job, Order, Task
 from compilecheck.protocol.outcomes import BrokenInstall
-from compilecheck.running.connection import Cancelled, Recipe, Worker, bytecode_folder
+from compilecheck.running.connection import Cancelled, Listener, Recipe, Worker, bytecode_folder
+from compilecheck.running.piped_input import PipedInput
 
 _TRIES = 4  # of an attempt whose worker dies
 
@@ -58,9 +60,19 @@ class GpuSlots:
                 self._changed.notify_all()
 
 
+@dataclass(frozen=True)
+class Terminal:
+    """What ties the trials on this machine to the user who started them."""
+
+    listen: Listener = lambda news: None
+    echo: bool = False
+    stdin: PipedInput | None = None
+
+
 class LocalRunner:
-    def __init__(self, jobs: int | None = None, remote: bool = False) -> None:
+    def __init__(self, jobs: int | None = None, remote: bool = False, terminal: Terminal | None = None) -> None:
         machine.require_linux()
+        self._terminal = terminal or Terminal()
         self._remote = remote  # the controller is on another machine
         self.jobs = jobs or machine.default_jobs()
         self._memory = int(machine.memory() * 0.9)
@@ -75,7 +87,8 @@ class LocalRunner:
 
     @contextlib.contextmanager
     def keeping_warm(self, recipe: Recipe) -> Iterator[None]:
-        self._parent(recipe)
+        if recipe.imports_torch:
+            self._parent(recipe)
         self._users[recipe] += 1
         try:
             yield
@@ -103,9 +116,15 @@ class LocalRunner:
                 with self._lock:
                     slots = self._slots = self._slots or GpuSlots(machine.gpus())
                 gpu = stack.enter_context(slots.take(task.gpu_index, cancel))
-            order = Order(task, str(recipe.toolchain), task.memory_limit or self._memory, gpu, self._remote)
+                if not recipe.imports_torch and task.gpu_index is None:  # a command may want a GPU for each rank
+                    gpu = None
+            memory, echo = task.memory_limit or self._memory, self._terminal.echo and isinstance(task, Job)
+            order = Order(task, str(recipe.toolchain), memory, gpu, echo=echo, shipped=self._remote)
+            run = self._run_fresh if fresh or not recipe.imports_torch else self._run_forked
+            stdin = self._terminal.stdin if isinstance(task, Job) else None
             for _ in range(_TRIES):
-                attempt = (self._run_fresh if fresh else self._run_forked)(recipe, order, cancel)
+                with stdin.served() if stdin else contextlib.nullcontext() as pipe:
+                    attempt = run(recipe, replace(order, stdin=pipe), cancel)
                 if _has_damaged_bytecode(attempt):
                     shutil.rmtree(bytecode_folder(), ignore_errors=True)
                     self.release(recipe)
@@ -115,7 +134,7 @@ class LocalRunner:
 
     def _run_forked(self, recipe: Recipe, order: Order, cancel: threading.Event) -> Attempt:
         parent = self._parent(recipe)
-        attempt = parent.run(order, cancel)
+        attempt = parent.run(order, cancel, self._terminal.listen)
         if attempt.stopped == "lost":  # a parent that was killed takes a moment to be seen as gone
             parent.has_ended(wait=2)
         return attempt
@@ -125,7 +144,7 @@ class LocalRunner:
             spare = self._spare.get(recipe)
             worker = spare.pop(0) if spare else Worker(recipe, fresh=True)
         with contextlib.closing(worker):
-            return worker.run(order, cancel)
+            return worker.run(order, cancel, self._terminal.listen)
 
     def release(self, recipe: Recipe) -> None:
         with self._lock:

@@ -19,6 +19,9 @@ def entry_for(request: Request, key: str, decision: Decision, catalogue: Catalog
     judgement, attempt, environment = decision.judgement, decision.attempt, request.place.environment
     privacy.remember([f"{name}={value}" for name, value in request.params.items()])
     seen = attempt.last(events.RunsOn)
+    if seen and seen.torch != environment.torch and request.target.own_process and not request.settings.torch:
+        # Which interpreter the command starts was only a guess.
+        environment.torch, environment.triton, environment.git_version = seen.torch, None, None
     if seen and seen.torch != environment.torch:
         judgement = inconclusive(f"the trial imported torch {seen.torch}, not {environment.torch}", transient=True)
     elif seen:
@@ -29,6 +32,7 @@ def entry_for(request: Request, key: str, decision: Decision, catalogue: Catalog
     found, failure = judgement.signature, None
     if found:
         failure = failure_of(found, judgement.traceback, catalogue)
+        failure.ranks = decision.ranks
         failure.replay = request.command()
         line, target = failure.user_line, request.target
         if line and isinstance(target, SourceFile) and attempt.last(events.Loaded) == events.Loaded(line.file):
@@ -55,7 +59,13 @@ def entry_for(request: Request, key: str, decision: Decision, catalogue: Catalog
         graph_nodes=sum(each.nodes for each in attempt.all(events.Lowered)) or None,
         time_spent=_shares(attempt) if found and found.kind == "timeout" else {},
     )
-    return Entry(key=None if judgement.transient else key, trial=trial, failure=failure, environment=environment)
+    # Which files a command reads is unknown, so nothing tells whether its verdict still holds.
+    return Entry(
+        key=None if judgement.transient or request.target.own_process else key,
+        trial=trial,
+        failure=failure,
+        environment=environment,
+    )
 
 
 def _gave_no_graph(attempt: Attempt) -> bool:

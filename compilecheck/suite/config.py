@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from compilecheck import privacy, toml
 from compilecheck.errors import UsageError, suggest
@@ -19,12 +19,19 @@ class _Table(BaseModel):
 
 
 class Entry(_Table):
-    target: str
+    target: str = ""
+    command: list[str] = []
     params: dict[str, Value | Annotated[list[Value], Field(min_length=1)]] = {}
     args: list[str] = []
     boundaries: list[str] = []
     devices: Annotated[list[Device], Field(min_length=1)] | None = None
     timeout: Positive | None = None
+
+    @model_validator(mode="after")
+    def _names_one_program(self) -> "Entry":
+        if bool(self.target) == bool(self.command):
+            raise ValueError("needs either a target or a command")
+        return self
 
     @property
     def grid(self) -> dict[str, list[Any]]:
@@ -83,6 +90,10 @@ def _explain(path: Path, error: Any) -> str:
         problem = f"unknown key. {suggest(key, (Entry if len(parts) > 1 else Suite).model_fields)}"
     elif error["type"] == "literal_error":
         problem = f"unknown value {error['input']!r}. {suggest(str(error['input']), Device.__args__)}"  # type: ignore[attr-defined]
+    elif error["type"] == "value_error":
+        problem = f"{error['ctx']['error']}."
+    elif error["type"] == "list_type" and key == "command":
+        problem = f"must be a list of words. Write command = {str(error['input']).split()!r}"
     elif error["type"] == "list_type" and key != "targets":
         problem = f"must be a list. Write {key} = [{error['input']!r}]"
     else:

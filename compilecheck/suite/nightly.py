@@ -20,7 +20,7 @@ from compilecheck.settings import Settings
 from compilecheck.suite import baseline, changes, config, slices
 from compilecheck.suite.baseline import Baseline
 from compilecheck.suite.changes import Compared
-from compilecheck.targets import reading
+from compilecheck.targets import command, reading
 from compilecheck.targets.built_in import built_in_names
 from compilecheck.targets.scenario import Scenario
 from compilecheck.targets.target import Target
@@ -111,6 +111,8 @@ def _read(path: Path, number: int, entry: config.Entry) -> Target:
     try:
         for text in entry.boundaries:
             parse_dim(text)
+        if entry.command:
+            return command.read([*entry.command, *entry.args], str(path.parent.absolute())).knowing(entry.grid)
         name = entry.target if entry.target in built_in_names() else os.path.join(path.parent, entry.target)
         return replace(reading.read(name, tuple(entry.args)), name=entry.target)
     except UsageError as error:

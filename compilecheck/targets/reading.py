@@ -1,12 +1,15 @@
 """Turns what the user named into a target, without running anything."""
 
 import ast
+import re
+import shutil
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from compilecheck import privacy
 from compilecheck.errors import UsageError, suggest
-from compilecheck.targets import cuda, local_imports
+from compilecheck.targets import command, cuda, local_imports, notebook
 from compilecheck.targets.built_in import built_in_folder, built_in_names
 from compilecheck.targets.scenario import Scenario, defines_scenario
 from compilecheck.targets.script import Script, parameter_for
@@ -14,8 +17,17 @@ from compilecheck.targets.slots import slots
 from compilecheck.targets.target import SourceFile, Target
 
 
+def after_dashes(words: Sequence[str]) -> tuple[str, list[str]]:
+    """The name and the arguments of a target that is given as a whole command line."""
+    if words and (words[0] in built_in_names() or re.search(r"\.(ipynb|py(:\w+)?)$", words[0])):
+        return words[0], list(words[1:])
+    return command.COMMAND, list(words)
+
+
 def read(name: str, args: tuple[str, ...] = ()) -> Target:
     privacy.remember(args)
+    if name == command.COMMAND:
+        return command.read(args)
     file, function = name, ""
     if name in built_in_names():
         file = str(built_in_folder() / f"{name}.py")
@@ -28,7 +40,16 @@ def read(name: str, args: tuple[str, ...] = ()) -> Target:
         if path.suffix or "/" in name:
             near = [str(each) for each in path.parent.glob("*.py")]
             raise UsageError(f"No such file: {file}. {suggest(file, near) if near else 'Check the path.'}")
-        raise UsageError(f"No scenario or file is called '{name}'. {suggest(name, built_in_names())}")
+        raise UsageError(
+            f"No scenario or file is called '{name}'. {suggest(name, built_in_names())}"
+            + (f" To check a command, put -- before it: compilecheck check -- {name} ..." if shutil.which(name) else "")
+        )
+    if path.suffix == ".ipynb":
+        cells = notebook.code_cells(path)
+        script = from_source(name, path.resolve(), notebook.as_script(cells), args)
+        if not isinstance(script, Script):
+            raise UsageError(f"{name} defines a scenario. Put that into a .py file.")
+        return notebook.Notebook(**vars(script), cells=cells)
     target = from_source(name, path.resolve(), local_imports.read_source(path), args)
     if isinstance(target, Scenario):
         return replace(target, function=function)

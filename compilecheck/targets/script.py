@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from compilecheck.authoring import Value
 from compilecheck.protocol.answers import Parameter
-from compilecheck.protocol.programs import ScriptRun
+from compilecheck.protocol.programs import Program, ScriptRun
 from compilecheck.targets.slots import Slot, with_values
 from compilecheck.targets.target import Point, SourceFile
 
@@ -21,7 +21,7 @@ class Script(SourceFile):
     def text_at(self, point: Point) -> str:
         return with_values(self.text, self.slots, point)
 
-    def program(self, point: Point) -> ScriptRun:
+    def program(self, point: Point) -> Program:
         return ScriptRun(self.source(point))
 
     @property

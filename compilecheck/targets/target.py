@@ -16,6 +16,7 @@ from compilecheck.errors import UsageError, suggest
 from compilecheck.protocol.answers import Parameter
 from compilecheck.protocol.programs import Program, Source
 from compilecheck.targets import values
+from compilecheck.targets.built_in import built_in_folder
 
 GRID_POINTS = 100_000
 Point = dict[str, Value]
@@ -33,6 +34,7 @@ class Target(abc.ABC):
     variations: bool = False  # a sweep draws from countless points, of which some are bound to make no sense
 
     how_to_add_a_size: ClassVar[str]
+    own_process: ClassVar[bool] = False  # it starts its own interpreter, and chooses its own device
 
     @abc.abstractmethod
     def program(self, point: Point) -> Program: ...
@@ -41,6 +43,28 @@ class Target(abc.ABC):
     @abc.abstractmethod
     def digest(self) -> str:
         """Changes when the program does."""
+
+    @property
+    def interpreter(self) -> str | None:
+        """The Python that the target seems to bring with it."""
+        return None
+
+    @property
+    def written_folders(self) -> list[str]:
+        """Where the program may write, starting with the folder that it works in."""
+        return []
+
+    def knowing(self, given: Mapping[str, Sequence[Any]]) -> "Target":
+        """The target, once the values of `-p` are known."""
+        return self
+
+    def under(self, python: str) -> "Target":
+        """The target, when the user has chosen this interpreter."""
+        return self
+
+    def changed(self, point: Point) -> Point:
+        """The part of a point that differs from the program's own values."""
+        return {name: value for name, value in point.items() if value != self.params[name].default}
 
     @property
     def own_grid(self) -> dict[str, Sequence[Value]]:
@@ -100,6 +124,11 @@ class SourceFile(Target):
     path: Path
     text: str
     neighbours: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def written_folders(self) -> list[str]:
+        built_in = self.path.parent == built_in_folder().resolve()
+        return [] if built_in else list(dict.fromkeys([str(Path.cwd()), str(self.path.parent)]))
 
     def text_at(self, point: Point) -> str:
         return self.text

@@ -9,7 +9,7 @@ from compilecheck import stages
 from compilecheck.protocol import events, outcomes
 from compilecheck.protocol.attempt import Attempt
 from compilecheck.protocol.jobs import Job
-from compilecheck.verdicts import signature
+from compilecheck.verdicts import commands, signature
 from compilecheck.verdicts.judge import judge
 from compilecheck.verdicts.judgement import Judgement, inconclusive, summary
 
@@ -26,6 +26,7 @@ class Decision:
     attempts: int = 1
     failed_attempts: int = 0
     warnings: list[str] = field(default_factory=list)
+    ranks: list[int] = field(default_factory=list)
 
 
 def decide(job: Job, run: Run, confirmed: set[str], rerun: Rerun) -> Decision:
@@ -41,7 +42,7 @@ def decide(job: Job, run: Run, confirmed: set[str], rerun: Rerun) -> Decision:
     found = decision.judgement.signature
     if found is None:
         return decision
-    decision.failed_attempts = 1
+    decision.failed_attempts, decision.ranks = 1, _ranks_with(found.id, decision.attempt, job)
     settled = found.id in confirmed and (rerun == "new" or found.stage in stages.COMPILE_STAGES)
     if rerun == "never" or settled or found.kind == "timeout":
         return decision
@@ -57,8 +58,16 @@ def decide(job: Job, run: Run, confirmed: set[str], rerun: Rerun) -> Decision:
     return decision
 
 
+def _ranks_with(wanted: str, attempt: Attempt, job: Job) -> list[int]:
+    """One failure that several ranks see is still one."""
+    troubled = (
+        (each.rank, replace(attempt, processes=[attempt.main, each])) for each in attempt.processes if each.went_wrong
+    )
+    return sorted({rank for rank, alone in troubled if rank is not None and _name(judge(alone, job)) == wanted})
+
+
 def _attempt(job: Job, run: Run) -> tuple[Judgement, Attempt]:
-    attempt = run(job)
+    attempt = commands.with_its_error(run(job))
     judgement = judge(attempt, job)
     return _against_control(judgement, attempt, job, run) if judgement.needs_control else judgement, attempt
 
@@ -66,7 +75,7 @@ def _attempt(job: Job, run: Run) -> tuple[Judgement, Attempt]:
 def _against_control(judgement: Judgement, attempt: Attempt, job: Job, run: Run) -> Judgement:
     """Run the whole program with no compiler in it."""
     eager_job = replace(job, role="eager_only")
-    control = run(eager_job)
+    control = commands.with_its_error(run(eager_job))
     eager = judge(control, eager_job)
     error_went_missing = isinstance(attempt.outcome, outcomes.MissingError)
     if error_went_missing and control.decisive.eager.raised:
@@ -89,10 +98,11 @@ def _against_control(judgement: Judgement, attempt: Attempt, job: Job, run: Run)
 
 def _repeat(decision: Decision, attempt: Callable[[], Judgement]) -> None:
     seen = [decision.judgement, attempt()]
-    if _name(seen[0]) != _name(seen[1]):
+    if _name(seen[0]) != _name(seen[1]) and not seen[1].transient:
         seen += [attempt() for _ in range(_ATTEMPTS_WHEN_WAVERING - 2)]
     failures = [each for each in seen if each.signature]
-    decision.attempts, decision.failed_attempts = len(seen), len(failures)
+    decision.attempts = len(failures) + sum(each.status == "pass" for each in seen)
+    decision.failed_attempts = len(failures)
     names = Counter(map(_name, failures))
     # Corruption explains the other symptoms; otherwise the commonest stands for them all.
     chosen = signature.CORRUPTION if signature.CORRUPTION in names else names.most_common(1)[0][0]

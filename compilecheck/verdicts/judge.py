@@ -29,6 +29,8 @@ def judge(attempt: Attempt, job: Job) -> Judgement:
 
 def _blocked(attempt: Attempt, job: Job) -> Judgement | None:
     """What kept the trial from saying anything about the compiler."""
+    if attempt.stopped == "refused":
+        return inconclusive(attempt.output, transient=True)
     if attempt.stopped == "lost":
         last = attempt.output.strip().rpartition("\n")[2]
         return inconclusive(f"the worker process was lost{f': {last}' if last else ''}", transient=True)
@@ -54,7 +56,7 @@ def _blocked(attempt: Attempt, job: Job) -> Judgement | None:
 
 def _judge_run(attempt: Attempt, job: Job) -> Judgement:
     if attempt.stopped == "timeout":
-        return stoppages.timeout(attempt, job.timeout)
+        return stoppages.timeout(attempt, job)
     match outcome := attempt.outcome:
         case None:
             return stoppages.death(attempt)

@@ -5,6 +5,7 @@ from compilecheck.frames import user_frame
 from compilecheck.logs import parse
 from compilecheck.protocol import events
 from compilecheck.protocol.attempt import Attempt, Process
+from compilecheck.protocol.jobs import Job
 from compilecheck.verdicts import signature
 from compilecheck.verdicts.judgement import Judgement, inconclusive
 from compilecheck.verdicts.machine_faults import OUT_OF_MEMORY
@@ -33,10 +34,12 @@ def death(attempt: Attempt) -> Judgement:
     return Judgement("fail", signature=found, traceback=process.stack, needs_control=phase != "compiled")
 
 
-def timeout(attempt: Attempt, limit: float) -> Judgement:
+def timeout(attempt: Attempt, job: Job) -> Judgement:
+    limit = job.timeout
     process = next((each for each in attempt.processes if _has_hung(each, limit)), None)
     if process is None:
-        return inconclusive(f"no end within {limit:g} s, but the compiler did not hang; raise --timeout")
+        missing = "progress for" if job.patient else "end within"
+        return inconclusive(f"no {missing} {limit:g} s, but the compiler did not hang; raise --timeout")
     frames = parse.dumped_frames(process.stack)
     most = max(process.spent, key=lambda each: each.seconds)
     stage = most.stage if most.stage != "runtime" else stages.stage_of(frames)

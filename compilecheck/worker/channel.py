@@ -8,7 +8,7 @@ import threading
 import time
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import NoReturn
 
@@ -17,7 +17,7 @@ from compilecheck.protocol import messages
 from compilecheck.protocol.events import Activity, Direction, Doubted, Event, Joined, NotCompared, Phase, Warned
 from compilecheck.protocol.outcomes import Outcome, UserLine
 
-SOCKET = "events"
+SOCKET, ORDER_FILE = "events", "order.json"  # in the trial's folder
 
 
 @contextmanager
@@ -129,8 +129,11 @@ def describe(error: BaseException) -> str:
 
 
 def finish(outcome: Outcome) -> NoReturn:
-    """End the process at once: an exception could be caught by the program."""
+    """Stop here: an exception could be caught by the program."""
     frames = [Frame(each.filename, each.lineno or 0, each.name, each.line or "") for each in traceback.extract_stack()]
     caller = user_frame(frames)
     send(replace(outcome, caller=caller and UserLine(*caller)))
+    if _link:  # the monitor ends us. Until then, other ranks must not find us gone
+        with suppress(BaseException):
+            _link.socket.recv(1)
     os._exit(0)

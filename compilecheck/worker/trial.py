@@ -9,39 +9,48 @@ import torch
 from compilecheck.protocol.jobs import Job
 from compilecheck.protocol.messages import ProtocolError
 from compilecheck.protocol.outcomes import Finished, Outcome, ScriptError, Unsupported
-from compilecheck.protocol.programs import ScenarioRun
+from compilecheck.protocol.programs import NotebookRun, ScenarioRun, ScriptRun
 from compilecheck.worker import channel, environment
 from compilecheck.worker.compare.observer import Observer
 from compilecheck.worker.devices.base import Device
 from compilecheck.worker.hooks import backward_pass, private_caches
 from compilecheck.worker.patches import Patches
 from compilecheck.worker.probes import Probes
-from compilecheck.worker.programs import scenario, script
+from compilecheck.worker.programs import notebook, scenario, script
 from compilecheck.worker.programs.source import Loader
 from compilecheck.worker.routes.torch_compile import TorchCompile
 
 
+def observe(patches: Patches, job: Job, device: Device, folder: str, toolchain: str) -> TorchCompile:
+    """From now on, all that this process compiles is checked."""
+    private_caches.install(patches, folder)
+    channel.send(environment.of_trial(job.device.takes_gpu))
+    try:
+        observer = Observer(job, device, Probes(patches, job.probes, folder, toolchain))
+        backward_pass.install(patches, observer.run_backward)
+        route = TorchCompile(observer)
+        route.install(patches)
+        device.enter(patches, job)
+    except ProtocolError:
+        raise
+    except Exception as error:
+        channel.finish(Unsupported(channel.describe(error)))
+    return route
+
+
 def run(job: Job, device: Device, loader: Loader, folder: str, toolchain: str) -> Outcome:
     with Patches() as patches:
-        private_caches.install(patches, folder)
-        channel.send(environment.of_trial(job.device.takes_gpu))
-        try:
-            observer = Observer(job, device, Probes(patches, job.probes, folder, toolchain))
-            backward_pass.install(patches, observer.run_backward)
-            route = TorchCompile(observer)
-            route.install(patches)
-            device.enter(patches, job)
-        except ProtocolError:
-            raise
-        except Exception as error:
-            return Unsupported(channel.describe(error))
+        route = observe(patches, job, device, folder, toolchain)
         _seed(job.seed)
         loader = replace(loader, rewrite=device.rewrite)
         try:
-            if isinstance(job.program, ScenarioRun):
-                scenario.run(loader, job.program, device.tensors_on, route.compile_case)
-            else:
-                script.run(loader, job.program.source)
+            match job.program:
+                case ScenarioRun():
+                    scenario.run(loader, job.program, device.tensors_on, route.compile_case)
+                case NotebookRun():
+                    notebook.run(loader, job.program)
+                case ScriptRun(source):
+                    script.run(loader, source)
             device.settle()
         except BaseException as error:
             return ScriptError(channel.describe(error))

@@ -160,7 +160,7 @@ def test_memory_limit(verdict):
 
 def test_a_wavering_failure_is_flaky(verdict):
     trial = verdict(
-        "runs = open('runs', 'a')\nprint(end='x', file=runs, flush=True)" + planted("runs.tell() % 2")
+        "runs = open('runs', 'a')\nprint(end='x', file=runs, flush=True)" + planted("runs.tell() % 2"), in_place=True
     ).trial
     assert (trial.status, trial.failed_attempts, trial.attempts) == ("flaky", 3, 5)
 

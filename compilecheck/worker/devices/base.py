@@ -3,7 +3,6 @@
 import abc
 import ast
 import contextlib
-from pathlib import Path
 from typing import Any
 
 from compilecheck.protocol.jobs import Job
@@ -18,7 +17,7 @@ class Device(abc.ABC):
         """Runs once for each worker, before Dynamo is imported."""
 
     @abc.abstractmethod
-    def warm_up(self, patches: Patches, toolchain: Path) -> None:
+    def warm_up(self) -> None:
         """Fill torch's lazy tables in a parent that will be forked.
 
         No backward pass, no tensor large enough to start OpenMP's threads, and no CUDA call: a forked child

@@ -3,7 +3,6 @@
 import ast
 import ctypes
 import gc
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,7 +11,6 @@ from compilecheck.protocol.jobs import Job
 from compilecheck.targets import cuda
 from compilecheck.worker.devices import redirect
 from compilecheck.worker.devices.base import Device
-from compilecheck.worker.hooks import shared_toolchain
 from compilecheck.worker.hooks.guard_zones import GuardZones
 from compilecheck.worker.patches import Patches
 
@@ -22,7 +20,7 @@ class OnCpuTensors(Device):
 
     placement: redirect.Placement | None = None
 
-    def warm_up(self, patches: Patches, toolchain: Path) -> None:
+    def warm_up(self) -> None:
         from torch._inductor.codecache import CppPythonBindingsCodeCache as kernels
 
         def prepare_only(*args: Any, **kwargs: Any) -> Any:  # building this one kernel would help no trial
@@ -44,10 +42,6 @@ class OnCpuTensors(Device):
 class CpuDevice(OnCpuTensors):
     def __init__(self) -> None:
         self._zones = GuardZones()
-
-    def warm_up(self, patches: Patches, toolchain: Path) -> None:
-        with shared_toolchain.building_headers(patches, toolchain):
-            super().warm_up(patches, toolchain)
 
     def enter(self, patches: Patches, job: Job) -> None:
         if job.guard_zones:

@@ -1,7 +1,5 @@
 """A real GPU."""
 
-from pathlib import Path
-
 import torch
 
 from compilecheck.protocol.jobs import Job
@@ -12,7 +10,7 @@ from compilecheck.worker.patches import Patches
 class GpuDevice(Device):
     tensors_on = "cuda"
 
-    def warm_up(self, patches: Patches, toolchain: Path) -> None:
+    def warm_up(self) -> None:
         from torch._dynamo import trace_rules
         from torch._inductor import codecache, decomposition
         from torch._inductor.codegen import common

@@ -79,8 +79,8 @@ class ProfileDevice(OnCpuTensors):
     def _uses_cuda(self) -> bool:
         return self.placement is None or cuda.Requests.made
 
-    def warm_up(self, patches: Patches, toolchain: Path) -> None:
-        super().warm_up(patches, toolchain)
+    def warm_up(self) -> None:
+        super().warm_up()
         importlib.import_module("compilecheck.worker.simulator.wrapper")
 
     def enter(self, patches: Patches, job: jobs.Job) -> None:

@@ -4,13 +4,10 @@ That is which vector instructions the C++ compiler supports, Inductor's precompi
 launchers. A file that has changed since it was built is built again: damage here would pass for a compiler bug.
 """
 
-import contextlib
 import fcntl
 import hashlib
 import os
 import shutil
-import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -22,25 +19,33 @@ def install(patches: Patches, toolchain: Path) -> None:
     toolchain.mkdir(parents=True, exist_ok=True)
     _share_isa_checks(patches, toolchain)
     _share_launchers(patches, toolchain)
-    if _is_intact(toolchain / "headers"):
-        _keep_headers_in(patches, toolchain / "headers")
+    _share_headers(patches, toolchain / "headers")
 
 
-@contextlib.contextmanager
-def building_headers(patches: Patches, toolchain: Path) -> Iterator[None]:
-    """Surrounds the compile that builds the shared header. A half-written one is never used."""
-    headers = toolchain / "headers"
-    with open(toolchain / "headers.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        _keep_headers_in(patches, headers)
-        if not _is_intact(headers):
-            shutil.rmtree(headers, ignore_errors=True)
-        try:
-            yield
-        finally:
-            # Trials can be killed at any moment, so headers for other flags stay in this run.
-            _keep_headers_in(patches, Path(tempfile.gettempdir(), "headers"))
-        _seal(headers)
+def _share_headers(patches: Patches, headers: Path) -> None:
+    from torch._inductor import codecache
+
+    precompile = getattr(codecache, "_precompile_header", None)
+    if precompile is None:
+        return
+
+    def shared(header: str, command_line: str, **options: Any) -> str:
+        folder = headers / hashlib.sha256(f"{header} {command_line}".encode()).hexdigest()[:16]
+        headers.mkdir(exist_ok=True)
+        with open(f"{folder}.lock", "w") as lock, Patches() as own:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if _is_intact(folder):
+                fcntl.flock(lock, fcntl.LOCK_UN)
+            else:  # damaged, or left half written by a trial that was killed
+                shutil.rmtree(folder, ignore_errors=True)
+                precompile.cache_clear()
+            own.set(codecache, "_HEADER_DIR", str(folder))
+            own.set(codecache, "_HEADER_LOCK_DIR", str(folder / "locks"))
+            path = precompile(header, command_line, **options)
+            _seal(folder)
+        return path
+
+    patches.set(codecache, "_precompile_header", shared)
 
 
 def _listing(path: Path) -> str:
@@ -58,13 +63,6 @@ def _is_intact(path: Path) -> bool:
         return Path(f"{path}.seal").read_text() == _listing(path) != ""
     except (OSError, ValueError):
         return False
-
-
-def _keep_headers_in(patches: Patches, folder: Path) -> None:
-    from torch._inductor import codecache
-
-    patches.set(codecache, "_HEADER_DIR", str(folder))
-    patches.set(codecache, "_HEADER_LOCK_DIR", str(folder / "locks"))
 
 
 def _share_isa_checks(patches: Patches, toolchain: Path) -> None:

@@ -2,11 +2,12 @@
 
 import re
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 from compilecheck.protocol import messages
 from compilecheck.protocol.attempt import Process, Spent
-from compilecheck.protocol.events import Activity, Direction, Event, Joined
+from compilecheck.protocol.events import Activity, Direction, Event, Joined, Ranked, Tally
 from compilecheck.protocol.outcomes import Fault, Outcome
 from compilecheck.worker import channel
 
@@ -19,10 +20,12 @@ class Recorder:
     def __init__(self) -> None:
         self.pid = 0
         self.outcome: Outcome | None = None
+        self.is_rank = False
+        self.tally = Tally()
         self._unread = bytearray()
         self._events: list[Event] = []
         self._latest: dict[type[Event], Event] = {}
-        self._activity = Activity()
+        self.activity = Activity()
         self._phase_since = 0.0
         self._spent: dict[tuple[str, Direction], float] = defaultdict(float)
 
@@ -47,23 +50,31 @@ class Recorder:
             self._events.append(event)
         if isinstance(event, Joined):
             self.pid = event.pid
+        elif isinstance(event, Ranked):
+            self.is_rank = True
+        elif isinstance(event, Tally):
+            self.tally = event
         elif isinstance(event, Activity):
             self._turn_to(event)
         return event
 
     def _turn_to(self, activity: Activity) -> None:
-        before, self._activity = self._activity, activity
+        before, self.activity = self.activity, activity
         if before.phase in ("compiled", "backward"):
             self._spent[before.stage, before.direction] += activity.since - before.since
         if activity.phase != before.phase:
             self._phase_since = activity.since
 
-    def close(self, folder: str, now: float) -> Process:
-        last = self._activity
-        self._turn_to(Activity(last.phase, last.stage, last.direction, now))
+    def _stack(self, folder: str) -> str:
         file = Path(channel.stack_file(folder, self.pid))
-        stack = file.read_text(errors="replace")[:_STACK_BYTES] if file.exists() else ""
-        fatal = _FATAL.search(stack)
+        return file.read_text(errors="replace")[:_STACK_BYTES] if file.exists() else ""
+
+    def crashed(self, folder: str) -> bool:
+        return bool(_FATAL.search(self._stack(folder)))
+
+    def close(self, folder: str, now: float) -> Process:
+        self._turn_to(replace(self.activity, since=now))
+        fatal = _FATAL.search(stack := self._stack(folder))
         return Process(
             [*self._events, *self._latest.values(), *filter(None, [self.outcome])],
             stack,

@@ -7,6 +7,7 @@ The keeper does nothing but wait, so that it can end the others whatever they ar
 the controller died.
 """
 
+import contextlib
 import functools
 import gc
 import os
@@ -22,8 +23,8 @@ from compilecheck.protocol import messages
 from compilecheck.protocol.events import Started
 from compilecheck.protocol.jobs import Order, Startup
 from compilecheck.protocol.outcomes import BrokenInstall
-from compilecheck.worker import channel
-from compilecheck.worker.process import descendants, monitor, tasks
+from compilecheck.worker import channel, descendants, private_folder
+from compilecheck.worker.process import monitor, tasks
 
 if TYPE_CHECKING:
     from compilecheck.worker.devices.base import Device
@@ -59,6 +60,9 @@ def _spawn(work: Callable[[], None]) -> int:
 def _prepare(startup: Startup) -> "Device | BrokenInstall | None":
     if startup.device is None:  # for a task that imports what it needs
         return None
+    if startup.fresh:
+        with contextlib.suppress(OSError):  # a job that needs it says so
+            private_folder.leave_shared_mounts()
     gc.disable()  # collecting during the imports costs a third of their time and frees nothing
     try:
         from compilecheck.worker.process import warm_up
@@ -82,7 +86,7 @@ def _obey(prepared: "Device | BrokenInstall | None", link: socket.socket, folder
         order = messages.decode(lines.readline(), Order)
     if isinstance(prepared, BrokenInstall):
         channel.finish(prepared)
-    channel.send(Started(order.task.timeout, order.memory_limit))
+    channel.send(Started(order.task.timeout, order.memory_limit, order.task.patient, order.echo))
     channel.finish(tasks.run(order, prepared, folder))
 
 

@@ -3,15 +3,17 @@
 import os
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from compilecheck.protocol.answers import Exited
 from compilecheck.protocol.jobs import CollectEnv, Describe, Examine, Identify, Job, Order, Plan, RunPlain
 from compilecheck.protocol.messages import ProtocolError
-from compilecheck.protocol.outcomes import BrokenInstall, Outcome, ScriptError
-from compilecheck.worker import channel, environment
-from compilecheck.worker.programs import scenario
+from compilecheck.protocol.outcomes import BrokenInstall, Finished, Outcome, ScriptError
+from compilecheck.protocol.programs import CommandRun
+from compilecheck.worker import channel, environment, private_folder
+from compilecheck.worker.programs import attaching, command, scenario
 from compilecheck.worker.programs.source import Loader
 
 if TYPE_CHECKING:
@@ -23,12 +25,8 @@ def run(order: Order, device: "Device | None", folder: str) -> Outcome:
     if task.cwd and os.path.isdir(task.cwd):
         os.chdir(task.cwd)
     loader = Loader(f"{folder}/target" if order.shipped else None)
-    if isinstance(task, Job) and device:
-        from compilecheck.worker import trial
-
-        if order.gpu is not None:
-            os.environ["CUDA_VISIBLE_DEVICES"] = order.gpu
-        return trial.run(task, device, loader, folder, order.toolchain)
+    if isinstance(task, Job):
+        return _run_job(task, order, device, loader, folder)
     if isinstance(task, Describe):
         try:
             return scenario.describe(loader, task.source)
@@ -43,13 +41,39 @@ def run(order: Order, device: "Device | None", folder: str) -> Outcome:
             return ScriptError(channel.describe(error))
     if isinstance(task, RunPlain):
         return _run_plain(task.text, folder, order.toolchain)
-    questions = {Identify: environment.identify, Examine: environment.examine, CollectEnv: environment.collect}
+    questions: dict[type, Callable[[], Outcome]] = {
+        Identify: lambda: environment.identify(folder),
+        Examine: environment.examine,
+        CollectEnv: environment.collect,
+    }
     if type(task) not in questions:
         raise ProtocolError(f"this worker cannot do {type(task).__name__}")
     try:
         return questions[type(task)]()
     except Exception as error:
         return BrokenInstall(channel.describe(error))
+
+
+def _run_job(job: Job, order: Order, device: "Device | None", loader: Loader, folder: str) -> Outcome:
+    if order.gpu is not None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = order.gpu
+    if order.stdin:
+        os.dup2(os.open(order.stdin, os.O_RDONLY | os.O_NONBLOCK), 0)  # an empty input has no writer to wait for
+        os.set_blocking(0, True)
+    if job.private:
+        scratch, cache = Path(folder).parent, Path(order.toolchain).parents[1]
+        try:
+            private_folder.enter(job.private, folder, [cache, *scratch.parent.glob("compilecheck-*")])
+        except OSError as error:
+            channel.doubt(f"the trial's writes could not be kept out of the working folder ({error}); try --in-place")
+            return Finished()
+    attaching.offer(order, folder)
+    if isinstance(job.program, CommandRun):
+        return command.run(job.program, folder)
+    from compilecheck.worker import trial
+
+    assert device
+    return trial.run(job, device, loader, folder, order.toolchain)
 
 
 def _run_plain(text: str, folder: str, toolchain: str) -> Exited:

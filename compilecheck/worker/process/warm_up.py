@@ -40,23 +40,28 @@ _COMPILER_MODULES = (
 )
 
 
-def prepare(wanted: devices.Device, toolchain: str, fresh: bool) -> Device:
-    patches = Patches()  # these last as long as the worker
-    device = _device_for(wanted)
+def set_up(wanted: devices.Device, toolchain: str) -> Device:
+    """Its patches last as long as the process."""
+    patches, device = Patches(), _device_for(wanted)
     private_caches.skip_hashing_triton(patches)
     device.prepare(patches)
+    shared_toolchain.install(patches, Path(toolchain))
+    return device
+
+
+def prepare(wanted: devices.Device, toolchain: str, fresh: bool) -> Device:
+    device = set_up(wanted, toolchain)
     for name in _COMPILER_MODULES:
         with contextlib.suppress(ImportError):
             importlib.import_module(name)
     importlib.import_module("compilecheck.worker.trial")
-    shared_toolchain.install(patches, Path(toolchain))
     if fresh:
         return device
     # A warm-up that fails only costs time: the trials meet the same error and report it.
     with contextlib.suppress(Exception):
         importlib.import_module("sympy.physics.units")  # or each trial that simplifies an index does
         gc.freeze()  # or Dynamo's collection after the compile walks every import
-        device.warm_up(patches, Path(toolchain))
+        device.warm_up()
     torch._dynamo.reset()
     torch._dynamo.utils.counters.clear()
     return device

@@ -1,7 +1,11 @@
 """Runs a script as `python` would."""
 
 import ast
+import importlib.util
+import tempfile
 import traceback
+from multiprocessing import spawn
+from pathlib import Path
 from typing import Any
 
 from compilecheck.protocol.programs import Source
@@ -10,6 +14,7 @@ from compilecheck.worker.programs.source import Loader
 
 
 def run(loader: Loader, source: Source) -> None:
+    _give_spawned_children(source)
     try:
         loader.execute(source, "__main__")
     except SystemExit as stop:
@@ -19,6 +24,21 @@ def run(loader: Loader, source: Source) -> None:
         lines = [line for frame, line in traceback.walk_tb(stop.__traceback__) if frame.f_code.co_filename == path]
         if not all(_is_last(tree, line) for line in lines):
             channel.doubt(f"the script exited early, at line {lines[-1]}")
+
+
+def _give_spawned_children(source: Source) -> None:
+    """A spawned process reads the script from its file, which lacks the values of this trial's parameters."""
+    prepare = spawn.get_preparation_data
+
+    def with_this_text(name: str) -> dict[str, Any]:
+        data, file = prepare(name), Path(source.path)
+        if not (file.is_file() and importlib.util.decode_source(file.read_bytes()) == source.text):
+            copy = Path(tempfile.mkdtemp(), file.name)
+            copy.write_text(source.text, encoding="utf-8")
+            data["init_main_from_path"] = str(copy)
+        return data
+
+    spawn.get_preparation_data = with_this_text
 
 
 def _is_last(node: ast.AST, line: int, last: bool = True) -> bool:

@@ -22,18 +22,23 @@ class Loader:
     def path_of(self, source: Source) -> str:
         return os.path.join(self.unpack_in, os.path.basename(source.path)) if self.unpack_in else source.path
 
-    def execute(self, source: Source, name: str) -> types.ModuleType:
+    def unpack(self, source: Source) -> str:
+        """Makes the file's neighbours importable, and returns its path."""
         path = self.path_of(source)
         for relative, text in source.neighbours.items() if self.unpack_in else ():
             neighbour = Path(path).parent / relative
             neighbour.parent.mkdir(parents=True, exist_ok=True)
             neighbour.write_text(text, encoding="utf-8")
+        sys.path[:0] = dict.fromkeys(map(os.path.dirname, (path, source.path)))
+        sys.argv = [path, *source.args]
+        return path
+
+    def execute(self, source: Source, name: str) -> types.ModuleType:
+        path = self.unpack(source)
         channel.send(Loaded(path))
         module = sys.modules[name] = types.ModuleType(name)
         module.__file__ = path
         # The text may differ from the file's. Triton and tracebacks must read the text that runs.
         linecache.cache[path] = (len(source.text), None, source.text.splitlines(keepends=True), path)
-        sys.path[:0] = dict.fromkeys(map(os.path.dirname, (path, source.path)))
-        sys.argv = [path, *source.args]
         exec(compile(self.rewrite(ast.parse(source.text, path)), path, "exec", dont_inherit=True), vars(module))
         return module

@@ -1,0 +1,34 @@
+"""Some Python files are not meant to be run as scripts. This finds the command that does run them."""
+
+import ast
+import itertools
+import os
+import re
+
+from compilecheck.targets.script import Script
+from compilecheck.targets.target import Target
+
+
+def proper_command(target: Target, reason: str) -> tuple[str, list[str]] | None:
+    """Why the script gave no verdict, and the command to check instead. `reason` is the trial's."""
+    if not isinstance(target, Script) or target.path.suffix != ".py":
+        return None
+    path, relative = target.path, os.path.relpath(target.path)
+    packages = list(itertools.takewhile(lambda folder: (folder / "__init__.py").is_file(), path.parents))
+    root = packages[-1].parent if packages else path.cwd()
+    parts = path.with_suffix("").relative_to(root).parts if path.is_relative_to(root) else ()
+    if parts[1:] and ("relative import" in reason or f"No module named '{parts[0]}'" in reason):
+        there = [] if root == path.cwd() else ["env", "-C", os.path.relpath(root)]
+        return "is part of a package, so it needs python -m", [*there, "python", "-m", ".".join(parts), *target.args]
+    if re.search(r"\b(RANK|WORLD_SIZE|MASTER_ADDR)\b|LOCAL_RANK", reason):
+        return "expects several ranks, so it needs torchrun", [
+            "torchrun",
+            "--nproc-per-node",
+            "2",
+            relative,
+            *target.args,
+        ]
+    functions = (node.name for node in ast.walk(ast.parse(target.text)) if isinstance(node, ast.FunctionDef))
+    if "nothing was compiled" in reason and any(name.startswith("test") for name in functions):
+        return "holds tests, so it needs pytest", ["pytest", relative, *target.args]
+    return None

@@ -1,0 +1,22 @@
+"""A command tells of its own failure only by its exit code and its output."""
+
+from dataclasses import replace
+
+from compilecheck.logs import parse
+from compilecheck.protocol.attempt import Attempt
+from compilecheck.protocol.outcomes import CommandFailed, ScriptError
+
+# These only say that a child process failed. The child's own error stands before them.
+_RELAYED = ("ChildFailedError", "CalledProcessError", "ProcessExitedException")
+
+
+def with_its_error(attempt: Attempt) -> Attempt:
+    """A command that failed becomes a program that raised the last error in its output."""
+    if not isinstance(failed := attempt.main.last(CommandFailed), CommandFailed):
+        return attempt
+    errors = [each for each in parse.errors_in(attempt.output) if not each.exception.endswith(_RELAYED)]
+    last_line = attempt.output.strip().rpartition("\n")[2][:200]
+    said = f"SystemExit: the command exited with code {failed.code}{f' after: {last_line}' if last_line else ''}"
+    text = f"Traceback (most recent call last):\n{errors[-1].as_text()}\n" if errors else said
+    events = [ScriptError(text) if event is failed else event for event in attempt.main.events]
+    return replace(attempt, processes=[replace(attempt.main, events=events), *attempt.processes[1:]])

@@ -1,0 +1,1 @@
+"""Joins the Python processes that a program starts to its trial."""

@@ -1,0 +1,20 @@
+"""Observes a process that the program started, from now until it exits."""
+
+import atexit
+
+from compilecheck.protocol.jobs import Job, Order
+from compilecheck.protocol.outcomes import Fault
+from compilecheck.worker import channel, trial
+from compilecheck.worker.patches import Patches
+from compilecheck.worker.process import warm_up
+
+
+def join(order: Order, folder: str) -> None:
+    assert isinstance(order.task, Job)
+    channel.connect(folder)
+    try:
+        device = warm_up.set_up(order.task.device, order.toolchain)
+        trial.observe(Patches(), order.task, device, folder, order.toolchain)
+    except Exception as error:  # in the program's hands it would pass for the compiler's
+        channel.finish(Fault(channel.describe(error)))
+    atexit.register(device.leave)

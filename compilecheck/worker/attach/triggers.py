@@ -1,0 +1,77 @@
+"""Waits, in a process that has imported torch, for the first sign that it compiles.
+
+Observing takes an import of the whole compiler, which a launcher or a data loader should not pay for.
+"""
+
+import contextlib
+import functools
+import os
+import sys
+import threading
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from compilecheck.protocol import messages
+from compilecheck.protocol.jobs import Job, Order
+from compilecheck.worker.channel import ORDER_FILE
+
+if TYPE_CHECKING:
+    from compilecheck.worker.attach.import_hook import ImportHook
+
+# The last is where every other way into Inductor ends up.
+_ENTRIES = {
+    "torch": ("compile",),
+    "torch.export": ("export",),
+    "torch._inductor": ("aoti_compile_and_package", "aoti_load_package"),
+    "torch._inductor.compile_fx": ("compile_fx",),
+}
+
+
+class _Trigger:
+    """Stands where one of torch's functions was, until any of them is called."""
+
+    def __init__(self, module: Any, name: str, fire: Callable[[], None]) -> None:
+        functools.update_wrapper(self, getattr(module, name))
+        self._module, self._name, self._fire = module, name, fire
+
+    # A property leaves no frame of ours between the caller and the route, which looks at who calls.
+    @property
+    def __call__(self) -> Callable[..., Any]:
+        self._fire()
+        return getattr(self._module, self._name)
+
+
+def arm(folder: str, imports: "ImportHook") -> None:
+    order = messages.decode(Path(folder, ORDER_FILE).read_bytes(), Order)
+    assert isinstance(order.task, Job)
+    restore, lock, fired = contextlib.ExitStack(), threading.RLock(), threading.Event()
+
+    def fire() -> None:
+        with lock:
+            if fired.is_set():
+                return
+            fired.set()
+            restore.close()
+            from compilecheck.worker.attach import joining
+
+            joining.join(order, folder)
+
+    def set_triggers(module: Any) -> None:
+        for name in () if fired.is_set() else _ENTRIES[module.__name__]:
+            restore.callback(setattr, module, name, getattr(module, name))
+            setattr(module, name, _Trigger(module, name, fire))
+
+    sys.modules["torch"].manual_seed(order.task.seed + _own_offset())
+    if order.task.names_cuda and not order.task.device.takes_gpu:
+        fire()  # the program's first tensor must already be redirected
+    for name in _ENTRIES:
+        imports.after(name, set_triggers)
+
+
+def _own_offset() -> int:
+    """Ranks and workers that drew the same numbers would be another program."""
+    process = sys.modules["multiprocessing"].current_process().name
+    rank = os.environ.get("RANK", "")
+    return (int(rank) if rank.isdigit() else 0) + (process != "MainProcess") * zlib.crc32(process.encode())
