@@ -1,5 +1,7 @@
 """Writes one of torch's own samples for each operator into a folder, so that both sides get the same inputs."""
 
+import copy
+import io
 import operator
 import sys
 from pathlib import Path
@@ -28,13 +30,14 @@ def main(folder: Path, count: int) -> None:
         dtype = wanted if wanted in both else torch.float32
         backward = op.supports_autograd and dtype in op.supported_backward_dtypes("cuda")
         try:
-            operator.attrgetter(op.name)(torch)
             torch.manual_seed(turn)
             sample = max(op.sample_inputs("cpu", dtype, requires_grad=backward), key=_size)
-            name = f"{op.full_name}.{str(dtype).removeprefix('torch.')}"
-            torch.save((op.name, (sample.input, *sample.args), sample.kwargs), folder / name)
-        except Exception:  # it is only a method, has no sample, or holds a function that cannot be saved
+            args, saved = (sample.input, *sample.args), io.BytesIO()
+            operator.attrgetter(op.name)(torch)(*copy.deepcopy(args), **sample.kwargs)
+            torch.save((op.name, args, sample.kwargs), saved)
+        except Exception:  # it cannot be called by its name, has no sample, or holds a function that cannot be saved
             continue
+        (folder / f"{op.full_name}.{str(dtype).removeprefix('torch.')}").write_bytes(saved.getvalue())
 
 
 if __name__ == "__main__":
