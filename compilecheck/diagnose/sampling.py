@@ -74,7 +74,7 @@ def sightings(session: Session, sample: Sample) -> list[Sighting]:
         if trial.signature and (trial.target, trial.environment) == (target.name, sample.place.environment.id)
     ]
     for trial in sorted(trials, key=lambda each: _complexity(each.params), reverse=True):
-        subject = str(trial.params["op"]) if target.draws_on_op_db else target.function
+        subject = target.subject_at(trial.params) or target.function
         found[trial.signature, trial.identity, subject] = Sighting(
             signature=str(trial.signature),
             identity=trial.identity,

@@ -89,7 +89,7 @@ class Request:
             cubins=self.cubins,
             compile_only=self.place.device.emulated and (settings.compile_only or spares_kernels),
             probes=self.probes,
-            function=self.function,
+            function=self.function or self.target.subject_at(self.params),
             needs_analysis=self.needs_analysis,
             timeout=settings.timeout or self.target.timeout or DEFAULT_TIMEOUT,
             patient=not (settings.timeout or self.target.timeout),

@@ -36,6 +36,9 @@ class Scenario(SourceFile):
     def main_sizes(self) -> list[str]:
         return self.sizes[:1]
 
+    def subject_at(self, point: Point) -> str | None:
+        return str(point["op"]) if self.draws_on_op_db and "op" in point else None
+
     def expected_at(self, point: Point) -> str | None:
         return next((each.failure for each in self.expected if each.params.items() <= point.items()), None)
 

@@ -81,6 +81,10 @@ class Target(abc.ABC):
         """Those of them that bare `--dim` searches."""
         return self.sizes
 
+    def subject_at(self, point: Point) -> str | None:
+        """The name that signs a wrong value, if the target is about something else at each point."""
+        return None
+
     def command_words(self, options: Sequence[str]) -> list[str]:
         """How the target is named on a command line, around these options."""
         return [self.name, *options, *(["--", *self.args] if self.args else [])]

@@ -17,7 +17,7 @@ import torch
 from compilecheck.authoring import Case
 from compilecheck.errors import suggest
 from compilecheck.search.spread import DTYPES, Subject
-from compilecheck.worker.samples.variations import named, rank_of
+from compilecheck.worker.samples.variations import rank_of
 
 # What these return is undefined, or sparse, which Dynamo does not trace, or comes from a compiler of their own.
 _LEFT_OUT = re.compile(r"(new_)?empty.*|resize_.*|(to_)?sparse.*|jiterator_.*")
@@ -85,7 +85,7 @@ def case(name: str, dtype: str, sample: int, device: str) -> Case:
     def call(input: Any, args: Any, kwargs: Any) -> Any:
         return function(input, *args, **kwargs)
 
-    return Case(named(call, name), chosen.input, chosen.args, chosen.kwargs, backward=op.supports_autograd)
+    return Case(call, chosen.input, chosen.args, chosen.kwargs, backward=op.supports_autograd)
 
 
 def subject(name: str, device_type: str) -> Subject:

@@ -143,11 +143,4 @@ def _fused(fn: Callable[..., Any], position: int | None, axis: int) -> Callable[
     def fused(ones: torch.Tensor, *inputs: Any) -> Any:
         return summed(fn(*[each * ones if at == position else each for at, each in enumerate(inputs)]))
 
-    return named(fused, getattr(fn, "__name__", type(fn).__name__))
-
-
-def named(function: Callable[..., Any], name: str) -> Callable[..., Any]:
-    """A wrong value is signed with its function's name, so one wrapper must not give many functions the same."""
-    function.__code__ = function.__code__.replace(co_name=name)
-    function.__name__ = function.__qualname__ = name
-    return function
+    return fused
