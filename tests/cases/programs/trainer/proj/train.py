@@ -11,7 +11,8 @@ from .models.net import Net
 def main():
     ap = argparse.ArgumentParser()
     ap.add_argument("--config", required=True)
-    c = yaml.safe_load(open(ap.parse_args().config))
+    with open(ap.parse_args().config) as file:
+        c = yaml.safe_load(file)
     dl = torch.utils.data.DataLoader(Toy(c["seq"]), batch_size=c["batch"], shuffle=True, num_workers=c["workers"])
     net = Net(c)
     model = torch.compile(net)
