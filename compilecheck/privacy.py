@@ -66,7 +66,14 @@ def _secrets_in(words: Sequence[str], depth: int = 0) -> Iterator[tuple[str, str
             pairs += [(name, part) for part in (value, *value.split(","))]
         elif re.fullmatch(r"-[\w.-]+", word) and not following.startswith("--"):
             pairs.append((word, following))
-        yield from (pair for pair in pairs if is_secret(*pair))
+        for name, value in (pair for pair in pairs if is_secret(*pair)):
+            if parameter := re.fullmatch(r"\{(\w+)\}?", value):  # in a command, it stands for what -p gives
+                given = (each.partition("=") for each in words)
+                yield from (
+                    (key, part) for key, _, values in given if key == parameter[1] for part in values.split(",")
+                )
+            else:
+                yield name, value
         yield from (("", found[1]) for found in re.finditer(r"://[^/\s:@]*:([^/\s]+)@", word))
         if " " in word and depth < 2:  # a command of its own, as after `sh -c`
             with contextlib.suppress(ValueError):

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import re
 import shutil
 import tempfile
 import zipfile
@@ -55,7 +56,9 @@ class Source:
     def texts(self, file: IO[bytes], errors: str = "replace") -> Iterator[tuple[str, IO[str]]]:
         """Each text with its name. Read one before asking for the next."""
         for name, data in self._unpack(self.name, self._metered(file, self._count_packed), 0):
-            yield name, io.TextIOWrapper(data, json.detect_encoding(data.peek(4)[:4]), errors)
+            # A log that starts with zeros is one that was truncated while open, not UTF-32 without its mark.
+            encoding = re.sub("32-.e", "8", json.detect_encoding(data.peek(4)[:4]))
+            yield name, io.TextIOWrapper(data, encoding, errors)
 
     def _unpack(self, name: str, packed: Any, depth: int) -> Iterator[tuple[str, Any]]:
         data = self._metered(xopen(packed, "rb", threads=0), self._count_unpacked)

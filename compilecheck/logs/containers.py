@@ -41,6 +41,7 @@ def pieces(text: IO[str]) -> Iterator[Piece]:
 def of_plain_text(chunks: Iterable[str]) -> Iterator[Piece]:
     number, partial = 1, ""
     for chunk in chunks:
+        chunk = chunk.replace("\0", "")  # padding, or what PowerShell appended in UTF-16
         end = chunk.rfind("\n") + 1
         if end:
             yield Piece(number, partial + chunk[:end])

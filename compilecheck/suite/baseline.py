@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+from pydantic import field_validator
+
 from compilecheck import privacy
 from compilecheck.diagnose.size import Sizes
 from compilecheck.render import phrases
@@ -23,10 +25,15 @@ class Baseline(Record):
     failures: dict[str, str] = {}
     """Each signature in words, for the reader of a diff."""
 
+    @field_validator("results")
+    @classmethod
+    def _as_typed(cls, results: dict[str, str]) -> dict[str, str]:
+        """People edit baselines, and a `PASS` would otherwise be taken for a failure's signature."""
+        return {subject: " ".join(result.lower().split()).rstrip(".") for subject, result in results.items()}
+
     def text(self) -> str:
-        return (
-            escaped_json(json.dumps(self.savable().model_dump(), indent=2, sort_keys=True, ensure_ascii=False)) + "\n"
-        )
+        text = json.dumps(self.savable().model_dump(), indent=2, sort_keys=True, ensure_ascii=False)
+        return escaped_json(text) + "\n"
 
 
 def result_of(trial: Trial) -> str:

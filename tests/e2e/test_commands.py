@@ -56,7 +56,8 @@ def test_a_profile_sets_the_batch_limit(cli):
 
 def test_triage_writes_a_report_without_private_details(cli, tmp_path):
     Path("model.py").write_text("import torch\n" + planted("len(y) > 6", "1 / 0").replace("n = 20", "n = 7"))
-    run = cli("triage", "model.py", "-o", "out", SECRET_TOKEN="hunter2", USER="jkowalska", LOGNAME="jkowalska")
+    variables = {"SECRET_TOKEN": "hunter2", "MY_TORCH_PROJECT": "codename\nkestrel", "LOGNAME": "jkowalska"}
+    run = cli("triage", "model.py", "-o", "out", "--", "--hf-token", "t0p-s3cret", USER="jkowalska", **variables)
     names = {path.name for path in Path("out").iterdir()}
     assert run.code == 0 and {"issue.md", "report.json", "collect_env.txt", "torch_trace"} <= names
     issue = Path("out/issue.md").read_text()
@@ -64,7 +65,8 @@ def test_triage_writes_a_report_without_private_details(cli, tmp_path):
         heading in issue for heading in ("Describe the bug", "### Error logs", "### Versions", "ZeroDivisionError")
     )
     everything = "".join(path.read_text() for path in Path("out").rglob("*") if path.is_file())
-    assert not any(word in everything for word in (str(tmp_path), "hunter2", "jkowalska", sys.prefix))
+    private = (str(tmp_path), "hunter2", "jkowalska", sys.prefix, "t0p-s3cret", "MY_TORCH_PROJECT", "kestrel")
+    assert [word for word in private if word in everything] == []
 
 
 @pytest.mark.parametrize(

@@ -114,6 +114,12 @@ def test_a_trial_log_that_lost_lines_says_so(cli):
     assert run.code == 3 and "2 of the 12 trials in sweep.trials.jsonl are damaged" in run.text
 
 
+def test_a_baseline_that_was_edited_by_hand(cli):
+    clean = cli("compare", "baseline.json", "nightly.json").out
+    Path("baseline.json").write_text(Path("baseline.json").read_text().replace('"pass"', '" PASS "'))
+    assert cli("compare", "baseline.json", "nightly.json").out == clean
+
+
 def test_each_wrong_kind_of_file_is_named_for_what_it_is(cli):
     assert "baseline.json is a baseline" in cli("report", "baseline.json").err
     Path("ansi.json").write_bytes(Path("sweep.json").read_text().replace("cumprod", "größe").encode("cp1252"))

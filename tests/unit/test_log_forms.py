@@ -202,6 +202,7 @@ HOLDERS = {
     "xz": lambda text: lzma.compress(text.encode()),
     "bz2": lambda text: bz2.compress(text.encode()),
     "tar.gz": tarred,
+    "truncated while open": lambda text: bytes(5000) + text.encode(),
     "zip": lambda text: zipped(setup="fine\n", run=text.encode("utf-16")),
     "gzip in a zip in a zip": lambda text: zipped(outer=zipped(inner=gzip.compress(text.encode()))),
     "a record": lambda text: '{"step": 1}\n' + json.dumps({"level": "error", "error": {"stack": text}}) + "\n",
@@ -226,6 +227,10 @@ HOLDERS = {
 def test_a_log_inside_something_else(holder):
     for text in (CUMMIN, BUGS["decode_mask_closure_cpp_error"].read_text()):
         assert found_in(HOLDERS[holder](text)) == found_in(text)
+
+
+def test_utf_16_appended_to_utf_8():
+    assert found_in(b"started\n" + CUMMIN.replace("\n", "\r\n").encode("utf-16-le")) == found_in(CUMMIN)
 
 
 def test_ranks_are_kept_apart_in_json_lines():

@@ -29,6 +29,7 @@ def shown(command):
         "env HF_TOKEN={} PGPASSWORD={} python train.py",
         "train +logger.wandb.api_key={}",
         "sweep x.py -p hf_token={}",
+        "check -p t={} -- train --hf-token '{{t}}'",
         "sh -c 'cd src && python train.py --hf-token {}'",
         """train --config '{{"api_key": "{}", "lr": 1}}'""",
         "train --header 'Authorization: Bearer {}'",

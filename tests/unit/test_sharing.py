@@ -65,6 +65,15 @@ def test_bisect_without_a_target_asks_for_arguments_that_were_not_kept(cli):
     assert run.code == 2 and "held a secret" in run.err
 
 
+def test_a_reproducer_is_checked_after_its_paths_are_removed(cli, workers):
+    Path("x.py").write_text('import torch\ntorch.compile(torch.load("/home/someone/model.pt"))()\n')
+    tasks = []
+    workers(lambda task: tasks.append(repr(task)) or (crashes() if "/home/someone" in tasks[-1] else PASSES))
+    run = cli("reduce", "x.py", "--json", "-")
+    assert ".../model.pt" in tasks[-1] and run.report["reduction"]["source"] == Path("reduced.py").read_text()
+    assert not run.report["reduction"]["verified"] and "put them back" in run.report["notes"][-1]
+
+
 def test_resuming_is_not_fooled_by_hidden_arguments(cli, workers):
     workers(lambda job: PASSES)
     resumed = [
