@@ -117,7 +117,7 @@ class Oracle:
         self._pool.shutdown()
 
     def _key(self, request: Request, without: str | None = None) -> str:
-        job = replace(request, params={k: v for k, v in request.params.items() if k != without}).job()
+        job = (request.at(**{without: None}) if without else request).job()
         digest = hashlib.sha256(messages.encode(replace(job, cwd=None, memory_limit=None)))
         around = [request.target.digest, self._variables, request.place.environment.id]
         how = [request.fresh, request.rerun, request.keep_attempt, request.scratch]

@@ -19,8 +19,10 @@ from compilecheck.targets.target import SourceFile, Target
 
 def after_dashes(words: Sequence[str]) -> tuple[str, list[str]]:
     """The name and the arguments of a target that is given as a whole command line."""
-    if words and (words[0] in built_in_names() or re.search(r"\.(ipynb|py(:\w+)?)$", words[0])):
-        return words[0], list(words[1:])
+    first = words[0] if words else ""
+    is_quoted_command = " " in first and not Path(first.partition(":")[0]).is_file()
+    if first in built_in_names() or (re.search(r"\.(ipynb|py(:\w+)?)$", first) and not is_quoted_command):
+        return first, list(words[1:])
     return command.COMMAND, list(words)
 
 
