@@ -49,7 +49,7 @@ def _share_headers(patches: Patches, headers: Path) -> None:
 
 
 def _listing(path: Path) -> str:
-    files = [each for each in sorted(path.glob("*/*")) or [path] if each.is_file() and each.suffix != ".lock"]
+    files = [each for each in sorted(path.glob("*")) or [path] if each.is_file() and each.suffix != ".lock"]
     return "".join(f"{file.name} {file.stat().st_size} {file.stat().st_mtime_ns}\n" for file in files)
 
 
