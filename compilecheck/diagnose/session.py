@@ -145,7 +145,8 @@ class Session:
 
     def _place(self, stack: contextlib.ExitStack, python: str, settings: Settings, target: Target) -> Place:
         where = placement.choose(self.runner, python, settings, target)
-        if isinstance(target, Scenario) and target.draws_on_op_db:
+        # On a GPU each trial loads the samples itself: loading them starts the driver, which no fork survives.
+        if isinstance(target, Scenario) and target.draws_on_op_db and not where.device.takes_gpu:
             where = replace(where, recipe=replace(where.recipe, op_db=True))
         if where.stands_in and settings.device != "auto":
             self.warn_first(

@@ -28,10 +28,11 @@ _COMPILER_TESTS = re.compile(r"Inductor|EagerFusion|Decomp|FakeTensor|ProxyTenso
 
 @functools.cache
 def load() -> dict[str, Any]:
-    """Takes seconds, so the warm parent does it once for all trials."""
+    """Takes seconds, so a warm parent does it once for all trials where it can."""
     with contextlib.ExitStack() as during:
         during.enter_context(warnings.catch_warnings())
-        # The import would start the CUDA driver, which no fork survives, and lock torch.backends' settings.
+        during.enter_context(torch.device("cpu"))
+        # The import would ask for a GPU, which a profile only pretends to have, and lock torch.backends' settings.
         during.enter_context(mock.patch.object(torch.cuda, "is_available", lambda: False))
         during.enter_context(mock.patch.object(torch.backends, "disable_global_flags", lambda: None))
         if "expecttest" not in sys.modules and not importlib.util.find_spec("expecttest"):
