@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -37,6 +38,12 @@ def test_no_command_shows_or_saves_a_secret(cli, command):
     report = Report.load("r.json")
     for line in (report.command, report.failures[0].replay):
         assert line.endswith("-- --hf-token REDACTED --max-tokens 5 --data https://host/set")
+
+
+def test_a_command_line_is_named_without_its_secret(cli):
+    run = cli("check", "--json", "r.json", "--", sys.executable, "-m", "train", *ARGS)
+    assert not re.search(f"{SECRET}|pa55", run.out + run.err + all_saved())
+    assert "-m train --hf-token REDACTED --max-tokens 5" in Report.load("r.json").target
 
 
 def test_a_secret_as_a_parameter_and_through_the_api():
