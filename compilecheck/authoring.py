@@ -61,6 +61,7 @@ class _Scenario:
     known: str | None
     expect: Expectation
     variations: bool
+    limits: dict[str, Any]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Case:
         return self.build(*args, **kwargs)
@@ -76,6 +77,10 @@ def scenario(
     known: str | None = ...,
     expect: Expectation = ...,
     variations: bool = ...,
+    max_graph_breaks: int | None = ...,
+    max_recompiles: int | None = ...,
+    max_compile_seconds: float | None = ...,
+    max_slowdown: float | None = ...,
 ) -> Callable[[Builder], Builder]: ...
 def scenario(
     build: Builder | None = None,
@@ -86,6 +91,10 @@ def scenario(
     known: str | None = None,
     expect: Expectation = None,
     variations: bool = False,
+    max_graph_breaks: int | None = None,
+    max_recompiles: int | None = None,
+    max_compile_seconds: float | None = None,
+    max_slowdown: float | None = None,
 ) -> Any:
     """Mark a function that returns a `Case` as a scenario.
 
@@ -93,9 +102,16 @@ def scenario(
     seconds per trial. `known` names the catalogue entry that the scenario is about. `expect` is for
     pytest: a signature id or catalogue name, or a function of the parameters that returns one or None.
     With `variations`, a sweep also tries the case's inputs in other sizes, layouts and values.
+    A trial that goes beyond one of the `max_` limits fails, unless the command gives a limit of its own.
     """
+    limits = {
+        "max_graph_breaks": max_graph_breaks,
+        "max_recompiles": max_recompiles,
+        "max_compile_seconds": max_compile_seconds,
+        "max_slowdown": max_slowdown,
+    }
 
     def mark(function: Builder) -> Builder:
-        return _Scenario(function, device, timeout, known, expect, variations)
+        return _Scenario(function, device, timeout, known, expect, variations, limits)
 
     return mark(build) if build else mark

@@ -11,6 +11,16 @@ from typing import Any
 import pytest
 
 _SHARED = pytest.StashKey[Any]()
+_OPTIONS: dict[str, Any] = {
+    "device": str,
+    "gpu-profile": str,
+    "torch": str,
+    "python": str,
+    "max-graph-breaks": int,
+    "max-recompiles": int,
+    "max-compile-seconds": float,
+    "max-slowdown": float,
+}
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -18,8 +28,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "compilecheck_files", "Scenario files to collect.", type="args", default=["scenario_*.py", "*_scenarios.py"]
     )
     group = parser.getgroup("compilecheck")
-    for name in ("device", "gpu-profile", "torch", "python"):
-        group.addoption(f"--compilecheck-{name}", help=f"As compilecheck's --{name}.")
+    for name, kind in _OPTIONS.items():
+        group.addoption(f"--compilecheck-{name}", type=kind, help=f"As compilecheck's --{name}.")
 
 
 def _is_scenario_file(path: Path, config: pytest.Config) -> bool:
@@ -49,12 +59,10 @@ def _shared(config: pytest.Config) -> Any:
         from compilecheck.report.build import Run
         from compilecheck.settings import Settings
 
-        given = {
-            name: config.getoption(f"compilecheck_{name}") for name in ("device", "gpu_profile", "torch", "python")
-        }
+        given = {name.replace("-", "_"): config.getoption(f"--compilecheck-{name}") for name in _OPTIONS}
         exits = contextlib.ExitStack()
         config.add_cleanup(exits.close)
-        settings = Settings(**{name: value for name, value in given.items() if value})
+        settings = Settings(**{name: value for name, value in given.items() if value not in (None, "")})
         config.stash[_SHARED] = exits.enter_context(Session(Run("check"), settings))
     return config.stash[_SHARED]
 
@@ -83,7 +91,7 @@ class ScenarioPoint(pytest.Item):
         self.target, self.point = target, point
 
     def runtest(self) -> None:
-        from compilecheck.render import phrases
+        from compilecheck.render import performance, phrases
 
         session = _shared(self.config)
         verdict = session.oracle.ask(session.request_for(self.target, self.point))
@@ -99,7 +107,8 @@ class ScenarioPoint(pytest.Item):
         if expected and expected in (failure.id, failure.known and failure.known.name):
             pytest.xfail(said)
         prefix = f"Expected {expected}, but got another failure: " if expected else ""
-        pytest.fail(f"{prefix}{said}\nReplay: {verdict.request.command()}\n\n{failure.traceback}", pytrace=False)
+        details = performance.as_plain_text(trial) if failure.kind == "limit" else failure.traceback
+        pytest.fail(f"{prefix}{said}\nReplay: {verdict.request.command()}\n\n{details}", pytrace=False)
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, self.name

@@ -4,12 +4,13 @@ import math
 import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 from compilecheck import privacy
 from compilecheck.errors import UsageError, suggest
 from compilecheck.privacy import without_credentials as without_credentials
 from compilecheck.protocol.jobs import Overrides
+from compilecheck.protocol.limits import Limits
 
 MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs", "lite")
 DEFAULT_TIMEOUT = 300.0
@@ -42,6 +43,10 @@ class Settings:
     show_output: bool = False
     budget: float | None = None
     max_trials: int | None = None
+    max_graph_breaks: int | None = None
+    max_recompiles: int | None = None
+    max_compile_seconds: float | None = None
+    max_slowdown: float | None = None
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"auto|cpu|cuda(:\d{1,4})?", self.device):
@@ -62,6 +67,19 @@ class Settings:
                 raise UsageError(f"--{name} must be zero or more, not {value}.")
         if self.memory_limit:
             parse_bytes(self.memory_limit)
+        try:
+            Limits.of(self)
+        except ValueError as error:
+            name, _, problem = str(error).partition(" ")
+            raise UsageError(f"--{name.replace('_', '-')} {problem}.") from None
+
+    @property
+    def limits(self) -> Limits:
+        return Limits.of(self)
+
+    def with_limits(self, defaults: Limits) -> "Settings":
+        """Those that it has already are kept."""
+        return replace(self, **self.limits.over(defaults).given())
 
     @property
     def overrides(self) -> Overrides:
@@ -75,7 +93,7 @@ class Settings:
         """The command-line words that ask for the same kind of trial."""
         defaults = {field.name: field.default for field in fields(self)}
         words = []
-        for name in _REPLAYED:
+        for name in (*_REPLAYED, *self.limits.given()):
             if (value := getattr(self, name)) != defaults[name]:
                 words += [f"--{name.replace('_', '-')}", f"{value:g}" if isinstance(value, float) else str(value)]
         for name in ("dynamic", "fullgraph"):

@@ -55,6 +55,7 @@ def _option(panel: str, kind: Any, flag: str, metavar: str | None, text: str) ->
 
 
 _WHERE, _HOW, _LIMITS = "Where to run", "How to compile and compare", "Limits"
+_WELL = "How well it has to compile"
 _SETTINGS = {
     "device": _option(
         _WHERE, str, "--device", "DEVICE", "auto, cpu, cuda or cuda:N. auto is cuda if the target names it."
@@ -73,6 +74,10 @@ _SETTINGS = {
     "seed": _option(_HOW, int, "--seed", "N", "The random seed; 0 by default."),
     "rtol": _option(_HOW, float, "--rtol", "X", "Accept this relative error."),
     "atol": _option(_HOW, float, "--atol", "X", "Accept this absolute error."),
+    "max_graph_breaks": _option(_WELL, int, "--max-graph-breaks", "N", "Fail if the graph breaks in more places."),
+    "max_recompiles": _option(_WELL, int, "--max-recompiles", "N", "Fail if Dynamo recompiles more often."),
+    "max_compile_seconds": _option(_WELL, float, "--max-compile-seconds", "S", "Fail if compiling takes longer."),
+    "max_slowdown": _option(_WELL, float, "--max-slowdown", "X", "Fail if compiled takes over X times eager's time."),
     "jobs": _option(_LIMITS, int, "--jobs", "N", "Trials at once; by default, what cores and memory allow."),
     "timeout": _option(_LIMITS, float, "--timeout", "SECONDS", "For each attempt; by default, 300 without progress."),
     "memory_limit": _option(_LIMITS, str, "--memory-limit", "SIZE", "For each trial, such as 8G."),

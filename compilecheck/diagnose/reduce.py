@@ -50,7 +50,8 @@ class _Reducer:
         timeout = place.settings.timeout or found.request.target.timeout
         if failure.kind != "timeout":  # a candidate that takes far longer is not worth waiting for
             timeout = max(30, 4 * session.oracle.ask(found.request).trial.seconds)
-        self.place = replace(place, settings=replace(place.settings, timeout=timeout))
+        settings = replace(place.settings, timeout=timeout).with_limits(found.request.limits)
+        self.place = replace(place, settings=settings)
         self.operators: int | None = None
 
     def request(self, source: str) -> Request:
@@ -96,12 +97,12 @@ class _Reducer:
     def verify(self, source: str) -> tuple[str, str | None]:
         """The final script, and how it was checked."""
         oracle, request = self.session.oracle, self.request(source)
-        if self.place.device.emulated or self.failure.kind == "timeout":
+        if self.place.device.emulated or self.failure.kind in ("timeout", "limit"):
             same = oracle.ask(replace(request, fresh=True)).answer(self.failure) is Answer.SAME
             why = (
                 "on a GPU profile; plain python needs a GPU"
-                if self.failure.kind != "timeout"
-                else "under the same timeout"
+                if self.failure.kind not in ("timeout", "limit")
+                else f"under the same {self.failure.kind}"
             )
             return source, f"in a fresh process, {why}" if same else None
         for candidate in dict.fromkeys(

@@ -46,7 +46,7 @@ def bisect(session: Session, base: Request, dim: Dim, explain: bool = True) -> R
         raise UsageError(f"{target.name} has no size to vary. {target.how_to_add_a_size}")
     ranges = {name: _range(base, name, dim.bounds) for name in names}
     # The confirming processes import on the cores that the parent's warm-up leaves free.
-    session.runner.expect_fresh(base.place.recipe, min(2, session.runner.jobs - 1))
+    _expect_fresh(session, base, min(2, session.runner.jobs - 1))
     found = Sizes()
     with session.step("the search over sizes", found) as result:
         if len(names) > 1 and (own := session.oracle.ask(base)).trial.status != "pass":
@@ -61,6 +61,11 @@ def bisect(session: Session, base: Request, dim: Dim, explain: bool = True) -> R
             search(session, result, base, name, ranges[name], explain)
     result.conclusion = _conclusion(result)
     return result
+
+
+def _expect_fresh(session: Session, base: Request, count: int) -> None:
+    if not base.limits.need_a_clock:  # their imports would run beside a trial that is being timed
+        session.runner.expect_fresh(base.place.recipe, count)
 
 
 def _conclusion(result: Result[Sizes]) -> Conclusion:
@@ -124,7 +129,7 @@ class _Prober:
         cubins = self._cubins()
         futures = {n: self.session.oracle.submit(replace(self.request(n), cubins=cubins)) for n in values}
         wait(futures.values(), return_when=FIRST_COMPLETED)
-        self.session.runner.expect_fresh(self.base.place.recipe, 2)  # or on the first core that a probe leaves
+        _expect_fresh(self.session, self.base, 2)  # or on the first core that a probe leaves
         labels = {}
         for value, future in futures.items():
             if not isinstance(future.exception(), OutOfBudget):
@@ -192,6 +197,7 @@ def _confirm(result: Result[Sizes], prober: _Prober, region: Region, seen: dict[
     boundaries = [Boundary(**common, passing=edge.passing, failing=edge.failing) for edge in exact]
     # The traces go first, so that the trials which follow from them run beside the fresh ones.
     failure = prober.failure_of(region)
+    explain = explain and failure.kind != "limit"  # the trial itself names the user's line, or the slow kernel
     inquiries = [cause.Inquiry(session, prober.request, each, failure) for each in boundaries[: 2 * explain]]
     fresh = {
         n: oracle.submit(replace(prober.request(n), fresh=True, rerun="new", cubins=prober.base.cubins)) for n in points

@@ -43,7 +43,11 @@ def triage(session: Session, base: Request, files: dict[str, str], versions: str
         _collect(session, found, files)
     with _part(session, "the reduction", 0.6 if trial.seconds > _SLOW_TRIAL else 0.4):
         reduced = reduce.reduce(session, found, "repro.py", lambda source: files.update({"repro.py": source}))
-        if trial.seconds > _SLOW_TRIAL and (source := reduced.answer.runnable) and trial.kind != "timeout":
+        if (
+            trial.seconds > _SLOW_TRIAL
+            and (source := reduced.answer.runnable)
+            and trial.kind not in ("timeout", "limit")
+        ):
             subject = Finding(reduce.request_for(source, base.place, found.failure), found.failure)
             session.note("The target is slow to compile, so the stage and the sizes were measured on repro.py.")
     with _part(session, "the search for the stage", 0.35):

@@ -1,6 +1,30 @@
 """All that the controller and its workers say to each other. Standard library only."""
 
 # A message can be decoded only once its class exists.
-from compilecheck.protocol import answers, attempt, devices, events, jobs, outcomes, probes, programs
+from compilecheck.protocol import (
+    answers,
+    attempt,
+    devices,
+    events,
+    jobs,
+    limits,
+    outcomes,
+    probes,
+    programs,
+    timing,
+    tracing,
+)
 
-__all__ = ["answers", "attempt", "devices", "events", "jobs", "outcomes", "probes", "programs"]
+__all__ = [
+    "answers",
+    "attempt",
+    "devices",
+    "events",
+    "jobs",
+    "limits",
+    "outcomes",
+    "probes",
+    "programs",
+    "timing",
+    "tracing",
+]

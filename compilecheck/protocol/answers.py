@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from compilecheck.authoring import Value
 from compilecheck.protocol.devices import Card
+from compilecheck.protocol.limits import Limits
 from compilecheck.protocol.messages import Message
 from compilecheck.protocol.outcomes import Outcome
 
@@ -64,6 +65,7 @@ class ScenarioInfo(Message):
     known: str | None
     expected: Sequence[Expectation]
     params: Mapping[str, Parameter]
+    limits: Limits = Limits()
     variations: bool = False
 
 

@@ -6,6 +6,7 @@ from typing import Literal
 
 from compilecheck.authoring import Value
 from compilecheck.protocol.devices import Device
+from compilecheck.protocol.limits import Limits
 from compilecheck.protocol.messages import Message
 from compilecheck.protocol.probes import Probe
 from compilecheck.protocol.programs import Program, ScenarioRun, Source
@@ -100,6 +101,7 @@ class Job(Task):
     seed: int = 0
     rtol: float | None = None
     atol: float | None = None
+    limits: Limits = Limits()
     guard_zones: bool = True
     cubins: Cubins = "now"
     compile_only: bool = False  # a GPU profile simulates no kernel

@@ -17,6 +17,7 @@ _STAGES = {
     "inductor_codegen": "Inductor codegen",
     "cpp_compile": "C++ compile",
     "triton_compile": "Triton compile",
+    "compile": "the whole compile",
     "runtime": "run time",
     "outside_compiler": "not the compiler",
 }

@@ -8,6 +8,7 @@ from compilecheck.render import phrases
 from compilecheck.render.document import Block, Code, Table, Text, facts
 from compilecheck.render.findings import findings
 from compilecheck.render.grid import grid
+from compilecheck.render.performance import performance
 from compilecheck.render.sightings import sightings
 from compilecheck.report.model import Failure, KnownIssue, Report, Trial
 
@@ -35,6 +36,7 @@ def sections(report: Report, brief: bool = False) -> list[Block]:
         blocks += _failure(report, failure)
     if len(shown) == _BRIEF_FAILURES < len(report.failures):
         blocks.append(Text(f"{len(report.failures) - len(shown):,} more failures are in the report.", "dim"))
+    blocks += performance(report, brief)
     if report.reduction and report.action == "reduce":
         blocks.append(Code(report.reduction.source, "python"))
     blocks += limits(report)
@@ -98,7 +100,10 @@ def _changes(report: Report, brief: bool) -> Iterator[Block]:
     ordered = sorted(report.changes, key=lambda change: (not change.worse, change.change == "known"))
     rows = [
         [Text(change.change, "failure0" if change.worse else ""), Text(change.subject)]
-        + [legend.label(side) if side else Text("") for side in (change.before, change.after)]
+        + [
+            legend.label(side) if side and not change.change.startswith(("more", "fewer")) else Text(side or "")
+            for side in (change.before, change.after)
+        ]
         for change in ordered[: _BRIEF_ROWS if brief else None]
     ]
     if rows:

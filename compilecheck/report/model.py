@@ -2,40 +2,28 @@
 
 import json
 import re
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import Field, ValidationError, model_validator
 
 from compilecheck import privacy, reading
 from compilecheck.errors import UsageError
+from compilecheck.report.performance import GraphBreak, Recompile, Timing
+from compilecheck.report.record import Line as Line
+from compilecheck.report.record import Record as Record
+from compilecheck.report.record import escaped_json as escaped_json
 
 if TYPE_CHECKING:
     import pandas
 
 SCHEMA_VERSION = 1
 _MOST_CHARS = 1 << 30
-_STEERING = re.compile(r"[\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]|#(?=#(?:vso)?\[)")
-_Saved = TypeVar("_Saved", bound="Record")
 
 Value = bool | int | float | str | None
 Params = dict[str, Value]
 Status = Literal["pass", "fail", "flaky", "invalid", "inconclusive"]
-Kind = Literal["exception", "signal", "timeout", "mismatch", "missing_error"]
-
-
-class Record(BaseModel):
-    # Fields that a later release adds survive a round trip through this one.
-    model_config = ConfigDict(extra="allow", use_attribute_docstrings=True, defer_build=True)
-
-    def savable(self: _Saved, also: Callable[[str], str] = str) -> _Saved:
-        """A copy without secrets, in which `also` has been applied to all text."""
-        return self.model_validate(privacy.savable_data(self.model_dump(), also))
-
-    def as_json(self, **options: Any) -> str:
-        """What goes into a file."""
-        return escaped_json(self.savable().model_dump_json(**options))
+Kind = Literal["exception", "signal", "timeout", "mismatch", "missing_error", "limit"]
 
 
 class Environment(Record):
@@ -67,6 +55,10 @@ class Coverage(Record):
     gradients: int = 0
     """How often the gradients of a call were compared."""
     graphs: int = 0
+    graph_breaks: int = 0
+    """The places at which the graph broke. One that several processes share counts once."""
+    recompiles: int = 0
+    """In the process that had most."""
     processes: int = 0
     """The processes that made a compiled call."""
     uncompared: list[str] = []
@@ -105,17 +97,17 @@ class Trial(Record):
     resumed: bool = False
     graph_nodes: int | None = None
     time_spent: dict[str, float] = {}
-    """For a timeout: each stage's share of the time."""
+    """For a timeout or a slow compile: each stage's share of the time."""
+    compile_seconds: float | None = None
+    """In the process that compiled for longest."""
+    graph_breaks: list[GraphBreak] = []
+    recompiles: list[Recompile] = []
+    timings: list[Timing] = []
+    """Calls are timed only under a limit on the slowdown."""
 
     @property
     def failed(self) -> bool:
         return self.status in ("fail", "flaky")
-
-
-class Line(Record):
-    file: str
-    line: int
-    source: str = ""
 
 
 class KnownIssue(Record):
@@ -324,7 +316,19 @@ class Reduction(Record):
     stopped: str
 
 
-ChangeKind = Literal["new", "known", "fixed", "changed signature", "moved boundary", "flaky", "no longer run"]
+ChangeKind = Literal[
+    "new",
+    "known",
+    "fixed",
+    "changed signature",
+    "moved boundary",
+    "flaky",
+    "no longer run",
+    "more graph breaks",
+    "fewer graph breaks",
+    "more recompiles",
+    "fewer recompiles",
+]
 
 
 class Change(Record):
@@ -415,7 +419,13 @@ class Report(Record):
         places = {environment.id: environment for environment in self.environments}
         rows = []
         for trial in self.trials:
-            row: dict[str, Any] = trial.model_dump(exclude={"params", "warnings", "environment"})
+            row: dict[str, Any] = trial.model_dump(
+                exclude={"graph_breaks", "recompiles", "timings", "params", "warnings", "environment"}
+            )
+            if trial.coverage:
+                row |= trial.coverage.model_dump(include={"graph_breaks", "recompiles"})
+            if trial.timings:
+                row["slowdown"] = max(each.ratio for each in trial.timings)
             if place := places.get(trial.environment):
                 row |= {"torch": place.torch, "device": place.place}
             params = {f"param_{name}" if name in row else name: value for name, value in trial.params.items()}
@@ -426,11 +436,6 @@ class Report(Record):
     def load(cls, path: str | Path) -> "Report":
         """Read a saved report."""
         return parse_saved(cls, read_saved(Path(path)), str(path))
-
-
-def escaped_json(text: str) -> str:
-    """The same JSON, in which nothing steers a terminal or a CI runner."""
-    return _STEERING.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def read_saved(path: Path) -> str:

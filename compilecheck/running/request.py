@@ -8,6 +8,7 @@ from typing import Any
 from compilecheck import stages
 from compilecheck.protocol.attempt import Attempt
 from compilecheck.protocol.jobs import Cubins, Job, Overrides
+from compilecheck.protocol.limits import Limits
 from compilecheck.protocol.probes import Probe
 from compilecheck.report.model import Failure, Params, Trial
 from compilecheck.running.placement import Place
@@ -68,6 +69,10 @@ class Request:
         given: dict[str, Any] = self.overrides.given()
         return replace(self.place.settings, **given) if given else self.place.settings
 
+    @property
+    def limits(self) -> Limits:
+        return self.settings.limits.over(self.target.limits)
+
     def command(self, action: str = "check", *options: str) -> str:
         changed = [f"{name}={value}" for name, value in self.target.changed(self.params).items()]
         words = [*options, *(word for each in changed for word in ("-p", each)), *self.settings.flags()]
@@ -86,12 +91,13 @@ class Request:
             seed=settings.seed,
             rtol=settings.rtol,
             atol=settings.atol,
+            limits=self.limits,
             cubins=self.cubins,
             compile_only=self.place.device.emulated and (settings.compile_only or spares_kernels),
             probes=self.probes,
             function=self.function or self.target.subject_at(self.params),
             needs_analysis=self.needs_analysis,
-            timeout=settings.timeout or self.target.timeout or DEFAULT_TIMEOUT,
+            timeout=settings.timeout or self.target.timeout or DEFAULT_TIMEOUT + (self.limits.max_compile_seconds or 0),
             patient=not (settings.timeout or self.target.timeout),
             memory_limit=parse_bytes(settings.memory_limit) if settings.memory_limit else None,
             cwd=os.getcwd(),

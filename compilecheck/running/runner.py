@@ -12,8 +12,10 @@ from compilecheck import machine
 from compilecheck.protocol.attempt import Attempt
 from compilecheck.protocol.jobs import Job, Order, Task
 from compilecheck.protocol.outcomes import BrokenInstall
+from compilecheck.protocol.timing import TimeCalls
 from compilecheck.running.connection import Cancelled, Listener, Recipe, Worker, bytecode_folder
 from compilecheck.running.piped_input import PipedInput
+from compilecheck.running.turns import Turns
 
 _TRIES = 4  # of an attempt whose worker dies
 
@@ -81,6 +83,7 @@ class LocalRunner:
         self._spare: dict[Recipe, list[Worker]] = {}
         self._users: Counter[Recipe] = Counter()
         self._slots: GpuSlots | None = None
+        self._turns = Turns()
 
     def gpu_count(self) -> int:
         return len(machine.gpus())
@@ -112,6 +115,7 @@ class LocalRunner:
 
     def run(self, recipe: Recipe, task: Task, fresh: bool, cancel: threading.Event, gpu: str | None = None) -> Attempt:
         with contextlib.ExitStack() as stack:
+            stack.enter_context(self._turns.take(_reads_the_clock(task), cancel))
             if isinstance(task, Job) and task.device.takes_gpu and gpu is None:
                 with self._lock:
                     slots = self._slots = self._slots or GpuSlots(machine.gpus())
@@ -155,6 +159,12 @@ class LocalRunner:
     def close(self) -> None:
         for recipe in {*self._warm, *self._spare}:
             self.release(recipe)
+
+
+def _reads_the_clock(task: Task) -> bool:
+    return isinstance(task, Job) and (
+        task.limits.max_compile_seconds is not None or any(isinstance(probe, TimeCalls) for probe in task.probes)
+    )
 
 
 def _has_damaged_bytecode(attempt: Attempt) -> bool:

@@ -7,12 +7,14 @@ from compilecheck.report.ledger import Entry
 from compilecheck.report.model import Trial
 from compilecheck.running.request import Request
 from compilecheck.targets.target import SourceFile
-from compilecheck.verdicts import emulation
+from compilecheck.verdicts import emulation, limits, tracing
 from compilecheck.verdicts.attempts import Decision
 from compilecheck.verdicts.catalogue import Catalogue
 from compilecheck.verdicts.coverage import coverage_of
 from compilecheck.verdicts.failure import failure_of
 from compilecheck.verdicts.judgement import Judgement, inconclusive
+
+_MOST_DETAILS = 200  # of graph breaks, and of recompiles; the counts have no such bound
 
 
 def entry_for(request: Request, key: str, decision: Decision, catalogue: Catalogue) -> Entry:
@@ -57,7 +59,13 @@ def entry_for(request: Request, key: str, decision: Decision, catalogue: Catalog
         fresh=request.fresh,
         searched=request.searched,
         graph_nodes=sum(each.nodes for each in attempt.all(events.Lowered)) or None,
-        time_spent=_shares(attempt) if found and found.kind == "timeout" else {},
+        time_spent=_shares(attempt)
+        if found and (found.kind == "timeout" or found.id == limits.COMPILE_SECONDS)
+        else {},
+        compile_seconds=round(tracing.compile_seconds(attempt).total(), 3) or None,
+        graph_breaks=tracing.graph_breaks(attempt.processes)[:_MOST_DETAILS],
+        recompiles=tracing.recompiles(attempt.processes)[:_MOST_DETAILS],
+        timings=[limits.timing_of(each) for each in decision.timed],
     )
     # Which files a command reads is unknown, so nothing tells whether its verdict still holds.
     return Entry(

@@ -31,6 +31,20 @@ class Baseline(Record):
         """People edit baselines, and a `PASS` would otherwise be taken for a failure's signature."""
         return {subject: " ".join(result.lower().split()).rstrip(".") for subject, result in results.items()}
 
+    graph_breaks: dict[str, int] = {}
+    """For each subject whose program ran to its end. A baseline of the first release has no counts."""
+    recompiles: dict[str, int] = {}
+
+    def add(self, subject: str, trial: Trial) -> None:
+        self.results[subject] = result_of(trial)
+        fell_back = any(each.hit_limit for each in trial.recompiles) or any(each.skipped for each in trial.graph_breaks)
+        ended = trial.status == "pass" or trial.kind == "limit" or (trial.status == "inconclusive" and fell_back)
+        if ended and trial.coverage:
+            self.graph_breaks[subject], self.recompiles[subject] = (
+                trial.coverage.graph_breaks,
+                trial.coverage.recompiles,
+            )
+
     def text(self) -> str:
         text = json.dumps(self.savable().model_dump(), indent=2, sort_keys=True, ensure_ascii=False)
         return escaped_json(text) + "\n"
@@ -81,9 +95,9 @@ def of_report(report: Report) -> Baseline:
         if trial.variation is None and not trial.fresh:
             place = places.get(trial.environment)
             label = "" if place is None else phrases.environment(place) if several else place.place
-            baseline.results[subject_of(trial.target, trial.params, label)] = result_of(trial)
+            baseline.add(subject_of(trial.target, trial.params, label), trial)
     if report.searches:  # two searches probe different sizes, so only what they found is compared
-        baseline.results.clear()
+        baseline = Baseline(failures=baseline.failures)
     for search in report.searches:
         found = failing_sizes(report, search.target, search.param)
         baseline.boundaries[f"{search.target} {search.param}"] = found or "inconclusive"

@@ -1,5 +1,6 @@
 """What a run changes against a baseline, and whether that fails the job."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from compilecheck.report.model import Change, ChangeKind, Failure, Night, Report
 from compilecheck.report.result import Conclusion, Result
 from compilecheck.suite import baseline
 from compilecheck.suite.baseline import PASS, Baseline
+from compilecheck.verdicts import limits
 
 _UNJUDGED = ("invalid", "inconclusive")
 LOST_GPU = "The baseline has results from a real GPU, and this run does not. Nothing else can stand in for them."
@@ -34,7 +36,21 @@ def changes(old: Baseline, new: Baseline) -> list[Change]:
         before, after = old.boundaries.get(subject), new.boundaries.get(subject)
         if judged := _boundary_change(before, after):
             found.append(Change(subject=subject, change=judged[0], worse=judged[1], before=before, after=after))
-    return found
+    return [*found, *_count_changes(old, new)]
+
+
+def _count_changes(old: Baseline, new: Baseline) -> Iterator[Change]:
+    """A count that rises is worse only if it was beyond its limit already. One that crosses it is a new failure."""
+    counted: list[tuple[dict[str, int], dict[str, int], str, ChangeKind, ChangeKind]] = [
+        (old.graph_breaks, new.graph_breaks, limits.GRAPH_BREAKS, "more graph breaks", "fewer graph breaks"),
+        (old.recompiles, new.recompiles, limits.RECOMPILES, "more recompiles", "fewer recompiles"),
+    ]
+    for was, now, limit, more, fewer in counted:
+        for subject, after in now.items():
+            if (before := was.get(subject, after)) != after:
+                worse = after > before and old.results.get(subject) == new.results.get(subject) == limit
+                change = more if after > before else fewer
+                yield Change(subject=subject, change=change, worse=worse, before=str(before), after=str(after))
 
 
 def _result_change(before: str | None, after: str | None) -> tuple[ChangeKind, bool] | None:

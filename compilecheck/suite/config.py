@@ -8,14 +8,25 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from compilecheck import privacy, toml
 from compilecheck.errors import UsageError, suggest
+from compilecheck.protocol.limits import Limits
 from compilecheck.report.model import Value
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Count = Annotated[int, Field(ge=0)]
 Device = Literal["auto", "cpu", "cuda", "t4", "a100", "h100", "b200"]
 
 
 class _Table(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
+
+    max_graph_breaks: Count | None = None
+    max_recompiles: Count | None = None
+    max_compile_seconds: Positive | None = None
+    max_slowdown: Positive | None = None
+
+    @property
+    def limits(self) -> Limits:
+        return Limits.of(self)
 
 
 class Entry(_Table):

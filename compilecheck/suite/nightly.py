@@ -99,6 +99,7 @@ def _run_suite(session: Session, path: Path, suite: config.Suite, tonight: _Toni
                 chosen = given.device != "auto" or given.gpu_profile
                 for device in [None] if chosen else entry.devices or suite.devices:
                     here = replace(_on(settings, device), timeout=given.timeout or entry.timeout or suite.timeout)
+                    here = here.with_limits(entry.limits.over(suite.limits))
                     try:
                         with session.step("the suite", None):
                             _run_entry(session, warm, entry, target, here, tonight, several=len(builds) > 1)
@@ -151,7 +152,7 @@ def _run_entry(
     for verdict in verdicts:
         subject = baseline.subject_of(name, verdict.trial.params, label)
         if not target.variations:
-            new.results[subject] = baseline.result_of(verdict.trial)
+            new.add(subject, verdict.trial)
         tonight.origins[subject] = _Origin(read, verdict.request, build)
         if verdict.failure:
             new.failures[verdict.failure.id] = f"{verdict.failure.exception} in {phrases.where(verdict.failure)}"
@@ -198,7 +199,7 @@ def _explain(
     """One point of each new failure of each target: when it came, then at which sizes."""
     chosen: dict[tuple[str, str | None], Change] = {}
     for change in changed:
-        if change.worse and change.subject in origins and change.change != "flaky":
+        if change.worse and change.subject in origins and change.change in ("new", "changed signature"):
             chosen.setdefault((origins[change.subject].target.name, change.after), change)
     searched = {trial.target for trial in session.oracle.ledger.trials if trial.searched}
     for change in chosen.values():

@@ -58,6 +58,7 @@ class Scenario(SourceFile):
             names_cuda=on_gpu,
             summary=found.summary,
             timeout=found.timeout,
+            limits=found.limits,
             known=found.known,
             expected=found.expected,
             variations=found.variations,

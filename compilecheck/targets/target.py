@@ -14,6 +14,7 @@ from typing import Any, ClassVar
 from compilecheck.authoring import Value
 from compilecheck.errors import UsageError, suggest
 from compilecheck.protocol.answers import Parameter
+from compilecheck.protocol.limits import Limits
 from compilecheck.protocol.programs import Program, Source
 from compilecheck.targets import values
 from compilecheck.targets.built_in import built_in_folder
@@ -30,6 +31,7 @@ class Target(abc.ABC):
     names_cuda: bool = False
     summary: str = ""
     timeout: float | None = None
+    limits: Limits = Limits()
     known: str | None = None  # the catalogue entry that it is about
     variations: bool = False  # a sweep draws from countless points, of which some are bound to make no sense
 

@@ -9,7 +9,8 @@ from compilecheck import stages
 from compilecheck.protocol import events, outcomes
 from compilecheck.protocol.attempt import Attempt
 from compilecheck.protocol.jobs import Job
-from compilecheck.verdicts import commands, signature
+from compilecheck.protocol.timing import Timed
+from compilecheck.verdicts import commands, limits, signature
 from compilecheck.verdicts.judge import judge
 from compilecheck.verdicts.judgement import Judgement, inconclusive, summary
 
@@ -27,6 +28,7 @@ class Decision:
     failed_attempts: int = 0
     warnings: list[str] = field(default_factory=list)
     ranks: list[int] = field(default_factory=list)
+    timed: list[Timed] = field(default_factory=list)
 
 
 def decide(job: Job, run: Run, confirmed: set[str], rerun: Rerun) -> Decision:
@@ -39,10 +41,18 @@ def decide(job: Job, run: Run, confirmed: set[str], rerun: Rerun) -> Decision:
         own, own_attempt = _attempt(native, run)
         if own.status == "fail" and not own.needs_control:
             job, decision.judgement, decision.attempt = native, own, own_attempt
+    if decision.judgement.status == "pass":
+        decision.judgement, timing = limits.too_slow(job, attempt, run)
+        decision.timed = timing.all(Timed)
+        decision.warnings += [each.text for each in timing.all(events.Warned) if each.text not in decision.warnings]
     found = decision.judgement.signature
     if found is None:
         return decision
     decision.failed_attempts, decision.ranks = 1, _ranks_with(found.id, decision.attempt, job)
+    if found.id in limits.BY_THE_CLOCK:  # noise is no steadier for having struck at another point too
+        again = limits.too_slow(job, attempt, run)[0] if found.id == limits.SLOWDOWN else _attempt(job, run)[0]
+        _confirm_time(decision, again)
+        return decision
     settled = found.id in confirmed and (rerun == "new" or found.stage in stages.COMPILE_STAGES)
     if rerun == "never" or settled or found.kind == "timeout":
         return decision
@@ -117,6 +127,16 @@ def _repeat(decision: Decision, attempt: Callable[[], Judgement]) -> None:
     elif len(failures) == 1:
         # A rerun that never reached the failing call says nothing for or against it.
         decision.warnings.append(f"the failure was seen once, and no rerun got as far ({seen[1].reason})")
+
+
+def _confirm_time(decision: Decision, again: Judgement) -> None:
+    """A time that is beyond its limit only now and then is noise, and no flaky failure."""
+    decision.attempts = 2
+    if _name(again) == _name(decision.judgement):
+        decision.failed_attempts = 2
+    else:
+        reason = f"one run was beyond the limit, but a second did not confirm it ({decision.judgement.reason})"
+        decision.judgement = inconclusive(reason, transient=True)
 
 
 def _name(judgement: Judgement) -> str:

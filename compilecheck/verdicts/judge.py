@@ -8,7 +8,7 @@ from compilecheck.protocol import events, outcomes
 from compilecheck.protocol.attempt import Attempt
 from compilecheck.protocol.jobs import Job
 from compilecheck.protocol.probes import CaptureGraphs
-from compilecheck.verdicts import emulation, signature, stoppages
+from compilecheck.verdicts import emulation, limits, signature, stoppages, tracing
 from compilecheck.verdicts.judgement import Judgement, WorkerFault, error_in, inconclusive, summary
 from compilecheck.verdicts.machine_faults import machine_fault
 from compilecheck.verdicts.signature import Signature
@@ -56,12 +56,12 @@ def _blocked(attempt: Attempt, job: Job) -> Judgement | None:
 
 def _judge_run(attempt: Attempt, job: Job) -> Judgement:
     if attempt.stopped == "timeout":
-        return stoppages.timeout(attempt, job)
+        return limits.too_long(attempt, job) or stoppages.timeout(attempt, job)
     match outcome := attempt.outcome:
         case None:
             return stoppages.death(attempt)
         case outcomes.Finished():
-            return _finished(attempt, job)
+            return limits.too_many(attempt, job.limits) or limits.too_long(attempt, job) or _finished(attempt, job)
         case outcomes.CompiledError():
             return _compiled_error(outcome, attempt)
         case outcomes.ScriptError():
@@ -87,13 +87,15 @@ def _finished(attempt: Attempt, job: Job) -> Judgement:
     """The only way to a pass. It takes evidence that something was compiled, and then looked at."""
     if doubts := attempt.all(events.Doubted):
         return inconclusive(doubts[0].reason)
+    if fell_back := tracing.why_it_fell_back(attempt):
+        return inconclusive(fell_back)
     if job.role == "eager_only":
         return Judgement("pass")
     tallies = attempt.all(events.Tally)
     if not any(tally.calls for tally in tallies):
         return inconclusive("nothing was compiled: no torch.compile function was called")
     if not any(tally.graphs for tally in tallies):
-        return inconclusive("nothing was compiled: its calls gave Dynamo no graph, and ran in eager")
+        return inconclusive(f"nothing was compiled: {tracing.why_no_graph(attempt)}")
     need_not_compare = job.device.emulated or job.role == "native_random" or CaptureGraphs() in job.probes
     if not any(tally.compared or (need_not_compare and tally.compile_only) for tally in tallies):
         return inconclusive("no compiled call was compared with eager")

@@ -12,12 +12,14 @@ import torch
 
 from compilecheck.protocol import probes
 from compilecheck.protocol.messages import ProtocolError
+from compilecheck.protocol.timing import TimeCalls
 from compilecheck.worker.hooks import (
     artifacts,
     branch_trace,
     compiler_steps,
     fallback_log,
     forced_branch,
+    frame_compiles,
     graph_capture,
     graph_sizes,
     kernel_names,
@@ -32,6 +34,7 @@ class Probes:
         self.backend: Callable[..., Any] | None = None  # replaces the program's own, and so leaves nothing to compare
         self._around: list[Callable[[], contextlib.AbstractContextManager[Any]]] = []
         fallback_log.install(patches)
+        self._around.append(frame_compiles.FrameCompiles(patches).watching)
         for nicety in (graph_sizes, stage_clock):  # no verdict depends on these
             with contextlib.suppress(AttributeError, ImportError):
                 nicety.install(patches)
@@ -57,6 +60,8 @@ class Probes:
                 forced_branch.install(patches, branch)
             case probes.CaptureGraphs():
                 self.backend = graph_capture.backend
+            case TimeCalls():
+                pass  # the trial has a stopwatch in the observer's place
             case _:
                 raise ProtocolError(f"this worker has no probe {type(probe).__name__}")
 

@@ -10,6 +10,7 @@ from compilecheck.protocol.jobs import Job
 from compilecheck.protocol.messages import ProtocolError
 from compilecheck.protocol.outcomes import Finished, Outcome, ScriptError, Unsupported
 from compilecheck.protocol.programs import NotebookRun, ScenarioRun, ScriptRun
+from compilecheck.protocol.timing import TimeCalls
 from compilecheck.worker import channel, environment
 from compilecheck.worker.compare.observer import Observer
 from compilecheck.worker.devices.base import Device
@@ -19,6 +20,7 @@ from compilecheck.worker.probes import Probes
 from compilecheck.worker.programs import notebook, scenario, script
 from compilecheck.worker.programs.source import Loader
 from compilecheck.worker.routes.torch_compile import TorchCompile
+from compilecheck.worker.timing.stopwatch import Stopwatch
 
 
 def observe(patches: Patches, job: Job, device: Device, folder: str, toolchain: str) -> TorchCompile:
@@ -26,7 +28,8 @@ def observe(patches: Patches, job: Job, device: Device, folder: str, toolchain: 
     private_caches.install(patches, folder)
     channel.send(environment.of_trial(job.device.takes_gpu))
     try:
-        observer = Observer(job, device, Probes(patches, job.probes, folder, toolchain))
+        is_timed = any(isinstance(probe, TimeCalls) for probe in job.probes)
+        observer = (Stopwatch if is_timed else Observer)(job, device, Probes(patches, job.probes, folder, toolchain))
         backward_pass.install(patches, observer.run_backward)
         route = TorchCompile(observer)
         route.install(patches)

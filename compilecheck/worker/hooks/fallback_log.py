@@ -17,8 +17,10 @@ def _read(record: logging.LogRecord) -> bool:
     message = str(record.msg)
     if "WON'T CONVERT" in message:
         channel.doubt("an error was suppressed (suppress_errors) and a function fell back to eager")
-    elif "hit config." in message:
-        channel.doubt("a function hit the recompile limit and fell back to eager")
+    elif "hit config." in message and channel.current_phase() == "script":
+        # Inside a compiled call, `frame_compiles` reports it with its guard.
+        function = next((each for each in record.args or () if str(each).startswith("'")), "a function")
+        channel.doubt(f"{function} hit the recompile limit and fell back to eager")
     elif "assuming every input is mutated" in message:
         channel.send(UnanalysedKernel())
     return True

@@ -10,6 +10,7 @@ from typing import Any
 
 from compilecheck.authoring import VARIED, Case, _Param, _Scenario
 from compilecheck.protocol.answers import Described, Expectation, Parameter, ScenarioInfo
+from compilecheck.protocol.limits import Limits
 from compilecheck.protocol.programs import ScenarioRun, Source
 from compilecheck.worker.programs.source import Loader
 
@@ -63,6 +64,7 @@ def describe(loader: Loader, source: Source) -> Described:
                 device=scenario.device,
                 timeout=scenario.timeout,
                 known=scenario.known,
+                limits=Limits(**scenario.limits),
                 expected=_expectations(scenario),
                 params={key: Parameter(**vars(param)) for key, param in _parameters(scenario).items()},
                 variations=scenario.variations,

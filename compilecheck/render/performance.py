@@ -1,0 +1,152 @@
+"""Lays out a trial's graph breaks, recompiles and run times."""
+
+import re
+import textwrap
+from collections.abc import Iterator, Sequence
+from pathlib import PureWindowsPath
+
+from compilecheck.render import phrases
+from compilecheck.render.document import Block, Table, Text, facts, printable
+from compilecheck.report.model import Report, Trial
+from compilecheck.report.performance import GraphBreak, Placed, Recompile, Timing
+
+_BRIEF_ITEMS, _BRIEF_HINTS, _BRIEF_CHARS, _BRIEF_ROWS = 5, 3, 240, 40
+
+
+def performance(report: Report, brief: bool) -> Iterator[Block]:
+    own = [trial for trial in report.trials if trial.variation is None]
+    timed = [trial for trial in own if trial.timings and not trial.fresh]
+    if len(timed) > 1 and report.action == "sweep":
+        yield from _ratios(timed[: _BRIEF_ROWS if brief else None])
+    if trial := _trial_to_explain(report, own):
+        subject = [trial.target] * (report.action == "nightly") + [phrases.point(trial.params)]
+        if len(report.environments) > 1:
+            subject += [f"on torch {each.torch}" for each in report.environments if each.id == trial.environment]
+        yield from details(trial, brief, " ".join(filter(None, subject)) if len(own) > 1 else "")
+
+
+def _trial_to_explain(report: Report, own: list[Trial]) -> Trial | None:
+    """One that is beyond a limit, at a boundary if there is one. Beside any other failure, these details are noise."""
+    edges = [(edge.param, edge.failing) for edge in report.boundaries]
+    beyond = [trial for trial in own if trial.kind == "limit"]
+    at_edges = [trial for trial in beyond if any(trial.params.get(name) == size for name, size in edges)]
+    unfailed = own if report.action in ("check", "sweep") and not any(trial.failed for trial in own) else []
+    notable = [trial for trial in unfailed if trial.graph_breaks or trial.recompiles or len(own) == 1]
+    return next(iter([*at_edges, *beyond, *notable]), None)
+
+
+def details(trial: Trial, brief: bool, at: str = "") -> Iterator[Block]:
+    def section(title: str, items: Sequence[Sequence[Block]]) -> Iterator[Block]:
+        if items:
+            yield Text(f"{title} ({at})" if at else title, "heading")
+        for blocks in items[: _BRIEF_ITEMS if brief else None]:
+            yield from blocks
+        if brief and len(items) > _BRIEF_ITEMS:
+            yield Text(f"{len(items) - _BRIEF_ITEMS:,} more are in the report.", "dim")
+
+    yield from section("Graph breaks", [_graph_break(each, brief) for each in trial.graph_breaks])
+    yield from section("Recompiles", [_recompile(each) for each in trial.recompiles])
+    slowest = sorted(trial.timings, key=lambda each: -each.ratio)
+    yield from section("Run time", [_timing(each) for each in slowest])
+    if trial.kind == "limit" and trial.time_spent:
+        shares = [(phrases.stage(stage), f"{share:.0%}") for stage, share in trial.time_spent.items()]
+        yield from section("Compile time", [[facts(*shares)]])
+
+
+def as_plain_text(trial: Trial) -> str:
+    lines = []
+    for block in details(trial, brief=True):
+        if isinstance(block, Table):
+            lines += [textwrap.indent(f"{label.text}: {value.text}", "  ") for label, value in block.rows]
+        else:
+            lines.append(block.text)
+    return printable("\n".join(lines))
+
+
+def _lines(placed: Placed) -> list[tuple[str, str | None]]:
+    line = placed.library_line
+    inside = f"{placed.library_function} ({PureWindowsPath(line.file).name}:{line.line})" if line else None
+    return [("your line", phrases.line(placed.user_line)), ("inside", inside)]
+
+
+def _graph_break(found: GraphBreak, brief: bool) -> list[Block]:
+    def fitted(text: str) -> str:
+        text = " ".join((text.partition("\n\n")[0] if brief else text).split())
+        return f"{text[:_BRIEF_CHARS].rpartition(' ')[0]} ..." if brief and len(text) > _BRIEF_CHARS else text
+
+    effect = f"Dynamo cannot resume here, so all of {' and '.join(found.skipped)} runs in eager mode."
+    return [
+        Text(f"In {found.function}: {found.reason}", "answer"),
+        facts(
+            *_lines(found),
+            ("why", fitted(found.explanation)),
+            ("effect", effect if found.skipped else None),
+            *(("hint", fitted(hint)) for hint in found.hints[: _BRIEF_HINTS if brief else None]),
+        ),
+    ]
+
+
+def _recompile(found: Recompile) -> list[Block]:
+    times = f"recompiled {'once' if found.count == 1 else phrases.count(found.count, 'time')}"
+    happened = [times] * bool(found.count) + ["hit the recompile limit"] * found.hit_limit
+    values = found.values if len(found.values) <= 4 else [*found.values[:3], "..."]
+    outlook = {
+        "dynamic": "This is ordinary: the new code takes other values as well.",
+        "each value": "This will not stop while new values come: the new code also fits only one.",
+        None: "",
+    }[found.outlook]
+    fallback = "Past the limit, such calls run in eager mode." * found.hit_limit
+    return [
+        Text(f"In {found.function}: {', then '.join(happened)}", "" if found.outlook == "dynamic" else "answer"),
+        facts(
+            *_lines(found),
+            ("guard", found.guard),
+            ("changed", f"{found.subject}: {', '.join(values)}" if len(values) > 1 else None),
+            ("effect", f"{outlook} {fallback}".strip()),
+        ),
+    ]
+
+
+def _timing(timing: Timing) -> list[Block]:
+    # Where compiled is the faster, nobody has to look for the kernel to blame.
+    kernels = [f"{share:4.0%} {phrases.shortened(name)}" for name, share in timing.kernels.items() if timing.ratio > 1]
+    inputs = re.sub(r"^(.{100}.*?\]), .*", r"\1, ...", timing.inputs)
+    return [
+        Text(f"{timing.function} takes {timing.ratio:.2f} times as long as in eager mode", "answer"),
+        facts(
+            ("interval", f"{timing.low:.2f} to {timing.high:.2f}, from {timing.rounds} rounds"),
+            ("inputs", inputs),
+            (
+                "with backward" if timing.backward else "one call",
+                f"{_seconds(timing.compiled_seconds)} compiled, {_seconds(timing.eager_seconds)} eager",
+            ),
+            ("peak memory", _memory(timing)),
+            ("kernels", "\n".join(kernels)),
+        ),
+    ]
+
+
+def _ratios(trials: list[Trial]) -> Iterator[Block]:
+    yield Text("Compiled time over eager time", "heading")
+    rows = []
+    for trial in trials:
+        worst = max(trial.timings, key=lambda each: each.ratio)
+        cells = [phrases.point(trial.params), f"{worst.ratio:.2f}", f"{worst.low:.2f} to {worst.high:.2f}"]
+        rows.append([Text(cell) for cell in [*cells, _memory(worst) or ""]])
+    yield Table(["point", "ratio", "interval", "peak memory"], rows)
+
+
+def _memory(timing: Timing) -> str | None:
+    if timing.compiled_peak_bytes is None or timing.eager_peak_bytes is None:
+        return None
+    return f"{_bytes(timing.compiled_peak_bytes)} compiled, {_bytes(timing.eager_peak_bytes)} eager"
+
+
+def _seconds(seconds: float) -> str:
+    scale, unit = (1, "s") if seconds >= 0.9995 else (1e3, "ms") if seconds >= 0.0009995 else (1e6, "us")
+    return f"{seconds * scale:.3g} {unit}"
+
+
+def _bytes(number: int) -> str:
+    power = min(3, max(0, number.bit_length() - 1) // 10)
+    return f"{number / 1024**power:.{1 if power else 0}f} {('B', 'KiB', 'MiB', 'GiB')[power]}"

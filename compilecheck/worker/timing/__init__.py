@@ -1,0 +1,1 @@
+"""Times compiled calls against eager, in an attempt of their own."""
