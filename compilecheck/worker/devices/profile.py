@@ -74,6 +74,9 @@ class ProfileDevice(OnCpuTensors):
             warnings.simplefilter("ignore")  # that a kernel is overridden
             cuda_attention.install(patches, library, int(f"{self._card['major']}{self._card['minor']}"), is_on_cpu)
         cuda_autocast.install(patches, library, is_cuda)
+        # Checkpointing saves the card's generator, for which the CPU's stands in.
+        patches.set(torch.cuda, "get_rng_state", lambda device=None: torch.get_rng_state())
+        patches.set(torch.cuda, "set_rng_state", lambda state, device=None: torch.set_rng_state(state))
 
     @property
     def _uses_cuda(self) -> bool:

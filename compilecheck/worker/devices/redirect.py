@@ -78,8 +78,8 @@ class Placement(TorchFunctionMode):
             if isinstance(tensor, torch.Tensor):
                 with contextlib.suppress(RuntimeError):
                     setattr(tensor.untyped_storage(), _TAG, on_cpu)
-                # CPU scalars mix freely with CUDA tensors.
-                if self.seen is not None and (tensor.dim() or not on_cpu):
+                # CPU scalars mix freely with CUDA tensors, and checkpointing makes an empty one for itself.
+                if self.seen is not None and (not on_cpu or (tensor.dim() and 0 not in tensor.shape)):
                     self.seen.add(on_cpu)
         return result
 
