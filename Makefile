@@ -5,7 +5,7 @@ INSTALLED = $(VENV)/.installed
 # Another torch for the tests, such as: make long TORCH=2.16.0 VENV=.venv-2.16
 TORCH ?=
 
-.PHONY: demo test lint corpus long versions faults bench nightly schema
+.PHONY: demo test lint corpus long versions faults bench card nightly schema
 
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -40,6 +40,12 @@ long: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BIN)/python benchmarks/run.py $(ONLY)
+	$(if $(ONLY),,$(BIN)/python benchmarks/simulator.py)
+
+# Needs a GPU. It compares the simulated h100 with it.
+card: $(INSTALLED)
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable '.[models]'
+	$(BIN)/python benchmarks/card/compare.py $$(mktemp -d) $(OPTIONS)
 
 nightly: $(INSTALLED)
 	$(BIN)/compilecheck nightly $(OPTIONS)

@@ -19,7 +19,7 @@ import torch
 
 from compilecheck.running import profiles
 
-LAYERS, BATCH, TOKENS, WIDTH, VOCABULARY = 2, 4, 64, 128, 512
+LAYERS, BATCH, TOKENS, WIDTH, VOCABULARY = 1, 2, 32, 64, 128
 
 
 def record(file: str) -> None:

@@ -60,7 +60,11 @@ def _is_move(node: ast.AST) -> bool:
 
 def names_cuda(tree: ast.AST) -> bool:
     """Whether the code can put a tensor on a GPU. Only asking where one is does not count."""
-    asked = {id(part) for node in ast.walk(tree) if isinstance(node, ast.Compare) for part in ast.walk(node)}
+    sides = [
+        side for node in ast.walk(tree) if isinstance(node, ast.Compare) for side in (node.left, *node.comparators)
+    ]
+    names = [side for side in sides if _literals(side) or ast.unparse(side).startswith("torch.device(")]
+    asked = {id(part) for side in names for part in ast.walk(side)}
     return any(
         (isinstance(node, ast.Constant) and is_device(node.value) and id(node) not in asked)
         or _is_move(node)

@@ -117,6 +117,29 @@ def test_compile_only_runs_no_kernel(simulate, request_for):
         assert request.varied("a step").job().compile_only == spared and not request.job().compile_only
 
 
+@pytest.mark.parametrize("mask, status", [("at < n", "pass"), ("None", "fail")])
+def test_a_kernel_that_the_program_launches(simulate, mask, status):
+    script = f"""
+        import triton, triton.language as tl
+
+        @triton.jit
+        def shift(x, out, amount, n, BLOCK: tl.constexpr):
+            at = tl.arange(0, BLOCK)
+            tl.store(out + at, tl.load(x + at, at < n) + (1 if amount is None else amount), {mask})
+
+        def f(x):
+            out = torch.empty_like(x)
+            shift[(1,)](x, out, None, 5, BLOCK=8)
+            return out
+
+        assert torch.compile(f)(torch.ones(5, device="cuda")).tolist() == [2] * 5
+    """
+    verdict = simulate(script)
+    assert verdict.trial.status == status and verdict.trial.simulated
+    assert not verdict.failure or verdict.failure.user_line.source.startswith("tl.store")
+
+
+@pytest.mark.long
 @pytest.mark.parametrize(
     "old, new, status, message",
     [
@@ -126,7 +149,7 @@ def test_compile_only_runs_no_kernel(simulate, request_for):
     ],
     ids=["healthy", "missing mask", "wrong index"],
 )
-def test_the_programs_own_kernels_are_simulated(session, old, new, status, message):
+def test_a_bug_planted_in_the_softmax_kernels_is_found(session, old, new, status, message):
     Path("kernels.py").write_text((ROOT / "scenarios" / "softmax.py").read_text().replace(old, new, 1))
     trial = session.oracle.ask(replace(session.open("kernels.py", {}), cubins="never", rerun="never")).trial
     assert trial.status == status and trial.simulated and message in (trial.reason or ""), trial
@@ -197,3 +220,18 @@ def test_gpus_are_shared_out_and_never_overfilled():
         stop.set()
         with pytest.raises(Cancelled), slots.take(None, stop):
             pass
+
+
+def test_an_error_that_the_missing_card_caused_is_not_the_compilers(verdict):
+    script = """
+        def custom_pass(graph):
+            try:
+                torch.cuda.init()
+            except Exception as error:
+                raise ValueError("the shapes do not match") from error
+
+        options = {"post_grad_custom_post_pass": custom_pass}
+        torch.compile(lambda x: x + 1, options=options)(torch.ones(2, device="cuda"))
+    """
+    trial = verdict(script).trial
+    assert trial.status == "inconclusive" and "asked for the card" in trial.reason

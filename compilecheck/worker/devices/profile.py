@@ -8,6 +8,7 @@ does not, the program carries on with the uncompiled graph, so that its later ca
 import contextlib
 import functools
 import importlib
+import re
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -25,9 +26,11 @@ from compilecheck.worker.devices import cuda_attention, cuda_autocast, cuda_deco
 from compilecheck.worker.devices.cpu import OnCpuTensors
 from compilecheck.worker.devices.cubins import Cubins, kernels_of
 from compilecheck.worker.devices.simulation import Simulation
-from compilecheck.worker.hooks import pretend_card, triton_launch
+from compilecheck.worker.hooks import device_guard, pretend_card, triton_launch
 from compilecheck.worker.patches import Patches
 from compilecheck.worker.simulator.errors import Unsupported
+
+_NO_CARD = re.compile(r"CUDA (driver|GPUs|error)|NVIDIA driver|compiled with CUDA")
 
 
 class _Generated(BaseException):
@@ -140,6 +143,7 @@ class ProfileDevice(OnCpuTensors):
             return loaded[-1]
 
         with Patches() as patches, contextlib.suppress(_Generated):
+            device_guard.install(patches)
             fake_cuda.compare_constants_by_value(patches)
             patches.enter_context(config.patch(size_asserts=True))  # they tell the simulator the layouts
             patches.set(GraphLowering, "compile_to_module", to_module)
@@ -148,6 +152,7 @@ class ProfileDevice(OnCpuTensors):
                 return compile_fx.compile_fx_inner(moved_graph, moved_inputs, **options)
             except Exception as error:
                 if not loaded:
+                    _check_cause(error)
                     raise
                 self._simulation.give_up(error)  # the code is generated, and what Inductor does next wants a card
 
@@ -203,3 +208,11 @@ def _check_faithful(graph: Any) -> None:
         for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
             if node.op == "call_function" and "attention_for_cpu" in str(node.target):
                 channel.finish(Unfaithful("attention was traced as the CPU's kernel, which a card would not choose"))
+
+
+def _check_cause(error: BaseException) -> None:
+    """Inductor may put its own words on an error that only the missing card caused, and hide that cause."""
+    cause: BaseException | None = error
+    while cause := cause and (cause.__cause__ or cause.__context__):
+        if _NO_CARD.search(str(cause)) and not _NO_CARD.search(str(error)):
+            channel.finish(Unfaithful(f"Inductor asked for the card itself ({str(cause).splitlines()[0]})"))
