@@ -2,6 +2,7 @@
 
 import datetime
 import functools
+import hashlib
 import http.server
 import threading
 import urllib.parse
@@ -13,6 +14,11 @@ def nightly(days_ago, local="cpu"):
     return f"2.99.0.dev{datetime.date.today() - datetime.timedelta(days_ago):%Y%m%d}+{local}"
 
 
+@functools.cache
+def digest(path):
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
 class Handler(http.server.SimpleHTTPRequestHandler):
     def do_GET(self):
         self.server.asked.append(self.path)
@@ -22,8 +28,9 @@ class Handler(http.server.SimpleHTTPRequestHandler):
             super().do_GET()
 
     def end_headers(self):
-        if self.path.endswith("/"):  # as the pages of PyTorch's nightly index say
-            self.send_header("Cache-Control", "no-cache,no-store,must-revalidate")
+        # As real indexes say. uv trusts its copy of such a wheel without asking again.
+        is_page = self.path.endswith("/")
+        self.send_header("Cache-Control", "no-cache,no-store" if is_page else "max-age=365000000, immutable, public")
         super().end_headers()
 
     def log_message(self, *args):
@@ -59,7 +66,7 @@ class PackageIndex:
             for path, content in files.items():
                 wheel.write(content, path) if isinstance(content, Path) else wheel.writestr(path, content)
         wheels = (each.name for each in folder.glob("*.whl"))
-        links = (f'<a href="{urllib.parse.quote(each)}">{each}</a><br>' for each in wheels)
+        links = (f'<a href="{urllib.parse.quote(each)}#sha256={digest(folder / each)}">{each}</a>' for each in wheels)
         (folder / "index.html").write_text(f"<html><body>{''.join(links)}</body></html>")
 
     def add_torch(self, version, code=None, variant="cpu", commit="0", requires=(), cuda=None, python="py3"):

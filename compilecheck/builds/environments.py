@@ -21,7 +21,7 @@ from filelock import FileLock
 from packaging.version import Version
 
 from compilecheck import folders, machine
-from compilecheck.builds import extras, index, installing
+from compilecheck.builds import extras, index, installing, uv
 from compilecheck.builds.installing import BrokenBuild
 from compilecheck.settings import Settings, parse_bytes, without_credentials
 
@@ -170,12 +170,12 @@ def _evict(limit: int) -> list[Cached]:
 
 
 def _drop_unused_wheels(pattern: str) -> None:
-    """No disk is freed until uv's cache lets go of a file too. uv itself can only drop all versions of a package."""
+    """No disk is freed until uv's cache lets go of a file too. It can only drop all versions of a package at once."""
     with installing.wheels_lock():
         used = {each.name for each in _root().glob("*/lib/*/site-packages/*.dist-info")}
-        for info in list(installing.wheels().glob(f"archive-*/*/{pattern}.dist-info")):
-            if info.name not in used:
-                shutil.rmtree(info.parent, ignore_errors=True)
+        held = {each.name for each in installing.wheels().glob(f"archive-*/*/{pattern}.dist-info")}
+        if packages := {name.partition("-")[0] for name in held - used}:
+            uv.run("cache", "clean", *packages, variables={"UV_CACHE_DIR": str(installing.wheels())})
 
 
 def _remove(folder: Path) -> None:

@@ -196,3 +196,12 @@ def test_a_cached_release_is_not_used_on_a_driver_that_cannot_run_it(index, monk
     for driver, profile, usable in (((13, 0), None, True), ((12, 8), None, False), ((12, 8), "h100", True)):
         monkeypatch.setattr(machine, "cuda_driver_version", lambda driver=driver: driver)
         assert bool(environments.already_built(Settings(torch="2.12.1", gpu_profile=profile))) == usable
+
+
+def test_a_release_whose_wheels_were_dropped_installs_again(index):
+    index.add("simple", "nvidia-cublas", "1.0", {"cublas.so": ""})
+    index.add_torch("2.12.1", variant="simple", requires=["nvidia-cublas"])
+    for _ in range(2):
+        with environments.using(Index(None, False).resolve("2.12.1"), (), False, print) as python:
+            assert "cublas.so" in site(python)
+        environments.prune(0)
