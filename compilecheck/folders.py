@@ -1,6 +1,8 @@
 """Where compilecheck keeps things between runs, and how it writes a file safely."""
 
+import getpass
 import os
+import re
 import tempfile
 from pathlib import Path
 
@@ -46,3 +48,14 @@ def write_atomically(path: Path, text: str) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def compiler_caches() -> tuple[str, str]:
+    """Where plain `python` would keep the results of Inductor, and of Triton."""
+    try:
+        user = re.sub(r'[\\/:*?"<>|]', "_", getpass.getuser())
+    except (KeyError, OSError):
+        user = f"uid_{os.getuid()}"
+    inductor = os.environ.get("TORCHINDUCTOR_CACHE_DIR") or os.path.join(tempfile.gettempdir(), f"torchinductor_{user}")
+    triton = os.environ.get("TRITON_CACHE_DIR") or os.path.join(inductor, "triton", "0")  # one for each GPU
+    return os.path.abspath(inductor), os.path.abspath(triton)

@@ -36,6 +36,10 @@ class Settings:
     seed: int = 0
     rtol: float | None = None
     atol: float | None = None
+    strict: bool = False
+    every_call: bool = False
+    calls: int | None = None
+    warm_cache: bool = False
     memory_limit: str | None = None
     ray: str | None = None
     resume: bool = False
@@ -59,7 +63,7 @@ class Settings:
             raise UsageError("--torch and --python each choose the torch to test. Give one of them.")
         if self.mode and self.mode not in MODES:
             raise UsageError(f"Unknown mode '{self.mode}'. {suggest(self.mode, MODES)}")
-        for name in ("jobs", "timeout", "budget", "max_trials"):
+        for name in ("jobs", "timeout", "budget", "max_trials", "calls"):
             if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
                 raise UsageError(f"--{name.replace('_', '-')} must be above zero, not {value}.")
         for name in ("seed", "rtol", "atol"):
@@ -99,7 +103,9 @@ class Settings:
         for name in ("dynamic", "fullgraph"):
             if (value := getattr(self, name)) is not None:
                 words.append(f"--{name}" if value else f"--no-{name}")
-        words += ["--compile-only"] * self.compile_only
+        switches = ("compile_only", "strict", "every_call", "warm_cache")
+        words += [f"--{name.replace('_', '-')}" for name in switches if getattr(self, name)]
+        words += ["--calls", str(self.calls)] * bool(self.calls)
         words += [word for package in self.packages for word in ("--with", package)]
         return [without_credentials(word) for word in words]
 

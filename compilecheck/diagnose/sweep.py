@@ -106,7 +106,8 @@ def _run(
 
 def _next_command(failed: Verdict) -> str:
     request, target = failed.request, failed.request.target
-    if not target.sizes:
+    explanation = failed.failure and failed.failure.explanation
+    if not target.sizes or (explanation and not explanation.size_may_matter):
         return request.command("bisect", "--stage")
     size = request.size or target.sizes[0]
     # A script's other sizes are searched from the failing point, so it keeps them all.

@@ -4,6 +4,7 @@
 from compilecheck.protocol import (
     answers,
     attempt,
+    calls,
     devices,
     events,
     jobs,
@@ -18,6 +19,7 @@ from compilecheck.protocol import (
 __all__ = [
     "answers",
     "attempt",
+    "calls",
     "devices",
     "events",
     "jobs",

@@ -135,6 +135,9 @@ class Doubted(Event):
 class DrewRandom(Event):
     """A compiled call draws random numbers."""
 
+    keep = "latest"
+    calls: int | None = None  # after so many, every graph that does has run
+
 
 @dataclass(frozen=True)
 class Inexact(Event):

@@ -102,6 +102,11 @@ class Job(Task):
     rtol: float | None = None
     atol: float | None = None
     limits: Limits = Limits()
+    strict: bool = False  # a difference that torch intends is a failure too
+    every_call: bool = False
+    suspect_call: int | None = None  # compared at any cost, because it went wrong in another attempt
+    calls: int | None = None  # the program is ended after so many
+    warm_caches: Sequence[str] = ()  # the user's folders of Inductor and of Triton, to start from
     guard_zones: bool = True
     cubins: Cubins = "now"
     compile_only: bool = False  # a GPU profile simulates no kernel

@@ -6,7 +6,7 @@ import string
 from pathlib import PureWindowsPath
 
 from compilecheck.render.document import Text
-from compilecheck.report.model import Environment, Failure, Line, Params, Report, Trial
+from compilecheck.report.model import Coverage, Environment, Failure, Line, Params, Report, Trial
 
 _STAGES = {
     "dynamo": "Dynamo",
@@ -37,6 +37,15 @@ def headline(failure: Failure) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def coverage(covered: Coverage) -> str:
+    calls = count(covered.calls, "call")
+    text = f"Compared {calls}" if covered.compared == covered.calls else f"Compared {covered.compared:,} of {calls}"
+    if covered.gradients:
+        text += f" and the gradients of {covered.gradients:,}"
+    text += f", in {count(covered.graphs, 'graph')}" + f" and {covered.processes} processes" * (covered.processes > 1)
+    return f"{text}. Not compared: {'; '.join(covered.uncompared)}." if covered.uncompared else f"{text}."
 
 
 def point(params: Params) -> str:

@@ -70,6 +70,8 @@ def _verdicts(report: Report, brief: bool) -> Iterator[Block]:
             ": ".join(filter(None, [cell.text, said])) + (f"  ({phrases.point(trial.params)})" if trial.params else ""),
             cell.style,
         )
+        if trial.status == "pass" and trial.coverage and not trial.compile_only:
+            yield Text(phrases.coverage(trial.coverage), "dim")
     elif own and (
         report.action in ("check", "sweep") or report.transitions or len(report.environments) > 1 or not brief
     ):
@@ -130,6 +132,7 @@ def _failure(report: Report, failure: Failure) -> Iterator[Block]:
     legend, known = phrases.Legend(report), failure.known or KnownIssue(name="", title="")
     yield Text(f"{legend.name(failure.id)}: {phrases.headline(failure)}", f"heading {legend.style(failure.id)}")
     yield facts(
+        ("what", failure.explanation.text if failure.explanation else None),
         ("stage", phrases.where(failure)),
         (
             "function" if failure.kind == "mismatch" else "raised in",
@@ -166,6 +169,9 @@ def limits(report: Report) -> Iterator[Block]:
             for reason, number in reasons.most_common(3)
         ]
     lines += _warnings([trial for trial in own if trial.failed or not (answered or trial.target in report.sampled)])
+    covered = [trial.coverage for trial in own if trial.status == "pass" and trial.coverage]
+    left_out = [reason for each in covered for reason in each.uncompared]
+    lines += [f"not compared: {reason}" for reason, _ in Counter(left_out).most_common(5) if len(own) > 1]
     lines += report.notes
     if report.interrupted:
         lines.append("Interrupted. The finished trials are kept; add --resume to go on.")

@@ -153,6 +153,16 @@ class Location(Record):
     """The error through the model, in the order of execution."""
 
 
+class Explanation(Record):
+    """What is known of the call that went wrong."""
+
+    text: str
+    call: int | None = None
+    """Among the compiled calls of its process, from 1."""
+    size_may_matter: bool = True
+    """False if searching a size would not help, as with a stale graph or an unsupported feature."""
+
+
 class Failure(Record):
     """One distinct signature and identity."""
 
@@ -170,6 +180,7 @@ class Failure(Record):
     """The file and function in torch; for a wrong value, the compiled function."""
     operator: str | None = None
     user_line: Line | None = None
+    explanation: Explanation | None = None
     traceback: str = ""
     known: KnownIssue | None = None
     ranks: list[int] = []

@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from compilecheck import stages
+from compilecheck import folders, stages
 from compilecheck.protocol.attempt import Attempt
 from compilecheck.protocol.jobs import Cubins, Job, Overrides
 from compilecheck.protocol.limits import Limits
@@ -33,6 +33,7 @@ class Request:
     probes: tuple[Probe, ...] = ()
     cubins: Cubins = "now"
     chases_compile_error: bool = False
+    suspect_call: int | None = None
     function: str | None = None
     needs_analysis: bool = False
     as_owner: bool = False  # the first attempt is the program's own run, and writes for real
@@ -54,7 +55,10 @@ class Request:
         return replace(self.varied(f"{name}={value}"), overrides=replace(self.overrides, **{name: value}))
 
     def chasing(self, failure: Failure) -> "Request":
-        return replace(self, chases_compile_error=failure.stage in stages.COMPILE_STAGES)
+        call = failure.explanation.call if failure.explanation else None
+        # The first call is always compared, and naming it would make a trial that has been run look new.
+        suspect = call if call != 1 else None
+        return replace(self, chases_compile_error=failure.stage in stages.COMPILE_STAGES, suspect_call=suspect)
 
     def unlisted(self) -> "Request":
         """Only the search that asks will see this trial, so a failure of another kind needs no confirming."""
@@ -92,6 +96,11 @@ class Request:
             rtol=settings.rtol,
             atol=settings.atol,
             limits=self.limits,
+            strict=settings.strict,
+            every_call=settings.every_call,
+            suspect_call=self.suspect_call,
+            calls=settings.calls,
+            warm_caches=folders.compiler_caches() if settings.warm_cache else (),
             cubins=self.cubins,
             compile_only=self.place.device.emulated and (settings.compile_only or spares_kernels),
             probes=self.probes,

@@ -11,6 +11,7 @@ from compilecheck.verdicts import emulation, limits, tracing
 from compilecheck.verdicts.attempts import Decision
 from compilecheck.verdicts.catalogue import Catalogue
 from compilecheck.verdicts.coverage import coverage_of
+from compilecheck.verdicts.explanation import explain
 from compilecheck.verdicts.failure import failure_of
 from compilecheck.verdicts.judgement import Judgement, inconclusive
 
@@ -35,7 +36,7 @@ def entry_for(request: Request, key: str, decision: Decision, catalogue: Catalog
     if found:
         failure = failure_of(found, judgement.traceback, catalogue)
         failure.ranks = decision.ranks
-        failure.replay = request.command()
+        failure.replay, failure.explanation = request.command(), explain(found, attempt)
         line, target = failure.user_line, request.target
         if line and isinstance(target, SourceFile) and attempt.last(events.Loaded) == events.Loaded(line.file):
             line.file = str(target.path)

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from compilecheck import stages
-from compilecheck.protocol import events, outcomes
+from compilecheck.protocol import calls, events, outcomes
 from compilecheck.protocol.attempt import Attempt
 from compilecheck.protocol.jobs import Job
 from compilecheck.protocol.timing import Timed
-from compilecheck.verdicts import commands, limits, signature
+from compilecheck.verdicts import commands, explanation, limits, signature
 from compilecheck.verdicts.judge import judge
 from compilecheck.verdicts.judgement import Judgement, inconclusive, summary
 
@@ -35,9 +35,11 @@ def decide(job: Job, run: Run, confirmed: set[str], rerun: Rerun) -> Decision:
     """`confirmed` holds the signatures that have repeated in this run, and gains any that does."""
     judgement, attempt = _attempt(job, run)
     decision = Decision(judgement, attempt, warnings=list(dict.fromkeys(w.text for w in attempt.all(events.Warned))))
-    if judgement.status == "pass" and attempt.last(events.DrewRandom):
+    if judgement.status == "pass" and (drawn := attempt.last(events.DrewRandom)):
         # The comparison made Inductor use eager's random numbers, but the user's program does not.
-        native = replace(job, role="native_random")
+        alone = len(attempt.all(events.Tally)) == 1  # ending one process early would strand the others
+        enough = drawn.calls if alone else None
+        native = replace(job, role="native_random", calls=enough or job.calls)
         own, own_attempt = _attempt(native, run)
         if own.status == "fail" and not own.needs_control:
             job, decision.judgement, decision.attempt = native, own, own_attempt
@@ -53,6 +55,8 @@ def decide(job: Job, run: Run, confirmed: set[str], rerun: Rerun) -> Decision:
         again = limits.too_slow(job, attempt, run)[0] if found.id == limits.SLOWDOWN else _attempt(job, run)[0]
         _confirm_time(decision, again)
         return decision
+    if wrong := decision.attempt.last(calls.WrongCall):
+        job = replace(job, suspect_call=wrong.number)
     settled = found.id in confirmed and (rerun == "new" or found.stage in stages.COMPILE_STAGES)
     if rerun == "never" or settled or found.kind == "timeout":
         return decision
@@ -87,9 +91,12 @@ def _against_control(judgement: Judgement, attempt: Attempt, job: Job, run: Run)
     eager_job = replace(job, role="eager_only")
     control = commands.with_its_error(run(eager_job))
     eager = judge(control, eager_job)
-    error_went_missing = isinstance(attempt.outcome, outcomes.MissingError)
+    died_instead = attempt.outcome is None and attempt.decisive.eager.raised
+    error_went_missing = isinstance(attempt.outcome, outcomes.MissingError) or died_instead
     if error_went_missing and control.decisive.eager.raised:
         return judgement
+    if isinstance(attempt.outcome, calls.OtherError) and control.decisive.eager.raised and eager.status == "pass":
+        return judgement  # the program catches eager's error
     if error_went_missing or (attempt.decisive.eager.raised and eager.status == "pass"):
         return inconclusive(f"a call could not be replayed in eager mode ({summary(judgement.traceback)})")
     if eager.status != "pass":
@@ -103,7 +110,8 @@ def _against_control(judgement: Judgement, attempt: Attempt, job: Job, run: Run)
             "the script's own check fails, but compiled results differ from eager's only by rounding or ties "
             f"({summary(judgement.traceback)})"
         )
-    return replace(judgement, reason="the script fails after a compiled call, and runs to its end in eager mode")
+    reason = "the script fails after a compiled call, and runs to its end in eager mode"
+    return replace(judgement, reason=reason, signature=explanation.blame_layout(judgement.signature, attempt))
 
 
 def _repeat(decision: Decision, attempt: Callable[[], Judgement]) -> None:

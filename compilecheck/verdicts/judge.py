@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from compilecheck.errors import UsageError
 from compilecheck.frames import Frame
-from compilecheck.protocol import events, outcomes
+from compilecheck.protocol import calls, events, outcomes
 from compilecheck.protocol.attempt import Attempt
 from compilecheck.protocol.jobs import Job
 from compilecheck.protocol.probes import CaptureGraphs
@@ -68,6 +68,8 @@ def _judge_run(attempt: Attempt, job: Job) -> Judgement:
             return _script_error(outcome.traceback, attempt)
         case outcomes.MissingError():
             return _missing_error(outcome.traceback)
+        case calls.OtherError():
+            return _other_error(outcome)
         case outcomes.Mismatch():
             return _mismatch(outcome)
         case outcomes.WrongInEager(discrepancy):
@@ -130,6 +132,18 @@ def _missing_error(text: str) -> Judgement:
         place="",
     )
     return Judgement("fail", signature=found, traceback=text, needs_control=True)
+
+
+def _other_error(outcome: calls.OtherError) -> Judgement:
+    found = signature.of_error(error_in(outcome.traceback))
+    found = replace(
+        found,
+        id=signature.make_id("other_error", outcome.eager, found.id),
+        exception="wrong exception type",
+        message=f"{outcome.function} raises {outcome.compiled}, but {outcome.eager} in eager: {found.message}",
+        direction="forward",
+    )
+    return Judgement("fail", signature=found, traceback=outcome.traceback, needs_control=True)
 
 
 def _mismatch(outcome: outcomes.Mismatch) -> Judgement:

@@ -31,8 +31,12 @@ _MACHINE = [
         (r"^(ModuleNotFoundError|ImportError)\b|: ModuleNotFoundError\b", "a package is missing"),
     )
 ]
+# Inductor may call this an OutOfMemoryError, but it is the compiler that chose a kernel too large for the card.
+_KERNEL_TOO_LARGE = re.compile(r"out of resource: ")
 
 
 def machine_fault(error: parse.Error) -> str | None:
     said = f"{error.exception}: " + "\n".join(error.message)
+    if _KERNEL_TOO_LARGE.search(said):
+        return None
     return next((reason for pattern, reason in _MACHINE if pattern.search(said)), None)

@@ -1,5 +1,7 @@
 """Judges an attempt that never said how it ended: it died, or it ran out of time."""
 
+from dataclasses import replace
+
 from compilecheck import stages
 from compilecheck.frames import user_frame
 from compilecheck.logs import parse
@@ -27,6 +29,9 @@ def death(attempt: Attempt) -> Judgement:
     if "bad_alloc" in attempt.output[-500:]:
         return inconclusive(OUT_OF_MEMORY, transient=True)
     found = signature.of_signal(name, parse.dumped_frames(process.stack), attempt.output[-2000:])
+    if process.eager.raised and phase == "compiled":
+        found = replace(found, message=f"{found.message}, where eager raises an error that the program can catch")
+        return Judgement("fail", signature=found, traceback=process.stack, needs_control=True)
     if process.eager.raised or (phase != "compiled" and not process.tally.calls):
         return Judgement("invalid", f"eager fails too: {found.message}", traceback=process.stack)
     if phase in ("eager", "compare") and found.id != signature.CORRUPTION:

@@ -93,6 +93,10 @@ def current_phase() -> Phase:
     return _activities[-1].phase
 
 
+def is_compiling() -> bool:
+    return any(each.stage != "runtime" for each in _activities)
+
+
 def phase(name: Phase) -> "_During":
     """Say whose code runs."""
     return _During(Activity(name, direction="backward" if name == "backward" else "forward"))

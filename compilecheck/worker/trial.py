@@ -25,7 +25,7 @@ from compilecheck.worker.timing.stopwatch import Stopwatch
 
 def observe(patches: Patches, job: Job, device: Device, folder: str, toolchain: str) -> TorchCompile:
     """From now on, all that this process compiles is checked."""
-    private_caches.install(patches, folder)
+    private_caches.install(patches, folder, job.warm_caches)
     channel.send(environment.of_trial(job.device.takes_gpu))
     try:
         is_timed = any(isinstance(probe, TimeCalls) for probe in job.probes)

@@ -9,6 +9,7 @@ from suite import PROGRAMS
 import compilecheck
 
 HERE = Path(__file__).parent
+RESNET = HERE.parent / "cases" / "programs" / "resnet_tf32.py"
 
 
 def main():
@@ -19,12 +20,12 @@ def main():
     parser.add_argument("--jobs", type=int)
     parser.add_argument("--budget", type=float)
     given = parser.parse_args()
-    options = {"args": [given.device], "jobs": given.jobs, "budget": given.budget, "timeout": 1200}
+    options = {"device": given.device, "jobs": given.jobs, "budget": given.budget, "timeout": 1200}
 
     grid = {"name": given.names or PROGRAMS, "planted": given.planted}
-    reports = [compilecheck.sweep(HERE / "program.py", grid, **options)]
+    reports = [compilecheck.sweep(HERE / "program.py", grid, args=[given.device], **options)]
     if not (given.names or given.planted):
-        reports.append(compilecheck.check(HERE / "resnet_tf32.py", **options))
+        reports.append(compilecheck.check(RESNET, **options))
     trials = [trial for report in reports for trial in report.trials]
     for trial in trials:
         name, covered = trial.params.get("name", Path(trial.target).stem), trial.coverage

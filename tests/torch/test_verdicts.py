@@ -51,7 +51,7 @@ def test_a_planted_bug_fails(verdict, script, exception):
         planted(True, "y + 1", "x.argmax()", "x = torch.tensor([0.0, 2, 2])"),
         planted(True, "y * (1 + 2e-7)"),
         planted(True, "(args[0].double() + 1e4 - 1e4).float()", "x + 1e4 - 1e4"),
-        planted(True, "args[0]", "x * 6e4 / 6e4", "x = torch.full((n,), 3.0).half()"),
+        planted(True, "args[0].clone()", "x * 6e4 / 6e4", "x = torch.full((n,), 3.0).half()"),
         planted(
             True, "y + 1", "torch.tensor([5.0, 6, 7]).gather(0, x.argmax()[None])", "x = torch.tensor([0.0, 2, 2])"
         ),

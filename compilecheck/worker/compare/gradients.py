@@ -5,13 +5,16 @@ user never compiles must not fail their check.
 """
 
 import functools
-from collections.abc import Iterable
+import weakref
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch.autograd.graph import get_gradient_edge
 
-from compilecheck.worker.compare.replay import GRADIENT, Call, Results
+from compilecheck.worker.compare.replay import Call, history
+from compilecheck.worker.compare.results import GRADIENT, Results, zeros_for
+from compilecheck.worker.compare.state_walk import Fact
 
 Edge = tuple[Any, int]  # an autograd node, and which of its inputs
 
@@ -31,10 +34,18 @@ def _accumulate(table: dict[str, torch.Tensor], path: str, grad: torch.Tensor | 
         table[path] = table[path] + grad if path in table else grad
 
 
+def _inner(results: Results) -> set[str]:
+    """The results from which other results were computed."""
+    edges = _edges((path, each) for path, each in results.items() if not getattr(each, "is_leaf", True))
+    behind = history([results[path] for path in edges.values()]) if len(edges) > 1 else ()
+    return {edges[edge] for edge in behind if edge in edges}
+
+
 class Tap:
-    def __init__(self, call: Call, reached: list["Tap"]) -> None:
-        """Made before the call, which may give its arguments a new history. Joins `reached` when backward enters it."""
-        self.call, self._reached = call, reached
+    def __init__(self, call: Call) -> None:
+        """Made before the call, which may give its arguments a new history."""
+        self.call = call
+        self.usable: set[int] = set()  # the nodes of its results that a backward pass can still enter
         self.cotangents: dict[str, torch.Tensor] = {}
         self.gradients: dict[str, torch.Tensor] = {}
         self._inputs = _edges(call.snapshot.originals.items())
@@ -42,16 +53,22 @@ class Tap:
         self._first_node = torch.autograd._get_sequence_nr()
         self._views: list[tuple[torch.Tensor, int]] = []
         self._closed = True
+        self.builds_graph = self._second_order = False
+        self._cut_off: dict[str, Any] = {}  # weakly, the results that others come from in eager only
+        self._facts: dict[str, Fact] = {}
 
-    def attach(self, results: Results) -> None:
+    def attach(self, results: Results, eager: Results, on_entry: Callable[[], None]) -> None:
+        """`on_entry` is called when a backward pass enters the call."""
         inputs, self._inputs = self._inputs, {}  # hooks that held their own nodes would never be freed
         outputs = {
             edge: path for edge, path in _edges(results.items()).items() if edge not in inputs and self._is_new(edge[0])
         }
         for (node, index), path in outputs.items():
-            node.register_prehook(functools.partial(self._enter, index, path))
+            self.usable.add(id(node))
+            node.register_prehook(functools.partial(_enter, weakref.ref(self), on_entry, id(node), index, path))
             if results[path]._is_view():
                 self._views.append((results[path].detach(), results[path]._version))
+        self._cut_off = {path: weakref.ref(results[path]) for path in _inner(eager) & set(outputs.values())}
         pending, seen = [node for node, _ in outputs], set()
         while pending:
             node = pending.pop()
@@ -60,8 +77,9 @@ class Tap:
             seen.add(node)
             routes = [(inputs.get(edge), outputs.get(edge)) for edge in node.next_functions]
             if any(any(route) for route in routes):
-                node.register_hook(functools.partial(self._leave, routes))
+                node.register_hook(functools.partial(_leave, weakref.ref(self), routes))
             for edge in node.next_functions:
+                self._cut_off.pop(outputs.get(edge, ""), None)
                 if edge[0] is None or edge in inputs or hasattr(edge[0], "variable"):
                     continue
                 if self._is_new(edge[0]):
@@ -72,27 +90,55 @@ class Tap:
     def _is_new(self, node: Any) -> bool:
         return not hasattr(node, "variable") and node._sequence_nr() >= self._first_node
 
-    def _enter(self, index: int, path: str, grads: tuple[Any, ...]) -> None:
-        if self not in self._reached:
-            self._reached.append(self)
-        _accumulate(self.cotangents, path, grads[index])
-
-    def _leave(self, routes: list[tuple[str | None, str | None]], grads: tuple[Any, ...], _: Any) -> None:
-        for (to_input, to_output), grad in zip(routes, grads):
-            if to_input:
-                _accumulate(self.gradients, GRADIENT + to_input, grad)
-            if to_output:  # an output that the call itself goes on to use: the replay adds this share
-                _accumulate(self.cotangents, to_output, grad, sign=-1)
+    def before_pass(self) -> None:
+        self._facts = self.call.facts()
 
     @property
-    def sees_everything(self) -> bool:
-        """False when gradients can pass the hooks by, through the base of a view."""
-        return self._closed and all(view._version == version for view, version in self._views)
+    def blind_spot(self) -> str | None:
+        """The gradients that pass the hooks by, if any do."""
+        if self._second_order:
+            return "gradients of gradients"
+        if not self._closed or any(view._version != version for view, version in self._views):
+            return "gradients that flow through a view of an input or output"
+        return None
+
+    def watched_in_vain(self) -> list[str]:
+        """The results whose gradient the program asks for, and gets only in part."""
+        alive = {path: reference() for path, reference in self._cut_off.items()}
+        return [
+            path for path, each in alive.items() if each is not None and (each.retains_grad or each._backward_hooks)
+        ]
 
     def take(self, partial: bool) -> tuple[dict[str, torch.Tensor], Results]:
         """What went in and what came out. A `partial` pass asks for some gradients only."""
-        cotangents, gradients = self.cotangents, self.gradients
-        self.cotangents, self.gradients = {}, {}
-        for path in [] if partial else self._paths:
-            gradients.setdefault(GRADIENT + path, torch.zeros_like(self.call.snapshot.originals[path]))
+        cotangents, gradients = self.cotangents, Results(self.gradients)
+        self.cotangents, self.gradients, self._second_order = {}, {}, self.builds_graph
+        if not partial:
+            gradients.absent = {GRADIENT + path for path in self._paths} - set(gradients)
+            for path in self._paths:
+                if GRADIENT + path in gradients.absent:
+                    gradients[GRADIENT + path] = zeros_for(self.call.snapshot.originals[path])
+            # Much else runs in a pass, so only Python state that stayed as it was says something: a hook did not run.
+            gradients.facts = {path: fact for path, fact in self.call.facts().items() if self._facts.get(path) == fact}
         return cotangents, gradients
+
+
+# The hooks hold their tap weakly: a loss that the program keeps must not keep a copy of the whole model.
+def _enter(
+    weak: "weakref.ref[Tap]", on_entry: Callable[[], None], node: int, index: int, path: str, grads: Any
+) -> None:
+    if tap := weak():
+        on_entry()
+        tap.builds_graph |= torch.is_grad_enabled()
+        if not torch._C._autograd._get_current_graph_task_keep_graph():
+            tap.usable.discard(node)
+        _accumulate(tap.cotangents, path, grads[index])
+
+
+def _leave(weak: "weakref.ref[Tap]", routes: list[tuple[str | None, str | None]], grads: Any, _: Any) -> None:
+    if tap := weak():
+        for (to_input, to_output), grad in zip(routes, grads):
+            if to_input:
+                _accumulate(tap.gradients, GRADIENT + to_input, grad)
+            if to_output:  # an output that the call itself goes on to use: the replay adds this share
+                _accumulate(tap.cotangents, to_output, grad, sign=-1)

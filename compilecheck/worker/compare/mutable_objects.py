@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import random
 import types
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 
@@ -29,7 +30,7 @@ def cell_value(cell: types.CellType, _name: str, default: Any) -> Any:
 
 def of_dict(table: dict[Any, Any]) -> Holder:
     # The base class's methods: a subclass may refuse changes, or mirror them elsewhere.
-    base: Any = next(kind for kind in type(table).__mro__ if kind.__name__ in ("OrderedDict", "dict"))
+    base: Any = OrderedDict if isinstance(table, OrderedDict) else dict
 
     def write(flat: list[Any]) -> None:
         base.clear(table)

@@ -1,149 +1,227 @@
-"""Runs each compiled call beside an eager replay of it, and ends the trial at the first difference."""
+"""Runs the program's compiled calls and backward passes, and has those compared that the schedule picks."""
 
 import contextlib
+import functools
+import sys
 import threading
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch._dynamo.utils import counters
+from torch.utils.checkpoint import _StopRecomputationError
 
-from compilecheck.protocol.events import DrewRandom, EagerRan, Phase, RanBackward, Tally
+from compilecheck.protocol.events import DrewRandom, EagerRan, RanBackward, Tally
 from compilecheck.protocol.jobs import Job
-from compilecheck.protocol.outcomes import CompiledError, Mismatch, MissingError, WrongInEager
+from compilecheck.protocol.outcomes import CompiledError, Finished
 from compilecheck.worker import channel
-from compilecheck.worker.compare import rules
-from compilecheck.worker.compare.gradients import Tap
-from compilecheck.worker.compare.replay import Call, Evidence, Results, results_of
+from compilecheck.worker.compare.comparison import Comparison, Context
+from compilecheck.worker.compare.schedule import Schedule
+from compilecheck.worker.compare.surroundings import CannotReplay
+from compilecheck.worker.compare.turns import Turns, in_backward_pass
 from compilecheck.worker.devices import redirect
 from compilecheck.worker.devices.base import Device
+from compilecheck.worker.hooks import new_graphs
 from compilecheck.worker.probes import Probes
 
-Mode = Literal["eager", "compiled"]
+_UNSEEN = "code that Inductor compiled by another route than torch.compile"
 
 
-class _Inside(threading.local):
-    mode: Mode | None = None  # set during an observed call
+class _NewGraph(BaseException):
+    """Stops a call that was not to be compared, before any of it has run."""
 
 
-@contextlib.contextmanager
-def _our_own_work(what: str) -> Iterator[None]:
-    """An error here is ours. In the program's hands it would pass for the compiler's."""
-    try:
-        yield
-    except Exception as error:
-        channel.doubt(f"{what} ({type(error).__name__}: {str(error).partition(chr(10))[0]})")
+class _Running(threading.local):
+    comparison: Comparison | None = None  # of the compiled call that this thread is in
+    may_restart = False
 
 
 class Observer:
     def __init__(self, job: Job, device: Device, probes: Probes) -> None:
         self.job, self.device, self.probes = job, device, probes
-        self._function = job.function or getattr(job.program, "function", None)  # a scenario signs with its name
-        self._inside = _Inside()
+        self._turns, self._schedule, self._running = Turns(), Schedule(job), _Running()
+        self._context = Context(job, device, self._turns, lambda: self._tally)
         self._tally = Tally()
-        self._reached: list[Tap] = []  # the calls that the running backward pass has entered
+        self._tapped: weakref.WeakSet[Comparison] = weakref.WeakSet()  # each lives as long as its autograd graph
+        self._entered: dict[Comparison, bool] = {}  # by a backward pass, and whether that has ended
 
     def run_call(self, original: Any, compiled: Any, reference: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        if self._inside.mode == "eager":
-            return original(*args, **kwargs)
-        if self._inside.mode or channel.current_phase() != "script":
-            return compiled(*args, **kwargs)
+        if mode := self._turns.mode:
+            return (original if mode == "eager" else compiled)(*args, **kwargs)
+        self._end_if_enough()
         if self.job.role == "eager_only":
             return self._run_eager_only(original, args, kwargs)
-        call, evidence, eager_error = self._run_eager(original, reference, args, kwargs)
-        tap = None
-        with _our_own_work("a call's gradients could not be watched"):
-            tap = Tap(call, self._reached) if call and call.grad_enabled else None
-        graphs = counters["stats"]["unique_graphs"]
-        try:
-            with self._running("compiled", "compiled"), redirect.suspended(), self.probes.watching():
-                output = compiled(*args, **kwargs)
-                self.device.settle()
-        except Exception as error:
-            if eager_error:
-                raise eager_error from None
-            channel.finish(CompiledError(channel.describe(error)))
-        self._count(calls=1, graphs=counters["stats"]["unique_graphs"] - graphs)
-        if eager_error:
-            channel.finish(MissingError(channel.describe(eager_error)))
-        if call and evidence:
-            with redirect.suspended(), _our_own_work("a call's results could not be read"):
-                results = results_of(output, call.roots)
-                if self._compares():
-                    self._check(results, evidence)
-                self._count(compared=self._compares(), compile_only=not self._compares())
-                if tap:
-                    tap.attach(results)
+        record = self._schedule.record_of(original)
+        run = functools.partial(self._run, original, compiled, reference, args, kwargs)
+        with self._turns.taken() as may_replay:
+            comparison = Comparison(self._context, record, original, args)
+            try:
+                output = run(comparison, may_replay and self._schedule.wants(record, comparison.number), may_replay)
+            except _NewGraph:
+                record.got_new_graph()
+                output = run(Comparison(self._context, record, original, args), True, True)
+        if not self._tapped:
+            self._end_if_enough()
         return output
 
     def run_backward(self, run: Callable[[], Any], partial: bool) -> Any:
-        if channel.current_phase() != "script" or self.job.role == "eager_only":
-            return run()
-        self._reached.clear()
+        if self._turns.mode or self.job.role == "eager_only":
+            with self._turns.lending_mode():
+                return run()
+        outer = set(self._entered)
+        watched = list(self._tapped)
+        self.device.guard_memory(bool(watched))
         with redirect.suspended():
+            if watched:
+                self._before_backward(watched)
             try:
                 with channel.phase("backward"), self.probes.watching():
                     result = run()
-                    self.device.settle()
+                    if watched:
+                        self.device.settle()
             except Exception as error:
-                for tap in list(self._reached):
-                    self._replay_backward(tap, partial)  # raises eager's own error, if it has one
-                if not self._reached:
-                    raise
-                channel.finish(CompiledError(channel.describe(error), "backward"))
-            for tap in list(self._reached):
-                channel.send(RanBackward())
-                if not self._compares():
-                    continue
-                if not tap.sees_everything:
-                    channel.warn("gradients that flow through a view of a call's input or output were not compared")
-                    continue
-                with _our_own_work("eager's gradients could not be computed"):
-                    self._check(*self._replay_backward(tap, partial))
+                self._backward_raised(error, [each for each in self._entered if each not in outer], partial)
+                raise
+            if any(self._entered.values()):
+                self._after_backward(partial)
+        if watched:
+            self._end_if_enough()
         return result
+
+    def dynamo_compiles(self) -> None:
+        """The first calls of every graph are compared, also when the schedule could not foresee one."""
+        if self._turns.mode != "compiled" or not (comparison := self._running.comparison):
+            return
+        if self._running.may_restart and new_graphs.nothing_ran_since(self._run_compiled.__code__):
+            raise _NewGraph
+        if self._running.may_restart:
+            comparison.leave_out("its new graph came after a graph break, when the call had already begun")
+        comparison.graph = "new"
+
+    def inductor_runs(self) -> None:
+        if not (self._turns.mode or in_backward_pass()) and self.job.role == "compared":
+            channel.not_compared(_UNSEEN)
+            channel.doubt(f"{_UNSEEN} ran, and could not be compared")
+
+    def _run(
+        self,
+        original: Any,
+        compiled: Any,
+        reference: Any,
+        args: Any,
+        kwargs: dict[str, Any],
+        comparison: Comparison,
+        replay: bool,
+        may_replay: bool,
+    ) -> Any:
+        record = comparison.record
+        if replay:
+            with self._schedule.charging(record, comparison.owed):
+                comparison.run_eager(original, reference, args, kwargs)
+                comparison.watch_gradients()
+            self._note_randomness(comparison)
+        elif may_replay:
+            channel.not_compared("some calls, to keep the check fast (--every-call compares all)")
+        else:
+            comparison.leave_out("another thread's call was waiting for it")
+        interruptions = self._turns.interruptions
+        try:
+            output = self._run_compiled(comparison, functools.partial(compiled, *args, **kwargs), replay, may_replay)
+        except _StopRecomputationError:  # a checkpoint has what it needs, and the gradients will show if that is right
+            raise
+        except Exception as error:
+            if may_replay and not replay:
+                comparison.run_eager(original, reference, args, kwargs)
+            comparison.raised(error)
+        compared = False
+        if replay and self._turns.take():
+            with self._schedule.charging(record, comparison.owed):
+                disturbed, on_entry = (
+                    self._turns.interruptions != interruptions,
+                    functools.partial(self._enter, comparison),
+                )
+                compared = comparison.returned(output, self._compares(), disturbed, on_entry)
+            record.owed = max(0, record.owed - 1)
+        if compared and comparison.tap:
+            self._tapped.add(comparison)
+        self._count(calls=1, compared=compared and self._compares(), compile_only=compared and not self._compares())
+        return output
+
+    def _run_compiled(self, comparison: Comparison, call: Callable[[], Any], replay: bool, may_replay: bool) -> Any:
+        graphs, hits = counters["stats"]["unique_graphs"], counters["inductor"]["fxgraph_cache_hit"]
+        self._running.comparison, self._running.may_restart = comparison, may_replay and not replay
+        self.device.guard_memory(replay)
+        try:
+            with self._turns.running("compiled", "compiled"), redirect.suspended(), self.probes.watching():
+                output = call()
+                if replay:
+                    self.device.settle()
+        finally:
+            self._running.comparison = None
+        if new := counters["stats"]["unique_graphs"] - graphs:
+            self._count(graphs=new)
+            comparison.record.got_new_graph()
+            if self.job.warm_caches and counters["inductor"]["fxgraph_cache_hit"] > hits:
+                comparison.graph = "cached"
+        return output
 
     def _run_eager_only(self, original: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         try:
-            with self._running("eager", "eager"):
-                return original(*args, **kwargs)
+            with self._turns.running("eager", "eager"):
+                output = original(*args, **kwargs)
         except Exception:
             channel.send(EagerRan(raised=True))
             raise
+        self._tally = replace(self._tally, calls=self._tally.calls + 1)
+        return output
 
-    def _run_eager(
-        self, original: Any, reference: Any, args: Any, kwargs: dict[str, Any]
-    ) -> tuple[Call | None, Evidence | None, Exception | None]:
-        call, evidence, eager_error = None, None, None
-        with self._running("eager", "eager"), self.device.watching_call():
-            with _our_own_work("a call's state could not be copied for the eager run"):
-                call = Call(original, reference, args, kwargs)
-            try:
-                evidence = Evidence(call) if call else None
-                if call and reference:
-                    call.replay(original, None)
-            except Exception as error:
-                eager_error = error
-        channel.send(EagerRan(eager_error is not None, self.device.call_is_on_cpu))
-        if call and call.is_random:
-            channel.send(DrewRandom())
+    def _note_randomness(self, comparison: Comparison, called: int = 1) -> None:
+        if comparison.call and comparison.call.is_random:
             # Inductor's own generator draws other numbers than eager's. A further attempt compiles that.
+            if comparison.owed or not torch._inductor.config.fallback_random:
+                channel.send(DrewRandom(self._tally.calls + called))
             torch._inductor.config.fallback_random |= self.job.role != "native_random"
-        return call, evidence, eager_error
 
-    def _replay_backward(self, tap: Tap, partial: bool) -> tuple[Results, Evidence]:
-        cotangents, got = tap.take(partial)
-        with self._running("eager", "eager"):
-            return got, Evidence(tap.call, cotangents)
+    def _enter(self, comparison: Comparison) -> None:
+        if comparison not in self._entered:
+            self._entered[comparison] = False
+            # Not when the next pass returns: a checkpoint runs one pass inside another.
+            torch.autograd.Variable._execution_engine.queue_callback(lambda: self._entered.update({comparison: True}))
 
-    @contextlib.contextmanager
-    def _running(self, mode: Mode, phase: Phase) -> Iterator[None]:
-        self._inside.mode = mode
-        try:
-            with channel.phase(phase):
-                yield
-        finally:
-            self._inside.mode = None
+    def _before_backward(self, watched: list[Comparison]) -> None:
+        with self._turns.taken():
+            for comparison in watched:
+                with self._schedule.charging(comparison.record, comparison.owed):
+                    comparison.before_backward()
+
+    def _after_backward(self, partial: bool) -> None:
+        with self._turns.taken():
+            for comparison in [each for each, ended in list(self._entered.items()) if ended]:
+                del self._entered[comparison]
+                self._tapped.discard(comparison)
+                channel.send(RanBackward())
+                self._note_randomness(comparison, called=0)
+                with self._schedule.charging(comparison.record, comparison.owed):
+                    self._count(gradients=self._compares() and comparison.check_gradients(partial))
+                comparison.drop_spent_copies()
+
+    def _backward_raised(self, error: Exception, entered: list[Comparison], partial: bool) -> None:
+        for comparison in entered:
+            del self._entered[comparison]
+        with self._turns.taken(), contextlib.suppress(CannotReplay):
+            for comparison in entered:
+                comparison.replay_backward(partial)  # raises eager's own error, if it has one
+            if entered:
+                entered[-1].fail(CompiledError(channel.describe(error), "backward"), "backward")
+
+    def _end_if_enough(self) -> None:
+        if self.job.calls and self._tally.calls >= self.job.calls and not in_backward_pass():
+            channel.not_compared(f"whatever follows call {self._tally.calls}, where --calls ended the program")
+            self.device.leave()
+            sys.stdout.flush()
+            channel.finish(Finished())
 
     def _count(self, **more: int) -> None:
         self._tally = replace(self._tally, **{name: getattr(self._tally, name) + n for name, n in more.items()})
@@ -151,16 +229,3 @@ class Observer:
 
     def _compares(self) -> bool:
         return self.device.gives_values and self.job.role == "compared" and not self.probes.backend
-
-    def _check(self, got: Results, evidence: Evidence) -> None:
-        call, tolerance = evidence.call, rules.Tolerance(self.job.rtol, self.job.atol)
-        with self._running("eager", "compare"), _our_own_work("the results could not be compared"):
-            discrepancy = rules.first_mismatch(got, evidence, tolerance)
-            if not discrepancy:
-                rules.warn_if_empty(evidence.eager)
-                return
-            if call.expected is not call.function:
-                own = rules.first_mismatch(call.replay(call.function, evidence.cotangents), evidence, tolerance)
-                if own:
-                    channel.finish(WrongInEager(own))
-            channel.finish(Mismatch(discrepancy, self._function or call.name))

@@ -1,7 +1,6 @@
 """Decides whether compiled results are clearly worse than eager's. docs/verdicts.md has the rules."""
 
 import dataclasses
-import functools
 from typing import Any
 
 import torch
@@ -9,12 +8,16 @@ import torch
 from compilecheck.protocol.events import Inexact
 from compilecheck.protocol.outcomes import Discrepancy
 from compilecheck.worker import channel
-from compilecheck.worker.compare.replay import GRADIENT, OUTPUT, Evidence, Results, is_output
+from compilecheck.worker.compare import measures, names
+from compilecheck.worker.compare.evidence import Evidence
+from compilecheck.worker.compare.precision import most_rounding
+from compilecheck.worker.compare.results import GRADIENT, OUTPUT, Results, is_output
+from compilecheck.worker.compare.state_walk import GRAD, TANGENT
 from compilecheck.worker.compare.tensor_copies import wide_dtype
 
 # Relative error that is always accepted: the sum of a few dozen roundings, or of two in half precision.
 _RTOL = {torch.float64: 1e-11, torch.float32: 1e-5}
-_WORSE = 3  # how many times eager's own error is "clearly worse"
+WORSE = 3  # how many times eager's own error is "clearly worse"
 
 
 @dataclasses.dataclass
@@ -44,23 +47,25 @@ def first_mismatch(got: Results, evidence: Evidence, tolerance: Tolerance) -> Di
                 if is_output(path) or "CUDAGraphs" not in str(error):
                     raise
                 continue
-        elif is_output(path) or (path.endswith(".grad") and path.removesuffix(".grad") in got):
+        elif is_output(path) or (path.endswith((GRAD, TANGENT)) and path.rpartition(".")[0] in got):
             difference = Difference("structure", f"missing; eager has {_brief(expected)}")
         else:
             continue
         if difference and difference.certain:
-            where = "" if path == OUTPUT else f"{path.removeprefix(GRADIENT)}: "
-            return Discrepancy(
-                "gradient" if path.startswith(GRADIENT) else "output" if is_output(path) else "state",
-                difference.nature,
-                where + difference.detail,
-            )
+            return discrepancy(path, difference.nature, difference.detail, evidence)
         if difference:
-            channel.doubt(f"{path}: {difference.detail}")
+            channel.doubt(f"{names.shown(path, evidence.call)}: {difference.detail}")
     for path in got:
         if is_output(path) and path not in evidence.eager:
             return Discrepancy("output", "structure", f"{path}: eager returns no such value")
     return None
+
+
+def discrepancy(path: str, nature: str, detail: str, evidence: Evidence) -> Discrepancy:
+    where = "" if path == OUTPUT else f"{names.shown(path.removeprefix(GRADIENT), evidence.call)}: "
+    return Discrepancy(
+        "gradient" if path.startswith(GRADIENT) else "output" if is_output(path) else "state", nature, where + detail
+    )
 
 
 def warn_if_empty(results: Results) -> None:
@@ -69,6 +74,7 @@ def warn_if_empty(results: Results) -> None:
         value
         for path, value in results.items()
         if isinstance(value, torch.Tensor) and (is_output(path) or path.startswith(GRADIENT))
+        if path not in results.absent
     ]
     tensors = [dense for dense in map(_dense, tensors) if dense is not None and dense.is_floating_point()]
     total = sum(tensor.numel() for tensor in tensors)
@@ -187,36 +193,46 @@ class _Values:
     def wrong_floats(self, precision: torch.dtype, tolerance: Tolerance) -> torch.Tensor:
         rtol = _rtol(precision) if tolerance.rtol is None else tolerance.rtol
 
-        def beyond(centre: torch.Tensor, others: list[torch.Tensor]) -> torch.Tensor:
+        def beyond(centre: torch.Tensor, noise: torch.Tensor | float) -> torch.Tensor:
             # Without `atol`, an element near zero is measured against the tensor's typical size.
-            floor = rtol * _typical(centre) if tolerance.atol is None else tolerance.atol
+            floor = rtol * measures.typical(centre) if tolerance.atol is None else tolerance.atol
             floor += torch.finfo(precision).tiny  # denormals may be flushed
-            close = (self.got - centre).abs() <= rtol * centre.abs() + floor + _WORSE * _noise(centre, others)
-            return ~((close & centre.isfinite()) | _same(self.got, centre))
+            close = (self.got - centre).abs() <= rtol * centre.abs() + floor + WORSE * noise
+            return ~((close & centre.isfinite()) | measures.same(self.got, centre))
 
-        if (wrong := beyond(self.eager, [])).any():
+        known = self.evidence.call.rounding.get((self.path, self.eager.shape), 0)
+        usual = known and not tolerance.given and known * measures.ordinary_largest(self.eager)
+        if (wrong := beyond(self.eager, usual)).any():
             self._forget_uninitialised()
-            wrong = beyond(self.eager, [])
+            wrong = beyond(self.eager, 0)
         if not wrong.any():
             return wrong
         exact = self._from(self.evidence.float64)
         if exact is not None:
-            if _norm(self.eager - exact) <= 0.1 * _norm(exact):
-                wrong &= beyond(exact, [self.eager])
-            elif _norm(self.got - exact) <= 0.5 * _norm(self.eager - exact):
+            if measures.norm(self.eager - exact) <= 0.1 * measures.norm(exact):
+                wrong &= beyond(exact, measures.noise(exact, [self.eager]))
+                self._remember_rounding(exact, precision)
+            elif measures.norm(self.got - exact) <= 0.5 * measures.norm(self.eager - exact):
                 # Eager is far off itself. That is no licence for any error, but doing better is right.
                 wrong &= ~(self.got.isfinite() & exact.isfinite())
-            wrong &= ~_same(self.got, exact.to(precision).double())  # such as an overflow in eager alone
+            wrong &= ~measures.same(self.got, exact.to(precision).double())  # such as an overflow in eager alone
         if not wrong.any() or tolerance.given:
             return wrong
         variants = self._variants()
-        wrong &= beyond(self.eager, variants)
-        noise = _largest(_noise(self.eager, variants))
+        wrong &= beyond(self.eager, strays := measures.noise(self.eager, variants))
+        noise = measures.largest(strays)
         for other in variants:
             wrong &= other.isfinite() == self.eager.isfinite()
-        if not wrong.any() and _WORSE * noise > _largest(self.eager) > 0 and not self.path.startswith(GRADIENT):
-            channel.warn(f"{self.path} swings widely with rounding or ties, so comparing it says little")
+        if not wrong.any() and WORSE * noise > measures.largest(self.eager) > 0 and not self.path.startswith(GRADIENT):
+            shown = names.shown(self.path, self.evidence.call)
+            channel.warn(f"{shown} swings widely with rounding or ties, so comparing it says little")
         return wrong
+
+    def _remember_rounding(self, exact: torch.Tensor, precision: torch.dtype) -> None:
+        """Spare later calls the float64 run, if eager's error is no more than this precision explains."""
+        call, scale = self.evidence.call, measures.ordinary_largest(self.eager)
+        error = scale and measures.largest(self.eager - exact) / scale
+        call.rounding[self.path, self.eager.shape] = error if error <= most_rounding(call.autocast, precision) else 0
 
     def explain(self, wrong: torch.Tensor) -> Difference:
         gap = (self.got.double() - self.eager.double()).abs().nan_to_num(nan=float("inf"))
@@ -233,12 +249,12 @@ class _Values:
             detail += f" (off by {off:.3g})"
         if wrong.numel() > 1:
             detail = f"{int(wrong.sum())} of {wrong.numel()} elements differ; worst at {at}: {detail}"
-        distance = _norm(self.got.double() - self.eager.double())
+        distance = measures.norm(self.got.double() - self.eager.double())
         if self.evidence.call.is_random and (other := self._from(self.evidence.reseeded)) is not None:
-            spread = _norm(other.double() - self.eager.double())
+            spread = measures.norm(other.double() - self.eager.double())
             if 0.3 * spread < distance < 3 * spread and self.got.isfinite().all():
                 return Difference("values", f"compiled may have drawn other random numbers ({detail})", False)
-        if exact is None and not self.evidence.wobbled and distance < 0.05 * _norm(self.eager.double()):
+        if exact is None and not self.evidence.wobbled and distance < 0.05 * measures.norm(self.eager.double()):
             return Difference("values", f"no float64 run was possible to judge a small gap ({detail})", False)
         return Difference("values", detail)
 
@@ -249,42 +265,3 @@ def _rtol(dtype: torch.dtype) -> float:
 
 def _number(value: float) -> str:
     return f"{value:.9g}" if isinstance(value, float) else str(value)
-
-
-def _same(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
-    return (a == b) | (a.isnan() & b.isnan())
-
-
-def _finite(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.nan_to_num(0, 0, 0)
-
-
-def _largest(tensor: torch.Tensor) -> float:
-    return float(_finite(tensor).abs().max())
-
-
-def _norm(tensor: torch.Tensor) -> float:
-    top = _largest(tensor)  # scaled, so that squares neither overflow nor vanish
-    return top and top * float((_finite(tensor) / top).norm())
-
-
-def _noise(centre: torch.Tensor, others: list[torch.Tensor]) -> torch.Tensor:
-    """How far correct runs stray from `centre`, at each element.
-
-    Which element strays is luck, so each is allowed the worst. Only, the rounding of a few huge
-    values must not excuse errors in all the ordinary ones.
-    """
-    if not others:
-        return centre.new_zeros(())
-    strays = functools.reduce(torch.maximum, (_finite(other - centre).abs() for other in others))
-    huge = centre.abs() > 1000 * _typical(centre)
-    return torch.where(huge, strays.max(), (strays * ~huge).max())
-
-
-def _typical(tensor: torch.Tensor) -> float:
-    """The median size. Mask values such as -1e9 fill whole tensors, but are no measure of scale."""
-    sizes = _finite(tensor).abs()
-    sizes = sizes[sizes > 0]
-    if sizes.numel() and (ordinary := sizes[sizes < sizes.max()]).numel():
-        sizes = ordinary
-    return float(sizes.median()) if sizes.numel() else 0.0

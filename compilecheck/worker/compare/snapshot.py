@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
-from compilecheck.worker.compare import mutable_objects
+from compilecheck.worker.compare import mutable_objects, tripwire
 from compilecheck.worker.compare.mutable_objects import Holder
-from compilecheck.worker.compare.state_walk import Walk
+from compilecheck.worker.compare.state_walk import GRAD, TANGENT, Walk
 from compilecheck.worker.compare.tensor_copies import Copier
 
 
@@ -30,8 +31,8 @@ def _fill(holder: Holder, items: list[Any]) -> None:
         holder.write(items)
 
 
-def _swap(value: Any, copies: dict[int, torch.Tensor]) -> Any:
-    if isinstance(value, tuple):
+def _swap(value: Any, copies: dict[int, Any]) -> Any:
+    if id(value) not in copies and isinstance(value, tuple):
         items = [_swap(item, copies) for item in value]
         if any(a is not b for a, b in zip(items, value)):
             return value._make(items) if hasattr(value, "_make") else type(value)(items)
@@ -43,8 +44,8 @@ class Snapshot:
 
     def __init__(self, roots: dict[str, Any]) -> None:
         self.roots = roots
-        walk = Walk(roots)
-        self.originals = walk.tensors
+        walk = Walk(roots, tripwire.can_wait)
+        self.originals, self.facts, self.keys, self.left = walk.tensors, walk.facts, walk.keys, walk.left
         generators = filter(None, map(mutable_objects.of_generator, _default_generators()))
         self._contents = [
             (holder, holder.read()) for holder in (mutable_objects.of_dict(roots), *walk.holders, *generators)
@@ -53,18 +54,28 @@ class Snapshot:
         self._frozen = {id(tensor): freeze(tensor) for tensor in walk.tensors.values()}
         self._links = {id(tensor): (tensor.is_leaf, tensor.requires_grad) for tensor in walk.tensors.values()}
 
+    def is_left(self, value: Any) -> bool:
+        """Whether this is large data that was not copied."""
+        return id(value) in self.left
+
     @contextlib.contextmanager
     def on_copies(self, widen: bool = False) -> Iterator[dict[str, torch.Tensor]]:
         """Put the state back as it was, with new tensors. Yields the leaves that take their gradients."""
         copier = Copier(widen)
         made = {key: copier.stand_in(frozen, *self._links[key]) for key, frozen in self._frozen.items()}
-        copies = {key: copy for key, (copy, _) in made.items()}
+        copies: dict[int, Any] = {key: copy for key, (copy, _) in made.items()}
         for path, tensor in self.originals.items():
-            if (grad := self.originals.get(f"{path}.grad")) is not None:
+            if (grad := self.originals.get(path + GRAD)) is not None:
                 copies[id(tensor)].grad = copies[id(grad)]
             vars(copies[id(tensor)]).update(
                 {k: v for k, v in vars(tensor).items() if k not in vars(copies[id(tensor)])}
             )
+        for path, tensor in self.originals.items() if forward_ad._current_level >= 0 else ():
+            copy, tangent = copies[id(tensor)], self.originals.get(path + TANGENT)
+            if tangent is not None and forward_ad.unpack_dual(copy).tangent is None:
+                copies[id(tensor)] = forward_ad.make_dual(copy, copies[id(tangent)])
+        unused = [data for data in self.left.values() if not tripwire.was_used(data)]
+        copies |= {key: tripwire.Tripwire(data) for key, data in self.left.items()}
         current = [(holder, holder.read()) for holder, _ in self._contents]
         try:
             for holder, items in self._contents:
@@ -73,3 +84,5 @@ class Snapshot:
         finally:
             for holder, items in current:
                 _fill(holder, items)
+        if any(map(tripwire.was_used, unused)):  # and something swallowed the alarm
+            raise tripwire.Touched

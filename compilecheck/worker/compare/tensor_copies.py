@@ -1,5 +1,6 @@
 """Copies of tensors that keep strides and shared memory, in the same or in double precision."""
 
+import contextlib
 from typing import Any
 
 import torch
@@ -18,7 +19,23 @@ def is_plain(tensor: torch.Tensor) -> bool:
         type(tensor) in (torch.Tensor, torch.nn.Parameter)
         and tensor.layout == torch.strided
         and not (tensor.is_quantized or tensor.is_nested or tensor.is_meta or tensor.is_conj() or tensor.is_neg())
+        and not (tensor._is_zerotensor() or is_transformed(tensor))  # these have no memory of their own
     )
+
+
+def is_transformed(tensor: torch.Tensor) -> bool:
+    """Whether it is what `vmap` or another transform of torch.func passes to a function."""
+    return torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+
+
+def unwrapped(tensor: torch.Tensor) -> torch.Tensor:
+    """The values under the transforms of torch.func, with each mapped dimension first."""
+    functorch = torch._C._functorch
+    while is_transformed(tensor):
+        dim, tensor = functorch.maybe_get_bdim(tensor), functorch.get_unwrapped(tensor)
+        with torch._C._DisableFuncTorch() if not is_transformed(tensor) else contextlib.nullcontext():
+            tensor = tensor.movedim(dim, 0) if dim > 0 else tensor
+    return tensor
 
 
 class _Attach(torch.autograd.Function):
@@ -42,7 +59,9 @@ class Copier:
 
     def __call__(self, tensor: torch.Tensor) -> torch.Tensor:
         dtype = wide_dtype(tensor.dtype) if self.widen else tensor.dtype
-        with torch.inference_mode(False), torch.no_grad(), redirect.suspended():
+        if is_transformed(tensor):
+            return tensor.to(dtype, copy=True)
+        with torch._C._DisableFuncTorch(), torch.inference_mode(False), torch.no_grad(), redirect.suspended():
             if not is_plain(tensor):
                 return tensor.detach().to(dtype, copy=True)
             storage = tensor.untyped_storage()
@@ -53,13 +72,13 @@ class Copier:
                 redirect.inherit(self._storages[key], storage)
             copy = tensor.new_empty(0, dtype=dtype)
             copy.set_(self._storages[key], tensor.storage_offset(), tensor.shape, tensor.stride())
-        if isinstance(tensor, torch.nn.Parameter):
-            return torch.nn.Parameter(copy, requires_grad=False)
-        return copy
+            return torch.nn.Parameter(copy, requires_grad=False) if isinstance(tensor, torch.nn.Parameter) else copy
 
     def stand_in(self, tensor: torch.Tensor, leaf: bool, requires_grad: bool) -> tuple[torch.Tensor, torch.Tensor]:
         """A copy for the call to use, and the leaf that receives its gradient."""
         copy = self(tensor)
-        with torch.inference_mode(False), torch.enable_grad(), redirect.suspended():
+        if is_transformed(copy):
+            return copy, copy
+        with torch._C._DisableFuncTorch(), torch.inference_mode(False), torch.enable_grad(), redirect.suspended():
             copy.requires_grad_(requires_grad)
             return (copy if leaf else _Attach.apply(copy)), copy

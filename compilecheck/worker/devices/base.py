@@ -41,6 +41,9 @@ class Device(abc.ABC):
         """Whether the results of the latest call came from the compiler's kernels."""
         return True
 
+    def guard_memory(self, on: bool) -> None:
+        """Whether the kernels that run next are worth the cost of watching their writes."""
+
     def settle(self) -> None:
         """Make a kernel's faults show now, and not in whatever runs next."""
 

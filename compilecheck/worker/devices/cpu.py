@@ -48,6 +48,9 @@ class CpuDevice(OnCpuTensors):
             self._zones.install(patches)
         super().enter(patches, job)
 
+    def guard_memory(self, on: bool) -> None:
+        self._zones.on = on
+
     def settle(self) -> None:
         self._zones.check()
 

@@ -19,15 +19,19 @@ _RELEASE_BYTES = 256 << 20
 
 class GuardZones:
     def __init__(self) -> None:
+        self.on = True
         self._zones: list[tuple[Any, torch.Tensor, tuple[int, ...]]] = []
         self._bytes = 0
 
     def install(self, patches: Patches) -> None:
         guards = torch._C._dynamo.guards
         if hasattr(guards, "_empty_strided_cpu"):  # generated modules bind this name as they load
+            self._allocate_plainly = guards._empty_strided_cpu
             patches.set(guards, "_empty_strided_cpu", self._allocate)
 
     def _allocate(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+        if not self.on:
+            return self._allocate_plainly(shape, strides, dtype)
         if self._bytes > _RELEASE_BYTES:
             self.check(only_dead=True)
         span = 0 if 0 in shape else 1 + sum((size - 1) * stride for size, stride in zip(shape, strides))

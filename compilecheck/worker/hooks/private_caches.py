@@ -2,13 +2,22 @@
 
 import contextlib
 import os
+import shutil
 import tempfile
+from collections.abc import Sequence
 from unittest import mock
 
 from compilecheck.worker.patches import Patches
 
+_NOT_RESULTS = shutil.ignore_patterns("precompiled_headers", "locks", "triton")
 
-def install(patches: Patches, folder: str) -> None:
+
+class _TritonKey:
+    exact = False  # the user's own caches are keyed by the real one
+
+
+def install(patches: Patches, folder: str, warm: Sequence[str] = ()) -> None:
+    """`warm` names the folders of Inductor and of Triton that the caches start as copies of."""
     from torch._inductor import utils
 
     variables = {
@@ -17,6 +26,10 @@ def install(patches: Patches, folder: str) -> None:
         "TORCH_COMPILE_DEBUG_DIR": folder,
         "TMPDIR": folder,
     }
+    for source, name in zip(warm, ("inductor", "triton")):
+        with contextlib.suppress(FileNotFoundError, shutil.Error):  # a file that cannot be read is a cache miss
+            shutil.copytree(source, f"{folder}/{name}", ignore=_NOT_RESULTS, dirs_exist_ok=True)
+    patches.set(_TritonKey, "exact", bool(warm))
     patches.enter_context(mock.patch.dict(os.environ, variables))
     patches.set(tempfile, "tempdir", folder)
     utils.clear_caches()  # these remember paths in the parent's folder
@@ -30,4 +43,5 @@ def skip_hashing_triton(patches: Patches) -> None:
     with contextlib.suppress(Exception):  # a Triton that does not load is for the trial to report
         import triton.runtime.cache
 
-        patches.set(triton.runtime.cache, "triton_key", lambda: triton.__version__)
+        real = triton.runtime.cache.triton_key
+        patches.set(triton.runtime.cache, "triton_key", lambda: real() if _TritonKey.exact else triton.__version__)

@@ -4,6 +4,7 @@ import functools
 import inspect
 import os
 import sys
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,8 @@ import torch
 from compilecheck.authoring import Case
 from compilecheck.protocol.events import CompiledWith
 from compilecheck.worker import channel
+from compilecheck.worker.compare.turns import in_backward_pass
+from compilecheck.worker.hooks import inductor_runs, new_graphs
 from compilecheck.worker.patches import Patches
 from compilecheck.worker.routes.base import Route
 
@@ -27,14 +30,14 @@ class TorchCompile(Route):
                 return model
             if model is None:
                 return functools.partial(stand_in, **options)
-            caller = sys._getframe(1).f_code
-            # torch compiles for its own purposes too, even in eager mode: flex_attention and cond do.
-            internal = caller.co_filename.startswith(_TORCH) and caller is not torch.nn.Module.compile.__code__
-            if internal or inspect.isclass(model) or options.get("disable"):
+            if options.get("disable") or _is_for_torch_itself(sys._getframe(1), options):
                 return _real_compile(model, **options)
-            return self._compile(model, options)
+            return self._compile_class(model, options) if inspect.isclass(model) else self._compile(model, options)
 
         patches.set(torch, "compile", stand_in)
+        self._observe_copies(patches)
+        new_graphs.install(patches, self.observer.dynamo_compiles)
+        inductor_runs.install(patches, self.observer.inductor_runs)
         if self.observer.job.role == "eager_only":  # also for what is compiled by other routes
             patches.enter_context(torch.compiler.set_stance("force_eager"))
 
@@ -47,6 +50,29 @@ class TorchCompile(Route):
             compiled.forward = self._observe(model, compiled.forward, reference)
             return compiled
         return self._observe(model, compiled, reference)
+
+    def _compile_class(self, kind: type, options: dict[str, Any]) -> type:
+        """Dynamo replaces the methods through which an instance is called."""
+        before = {name: getattr(kind, name, None) for name in ("__call__", "_call_impl")}
+        _real_compile(kind, **self._overridden(options))
+        for name, original in before.items():
+            if name in vars(kind) and vars(kind)[name] is not original:
+                setattr(kind, name, self._observe(original, vars(kind)[name], None))
+        return kind
+
+    def _observe_copies(self, patches: Patches) -> None:
+        """A compiled module that is copied or unpickled builds its `forward` anew."""
+        from torch._dynamo import eval_frame
+
+        initialize = eval_frame.OptimizedModule._initialize
+
+        def initialize_observed(module: Any) -> None:
+            initialize(module)
+            copied = sys._getframe(2).f_code.co_filename != eval_frame.__file__
+            if copied and isinstance(module.dynamo_ctx, eval_frame.OptimizeContext):
+                module.forward = self._observe(module._orig_mod, module.forward, None)
+
+        patches.set(eval_frame.OptimizedModule, "_initialize", initialize_observed)
 
     def _overridden(self, options: dict[str, Any]) -> dict[str, Any]:
         overrides = self.observer.job.overrides
@@ -71,6 +97,13 @@ class TorchCompile(Route):
 
         vars(observed).update(__wrapped__=original, _compilecheck_observed=True)
         return observed
+
+
+def _is_for_torch_itself(caller: types.FrameType, options: dict[str, Any]) -> bool:
+    """Even in eager mode, operators such as flex_attention and cond trace their functions with torch.compile."""
+    if caller.f_code in (torch.nn.Module.compile.__code__, torch.compiler.compile.__code__):
+        return False
+    return caller.f_code.co_filename.startswith(_TORCH) and (options.get("backend") is not None or in_backward_pass())
 
 
 def _is_literal(value: Any) -> bool:

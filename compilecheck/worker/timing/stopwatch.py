@@ -66,6 +66,9 @@ class Stopwatch(Observer):
     def run_backward(self, run: Callable[[], Any], *_: Any, **__: Any) -> Any:
         return run()
 
+    def inductor_runs(self) -> None:
+        """This attempt compares nothing, so no call can escape it."""
+
     def _time_if_new(self, original: Any, compiled: Any, args: Any, kwargs: dict[str, Any]) -> None:
         owner = getattr(original, "__self__", original)
         is_module = isinstance(owner, torch.nn.Module)

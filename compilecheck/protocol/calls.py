@@ -1,0 +1,36 @@
+"""What a process says about the compiled call that went wrong."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from compilecheck.protocol.events import Direction, Event
+from compilecheck.protocol.outcomes import Raised
+
+
+@dataclass(frozen=True)
+class WrongCall(Event):
+    """Sent just before the outcome that it explains."""
+
+    keep = "latest"
+    number: int  # among all compiled calls of the process, from 1
+    direction: Direction
+    right_before: int  # how many calls, or backward passes through a call, were compared and right
+    graph: Literal["new", "cached", "reused", "none"]
+    sizes_were_right: bool  # in an earlier call of the same function
+
+
+@dataclass(frozen=True)
+class LaidOut(Event):
+    """A result has other strides than in eager. That is a failure once the program trips over it."""
+
+    function: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class OtherError(Raised):
+    """A call raised in both modes, but `except` for eager's error does not catch the compiled one."""
+
+    function: str
+    eager: str
+    compiled: str

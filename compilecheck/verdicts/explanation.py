@@ -1,0 +1,56 @@
+"""Says what is known of the call that went wrong."""
+
+import re
+from dataclasses import replace
+
+from compilecheck.protocol import calls, outcomes
+from compilecheck.protocol.attempt import Attempt
+from compilecheck.report.model import Explanation
+from compilecheck.verdicts.signature import Signature
+
+_UNSUPPORTED = re.compile(r"(?i)\bunsupported\b|\bnot (\w+ )?support|donated buffer")
+_ABOUT_LAYOUT = re.compile(r"(?i)\bview\b|stride|contiguous")
+_GRAPH = {
+    "new": "It compiled a new graph.",
+    "cached": "It took its graph from the compiler's cache on disk.",
+    "reused": "It reused a graph that was compiled for an earlier call.",
+    "none": "",
+}
+_BY_SIZE = ("values", "dtype", "shape", "structure", "strides")  # the other differences are the same at every size
+
+
+def explain(found: Signature, attempt: Attempt) -> Explanation | None:
+    wrong, outcome = attempt.decisive.last(calls.WrongCall), attempt.outcome
+    sentences = _about(wrong) if wrong else []
+    sized = not (wrong and (wrong.graph == "cached" or (wrong.graph == "reused" and wrong.sizes_were_right)))
+    if isinstance(outcome, outcomes.Mismatch):
+        sized &= outcome.discrepancy.nature in _BY_SIZE
+    elif isinstance(outcome, calls.OtherError):
+        sized = False
+    elif found.stage in ("dynamo", "runtime") and _UNSUPPORTED.search(f"{found.exception} {found.message}"):
+        sentences.append("The program uses a feature that torch.compile says is unsupported.")
+        sized = False
+    text = " ".join(filter(None, sentences))
+    return Explanation(text=text, call=wrong.number if wrong else None, size_may_matter=sized) if text else None
+
+
+def _about(wrong: calls.WrongCall) -> list[str]:
+    right, number = wrong.right_before, wrong.number
+    if wrong.direction == "backward":
+        earlier = f"{right:,} earlier {'one was' if right == 1 else 'ones were'} compared, and right."
+        graph = _GRAPH[wrong.graph].replace("It", "The call", 1)
+        return [f"The backward pass through compiled call {number:,} went wrong.", earlier * bool(right), graph]
+    if right < number - 1:
+        earlier = f"Of the calls before it, {right:,} {'was' if right == 1 else 'were'} compared, and right."
+    else:
+        earlier = "The call before it was right." if right == 1 else f"The {right:,} calls before it were right."
+    same = "The same function was right at these very sizes before." * wrong.sizes_were_right
+    return [f"Compiled call {number:,} went wrong.", earlier * bool(right), _GRAPH[wrong.graph], same]
+
+
+def blame_layout(found: Signature, attempt: Attempt) -> Signature:
+    """For an error in the program's own code, name the compiled function whose strides it may have tripped over."""
+    laid_out = attempt.decisive.last(calls.LaidOut)
+    if not (laid_out and _ABOUT_LAYOUT.search(found.message)):
+        return found
+    return replace(found, message=f"{laid_out.function} gave {laid_out.detail}. Later: {found.message}")

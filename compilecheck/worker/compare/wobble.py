@@ -1,0 +1,121 @@
+"""Runs eager mode with the liberties that a correct compiler has."""
+
+import math
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.weak import WeakIdKeyDictionary
+
+from compilecheck.worker.compare import precision
+from compilecheck.worker.compare.eager_variants import (
+    SELECTING,
+    UNINITIALISED,
+    Selection,
+    is_random,
+    run_wide,
+    selection_of,
+)
+from compilecheck.worker.compare.tensor_copies import is_plain
+
+
+class Wobble(TorchDispatchMode):
+    """Rounds inexact results differently, and breaks ties differently, at random.
+
+    Exact results stay exact, so no bug at an exact value is excused.
+    """
+
+    def __init__(self, seed: int) -> None:
+        super().__init__()
+        self._seed = seed
+        self._sources: dict[torch.device, torch.Generator] = {}  # the program's own streams must not move
+        self._products = WeakIdKeyDictionary()  # for each product, which of its elements were rounded
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        name = op.overloadpacket.__name__
+        if precision.may_use_tf32(name, args):
+            args = pytree.tree_map_only(torch.Tensor, lambda each: precision.to_tf32(each, self._noise(each)), args)
+        result = op(*args, **kwargs)
+        if op.is_view or is_random(op) or op.namespace != "aten":
+            return result
+        if name in UNINITIALISED:
+            return result.zero_()
+        selection = selection_of(op, args, kwargs, result)
+        if selection and name in SELECTING and not name.startswith("cum"):
+            return self._choose_again(op, args, kwargs, selection)
+        outputs = pytree.tree_leaves(result)
+        if any(_is_float(output) for output in outputs):
+            terms = max((leaf.numel() for leaf in pytree.tree_leaves(args) if _is_float(leaf)), default=1)
+            for output, exact in zip(outputs, self._exact(op, args, kwargs, len(outputs))):
+                if _is_float(output):
+                    rounded = self._round_differently(output, exact, terms, precision.half_roundings(name, output))
+                    if name == "mul":
+                        self._products[output] = rounded
+            self._cancel_differently(op, args, outputs[0])
+        return result
+
+    def _source(self, device: torch.device) -> torch.Generator:
+        if device not in self._sources:
+            self._sources[device] = torch.Generator(device).manual_seed(self._seed)
+        return self._sources[device]
+
+    def _noise(self, like: torch.Tensor) -> torch.Tensor:
+        """Between -1 and 1."""
+        return (
+            torch.rand(like.shape, generator=self._source(like.device), dtype=torch.float64, device=like.device) * 2 - 1
+        )
+
+    def _exact(self, op: Any, args: Any, kwargs: dict[str, Any], count: int) -> list[Any]:
+        if op._schema.is_mutable or "batch_norm" in op.__name__:  # running these twice changes state
+            return [None] * count
+        try:
+            return pytree.tree_leaves(run_wide(op, args, kwargs))
+        except RuntimeError:  # no float64 kernel
+            return [None] * count
+
+    def _round_differently(self, output: torch.Tensor, exact: torch.Tensor | None, terms: int, halves: int) -> Any:
+        if exact is None or exact.dtype == output.dtype or exact.shape != output.shape:
+            rounded = (output.abs() * 16).frac() != 0  # with nothing to check against, trust round numbers
+        else:
+            rounded = exact != output
+        # A sum in another order drifts with the root of its length. Half precision is computed in
+        # float32, so it is off only by its `halves` roundings.
+        ulps = max(4, math.sqrt(terms / max(1, output.numel())) / 8) if output.element_size() >= 4 else halves
+        moved = output * (1 + self._noise(output) * ulps * torch.finfo(output.dtype).eps)
+        output.copy_(torch.where(rounded & moved.isfinite(), moved.to(output.dtype), output))
+        return rounded
+
+    def _cancel_differently(self, op: Any, args: Any, output: Any) -> None:
+        """A fused multiply-add never rounds its product, so terms that cancel exactly in eager leave a remainder."""
+        name = op.overloadpacket.__name__
+        if name in ("add", "sub"):
+            terms = [each.abs() * self._products[each] for each in args if _is_float(each) and each in self._products]
+        elif name.endswith("norm_backward") and _is_float(output):  # here the cancelling happens inside the operator
+            named = dict(zip((argument.name for argument in op._schema.arguments), args))
+            factors = [named[each] for each in ("weight", "rstd", "save_invstd") if each in named]
+            gain = math.prod(each.abs().max() for each in factors if _is_float(each) and each.numel())
+            terms = [args[0].abs() * gain * (output == 0)] if args[0].shape == output.shape else []
+        else:
+            return
+        for term in terms:
+            eps = torch.finfo(torch.promote_types(output.dtype, torch.float32)).eps
+            output.add_((self._noise(output) * eps * term).nan_to_num(0, 0, 0).to(output.dtype))
+
+    def _choose_again(self, op: Any, args: Any, kwargs: dict[str, Any], selection: Selection) -> Any:
+        values, dim = selection.values, selection.dim
+        order = torch.randperm(values.shape[dim], generator=self._source(values.device), device=values.device)
+        result = op(values.index_select(dim, order).reshape(args[0].shape), *args[1:], **kwargs)
+        indices = result[-1] if isinstance(result, tuple) else result
+        indices.copy_(order[indices])
+        return result
+
+
+def _is_float(value: Any) -> bool:
+    return (
+        isinstance(value, torch.Tensor)
+        and is_plain(value)
+        and (value.is_floating_point() or value.is_complex())
+        and value.element_size() > 1
+    )
