@@ -12,6 +12,7 @@ from compilecheck.render import phrases
 from compilecheck.render.document import inert, printable
 from compilecheck.render.sections import sections
 from compilecheck.report.model import Report, Search
+from compilecheck.report.performance import Timing
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 50, 700, 20, 150
 
@@ -22,14 +23,16 @@ class Mark(NamedTuple):
     style: str
     shape: str  # pass | fail | unknown: colour alone would not do for every reader, or on paper
     tip: str
+    interval: tuple[float, float] | None = None  # its two ends, as heights on the page
 
 
 @dataclass
 class Chart:
-    """Seconds against size, with each probe also marked on the axis."""
+    """Seconds, or the slowdown, against size, with each probe also marked on the axis."""
 
     title: str
-    longest: float
+    top: str  # the label of the highest value
+    even: float | None = None  # the height at which compiled is as fast as eager
     marks: list[Mark] = field(default_factory=list)
     key: dict[str, Mark] = field(default_factory=dict)  # one mark for each result, by its name
     ticks: list[tuple[float, int]] = field(default_factory=list)
@@ -39,21 +42,36 @@ class Chart:
 def _chart(report: Report, target: str, name: str, labels: dict[int, str]) -> Chart:
     legend, low, high = phrases.Legend(report), min(labels), max(labels)
     seconds: dict[object, float] = {}
+    timings: dict[object, Timing] = {}
     for trial in report.trials:
         if trial.target == target and not trial.variation and not trial.fresh:
             seconds.setdefault(trial.params.get(name), trial.seconds)
-    chart = Chart(
-        f"{target}: seconds per trial against {name} (log scale)", max([0.1, *(seconds.get(n, 0) for n in labels)])
-    )
+            if trial.timings:
+                timings.setdefault(trial.params.get(name), max(trial.timings, key=lambda each: each.ratio))
+    if timings:
+        labels = {n: label for n, label in labels.items() if n in timings}
+        top = max(1.25, *(each.high for each in timings.values()))
+        chart = Chart(f"{target}: compiled time over eager time against {name} (log scale)", f"{top:.1f}")
+    else:
+        top = max([0.1, *(seconds.get(n, 0) for n in labels)])
+        chart = Chart(f"{target}: seconds per trial against {name} (log scale)", f"{top:.1f} s")
+
+    def y(value: float) -> float:
+        return round(_BOTTOM - (_BOTTOM - _TOP) * value / top, 1)
 
     def x(n: float) -> float:
         return round(_LEFT + (_RIGHT - _LEFT) * math.log1p(max(0, n - low)) / (math.log1p(high - low) or 1), 1)
 
+    chart.even = y(1) if timings else None
     for n, label in sorted(labels.items()):
-        y = round(_BOTTOM - (_BOTTOM - _TOP) * seconds.get(n, 0) / chart.longest, 1)
         result = legend.label(label)
         shape = "pass" if label == "pass" else "fail" if result.style.startswith("failure") else "unknown"
-        mark = Mark(x(n), y, result.style, shape, f"{name}={n}: {result.text}, {seconds.get(n, 0):.1f} s")
+        tip = f"{name}={n}: {result.text}, "
+        if timing := timings.get(n):
+            tip += f"{timing.ratio:.2f} ({timing.low:.2f} to {timing.high:.2f})"
+            mark = Mark(x(n), y(timing.ratio), result.style, shape, tip, (y(timing.low), y(timing.high)))
+        else:
+            mark = Mark(x(n), y(seconds.get(n, 0)), result.style, shape, f"{tip}{seconds.get(n, 0):.1f} s")
         chart.marks.append(mark)
         chart.key.setdefault(result.text, mark)
         if not chart.ticks or x(n) - chart.ticks[-1][0] > 55:

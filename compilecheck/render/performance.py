@@ -25,6 +25,15 @@ def performance(report: Report, brief: bool) -> Iterator[Block]:
         yield from details(trial, brief, " ".join(filter(None, subject)) if len(own) > 1 else "")
 
 
+def counts(trial: Trial) -> str | None:
+    """None where a failure cut the program short, since the counts are then not the program's."""
+    if not (trial.coverage and trial.coverage.calls) or (trial.failed and trial.kind != "limit"):
+        return None
+    breaks, recompiles = trial.coverage.graph_breaks, trial.coverage.recompiles
+    took = f" took {trial.compile_seconds:.1f} s, and" if trial.compile_seconds else ""
+    return f"Compiling{took} had {phrases.count(breaks, 'graph break')} and {phrases.count(recompiles, 'recompile')}."
+
+
 def _trial_to_explain(report: Report, own: list[Trial]) -> Trial | None:
     """One that is beyond a limit, at a boundary if there is one. Beside any other failure, these details are noise."""
     edges = [(edge.param, edge.failing) for edge in report.boundaries]

@@ -8,7 +8,7 @@ from compilecheck.render import phrases
 from compilecheck.render.document import Block, Code, Table, Text, facts
 from compilecheck.render.findings import findings
 from compilecheck.render.grid import grid
-from compilecheck.render.performance import performance
+from compilecheck.render.performance import counts, performance
 from compilecheck.render.sightings import sightings
 from compilecheck.report.model import Failure, KnownIssue, Report, Trial
 
@@ -70,8 +70,9 @@ def _verdicts(report: Report, brief: bool) -> Iterator[Block]:
             ": ".join(filter(None, [cell.text, said])) + (f"  ({phrases.point(trial.params)})" if trial.params else ""),
             cell.style,
         )
-        if trial.status == "pass" and trial.coverage and not trial.compile_only:
-            yield Text(phrases.coverage(trial.coverage), "dim")
+        compared = trial.coverage if trial.status == "pass" and not trial.compile_only else None
+        if covered := " ".join(filter(None, [phrases.coverage(compared) if compared else None, counts(trial)])):
+            yield Text(covered, "dim")
     elif own and (
         report.action in ("check", "sweep") or report.transitions or len(report.environments) > 1 or not brief
     ):

@@ -46,8 +46,9 @@ class Baseline(Record):
             )
 
     def text(self) -> str:
-        text = json.dumps(self.savable().model_dump(), indent=2, sort_keys=True, ensure_ascii=False)
-        return escaped_json(text) + "\n"
+        # An old baseline is written back as it was.
+        fields = self.savable().model_dump(exclude=None if self.graph_breaks else {"graph_breaks", "recompiles"})
+        return escaped_json(json.dumps(fields, indent=2, sort_keys=True, ensure_ascii=False)) + "\n"
 
 
 def result_of(trial: Trial) -> str:

@@ -78,6 +78,21 @@ def test_our_own_wrappers_add_no_break_and_no_recompile(verdict):
     assert [each.user_line.source for each in trial.graph_breaks] == ['print(end="")'] and not trial.recompiles
 
 
+def test_compiled_functions_inside_another_keep_their_own_recompiles(verdict):
+    script = """
+        @torch.compile(backend="eager")
+        def inner(x, tag): return x + len(tag)
+        @torch.compile(backend="eager")
+        def outer(x):
+            for tag in "abc":
+                print(end="")
+                x = inner(x, tag)
+            return x
+        outer(torch.ones(3))
+    """
+    assert [(each.function, each.count) for each in verdict(script).trial.recompiles] == [("inner", 2)]
+
+
 def test_a_function_without_tensor_operations_is_named(verdict):
     trial = verdict("@torch.compile(backend='eager')\ndef same(x): return x\nsame(torch.ones(2))").trial
     assert trial.status == "inconclusive" and "same (script.py:3) has no tensor operation" in trial.reason
@@ -92,13 +107,13 @@ SLOW = """
             return graph(*args)
         return run
     model = torch.nn.Linear(8, 8)
-    steps = []
+    steps = torch.zeros(())
     @torch.compile(backend=backend)
     def f(x):
-        steps.append(1)
+        steps.add_(1)
         return model(x)
     f(torch.ones(4, 8)).sum().backward()
-    assert steps == [1] and model.bias.grad.sum() == 32
+    assert steps == 1 and model.bias.grad.sum() == 32
 """
 
 
@@ -108,6 +123,19 @@ def test_a_planted_slowdown_fails_with_its_interval_and_leaves_the_program_as_it
     (timing,) = trial.timings
     assert 1.5 < timing.low <= timing.ratio <= timing.high and timing.backward and timing.inputs == "float32[4, 8]"
     assert timing.eager_peak_bytes > 0 and timing.compiled_peak_bytes > 0
+
+
+def test_a_call_that_recompiles_when_it_is_repeated_gets_no_time(verdict):
+    script = """
+        log = []
+        @torch.compile(backend="eager")
+        def f(x):
+            log.append(1)
+            return x + len(log)
+        f(torch.ones(2))
+    """
+    trial = verdict(script, max_slowdown=1.5).trial
+    assert trial.status == "inconclusive" and "f could not be timed" in trial.reason and not trial.timings
 
 
 def test_a_scenario_carries_its_limits(session):

@@ -40,8 +40,8 @@ class Failure:
     axis: int | None = None
     is_flag: bool = False  # it has two values only
 
-    def renamed(self, name: str, new: str) -> "Failure":
-        pattern, subject = re.compile(rf"(?<![\w.']){name}\b"), self.guard.subject
+    def renamed(self, names: str, new: str) -> "Failure":
+        pattern, subject = re.compile(rf"(?<![\w.']){names}\b"), self.guard.subject
         guard = replace(
             self.guard, text=pattern.sub(new, self.guard.text), subject=subject and pattern.sub(new, subject)
         )

@@ -45,6 +45,7 @@ class FrameCompiles:
         self._calls = 0  # of the program's own, now running
         self._took_any = False
         self._open: list[_Compile] = []
+        self._compiled: set[Frame] = set()
         self._reasons = BreakReasons(patches)
         _wrap(patches, convert_frame, "_compile", self._compile)
         _wrap(patches, convert_frame, "has_tensor_in_frame", self._has_tensor)
@@ -64,7 +65,7 @@ class FrameCompiles:
             channel.send(GaveNoGraph(Site(caller, caller), why))
 
     def _compile(self, compile_frame: Callable[..., Any], code: CodeType, *args: Any, **kwargs: Any) -> Any:
-        wrapped = args[1].get("fn") if code.co_filename == torch._dynamo.external_utils.__file__ else None
+        wrapped = _wrapped_by(code, args[1])
         counts = self._calls and not self._open  # an operator may compile something for itself while it is traced
         self._open.append(current := _Compile(_start_of_wrapped(wrapped) or _start_of(code), wrapped is not None))
         self._reasons.forget()
@@ -100,7 +101,7 @@ class FrameCompiles:
             except Exception:  # the guards are gone once an object that they hold is freed
                 current.failure = failed_guards.unexplained(first)
             if current.is_wrapper:
-                current.failure = current.failure.renamed("fn", "self")
+                current.failure = current.failure.renamed("(?:fn|original)", "self")
         return said
 
     def _check_limit(self, exceeds: Callable[..., tuple[bool, str]], *args: Any, **kwargs: Any) -> tuple[bool, str]:
@@ -127,7 +128,10 @@ class FrameCompiles:
             failure = done.failure or failed_guards.unexplained("it was compiled for too many different objects")
             channel.send(HitRecompileLimit(_site([start]), failure.guard))
             return
-        if done.failure and not start.path.startswith(_OURS):
+        # Functions that share a wrapper share its cache, but the first compile of each is no recompile.
+        is_first = done.is_wrapper and start not in self._compiled
+        self._compiled.add(start)
+        if done.failure and not (is_first or start.path.startswith(_OURS)):
             outlook = None
             with contextlib.suppress(AttributeError, SyntaxError, ValueError):  # no graph, or guards of a new form
                 outlook = done.failure.outlook(compiled.guard_manager)
@@ -161,8 +165,14 @@ def _line(path: str, line: int, function: str) -> Frame:
     return Frame(path, line, function, linecache.getline(path, line).strip())
 
 
+def _wrapped_by(code: CodeType, variables: dict[str, Any]) -> Any:
+    """Dynamo enters torch's own modules through a wrapper, and a compiled function inside another through ours."""
+    if code.co_filename == torch._dynamo.external_utils.__file__:
+        return variables.get("fn")
+    return variables.get("original") if code.co_filename.startswith(_OURS) else None
+
+
 def _start_of_wrapped(wrapped: Any) -> Frame | None:
-    """Dynamo enters torch's own modules, such as a Sequential, through a wrapper whose name says nothing."""
     code = getattr(getattr(wrapped, "forward", wrapped), "__code__", None)
     return code and _start_of(code)
 

@@ -16,6 +16,7 @@ from compilecheck.protocol.jobs import Job
 from compilecheck.protocol.outcomes import Finished
 from compilecheck.protocol.timing import FEWEST_ROUNDS, NotTimed, TimeCalls, Timed
 from compilecheck.worker import channel
+from compilecheck.worker.compare import tripwire
 from compilecheck.worker.compare.observer import Observer
 from compilecheck.worker.compare.snapshot import Snapshot
 from compilecheck.worker.devices.base import Device
@@ -27,7 +28,7 @@ Step = Callable[[], object]
 
 _SHAPES_FOR_A_FUNCTION, _MOST_TIMED = 3, 12
 _WARM_UPS = 3  # CUDA graphs record on the second call
-_MOST_WARM_UPS = 20
+_MOST_COMPILES = 3  # going on to the recompile limit would time eager against eager
 _BLOCK_SECONDS = 0.001  # shorter than a time slice, so that even on a busy machine some blocks run undisturbed
 _SECONDS = 1.0  # of rounds, and four times as long if those leave the verdict open
 _MOST_ROUNDS = 200
@@ -102,7 +103,7 @@ class Stopwatch(Observer):
             torch.set_num_threads(1)
             channel.warn("other programs kept the cores busy, so compiled and eager were both timed on one thread")
         # On copies, so that the program goes on from the state in which it was.
-        with Snapshot(roots).on_copies() as leaves:
+        with _whole_snapshot(roots).on_copies() as leaves:
             eager, fast = (
                 _Call(self, side, function, roots, leaves.values())
                 for side, function in (("eager", original), ("compiled", compiled))
@@ -167,6 +168,14 @@ class _Call:
         self.differentiated = True
 
 
+def _whole_snapshot(roots: dict[str, Any]) -> Snapshot:
+    """With the large data that a snapshot otherwise leaves out: Dynamo must not meet a stand-in for it."""
+    while (snapshot := Snapshot(roots)).left:
+        for data in snapshot.left.values():
+            tripwire.mark_used(data)
+    return snapshot
+
+
 def _threads_wait_for_cores() -> bool:
     """Then each parallel loop waits for its last thread, and the side with more such loops would only seem slow."""
     threads = torch.get_num_threads()
@@ -183,15 +192,14 @@ def _threads_wait_for_cores() -> bool:
 
 def _warm_up(eager: Step, compiled: Step) -> None:
     """Until several calls in a row compile nothing."""
-    quiet = 0
-    for _ in range(_MOST_WARM_UPS):
+    quiet = compiling = 0
+    while quiet < _WARM_UPS:
         before = _compiles()
         compiled()
         eager()
-        quiet = quiet + 1 if _compiles() == before else 0
-        if quiet == _WARM_UPS:
-            return
-    raise _CannotTime("it is recompiled again and again, even for the same inputs")
+        quiet, compiling = (quiet + 1, compiling) if _compiles() == before else (0, compiling + 1)
+        if compiling > _MOST_COMPILES:
+            raise _CannotTime("each call changes something that makes the next one recompile")
 
 
 def _compiles() -> int:
