@@ -1,4 +1,5 @@
 import json
+import time
 from importlib.metadata import version
 from pathlib import Path
 
@@ -42,6 +43,13 @@ def backend(graph, inputs):
 {setup}
 result = torch.compile(lambda x: {body}, backend=backend)(x)
 """
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 240
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
 
 
 def processes_marked(mark):

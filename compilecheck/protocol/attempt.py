@@ -89,7 +89,8 @@ class Attempt(Message):
         """The process whose end decides the attempt. What goes wrong in a child is never lost."""
         troubled = [each for each in self.processes[1:] if each.went_wrong]
         # When one rank crashes, the others only complain that it is gone.
-        return min(troubled, key=lambda each: (not each.signal, each.rank or 0), default=self.main)
+        ended = next((each for each in self.processes if each.last(Outcome)), self.main)  # --calls ends any of them
+        return min(troubled, key=lambda each: (not each.signal, each.rank or 0), default=ended)
 
     @property
     def outcome(self) -> Outcome | None:

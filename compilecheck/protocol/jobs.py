@@ -136,4 +136,5 @@ class Startup(Message):
     fresh: bool
     scratch: str
     toolchain: str
+    warms_up: bool = True
     op_db: bool = False  # its trials will need torch's operator samples

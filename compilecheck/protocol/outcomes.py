@@ -48,6 +48,13 @@ class CompiledError(Raised):
 
 
 @dataclass(frozen=True)
+class UnreplayedError(CompiledError):
+    """Compiling or a compiled call raised where no eager run could be tried, so the whole program has to be."""
+
+    stage: str | None = None  # one that the stack cannot show
+
+
+@dataclass(frozen=True)
 class MissingError(Raised):
     """The eager run of a call raised, and the compiled call did not."""
 

@@ -9,6 +9,7 @@ from compilecheck.render.document import Text
 from compilecheck.report.model import Coverage, Environment, Failure, Line, Params, Report, Trial
 
 _STAGES = {
+    "export": "torch.export",
     "dynamo": "Dynamo",
     "aot_autograd": "AOTAutograd",
     "inductor_passes": "Inductor graph passes",

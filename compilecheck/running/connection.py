@@ -40,6 +40,7 @@ class Recipe:
     build: str = ""  # names the torch build, for what is cached about it
     has_bytecode: bool = False
     imports_torch: bool = True  # false for the worker of a command, whose own processes do
+    warms_up: bool = True  # false for a parent whose trials must be the first compile of their interpreter
     op_db: bool = False
 
     @property
@@ -87,6 +88,7 @@ class Worker:
                 fresh,
                 self._scratch,
                 str(recipe.toolchain),
+                recipe.warms_up and not fresh,
                 recipe.op_db,
             )
         )

@@ -101,6 +101,9 @@ class LocalRunner:
                 self.release(recipe)
 
     def expect_fresh(self, recipe: Recipe, count: int) -> None:
+        if count and (cold := _cold_parent(recipe)):
+            self._parent(cold)
+            return
         with self._lock:
             spare = self._spare.setdefault(recipe, [])
             spare += [Worker(recipe, fresh=True) for _ in range(count - len(spare))]
@@ -124,6 +127,8 @@ class LocalRunner:
                     gpu = None
             memory, echo = task.memory_limit or self._memory, self._terminal.echo and isinstance(task, Job)
             order = Order(task, str(recipe.toolchain), memory, gpu, echo=echo, shipped=self._remote)
+            if fresh and (cold := _cold_parent(recipe)):
+                recipe, fresh = cold, False
             run = self._run_fresh if fresh or not recipe.imports_torch else self._run_forked
             stdin = self._terminal.stdin if isinstance(task, Job) else None
             for _ in range(_TRIES):
@@ -152,13 +157,21 @@ class LocalRunner:
 
     def release(self, recipe: Recipe) -> None:
         with self._lock:
-            workers = [*self._spare.pop(recipe, []), *filter(None, [self._warm.pop(recipe, None)])]
+            parents = [self._warm.pop(each, None) for each in (recipe, replace(recipe, warms_up=False))]
+            workers = [*self._spare.pop(recipe, []), *filter(None, parents)]
         for worker in workers:
             worker.close()
 
     def close(self) -> None:
         for recipe in {*self._warm, *self._spare}:
             self.release(recipe)
+
+
+def _cold_parent(recipe: Recipe) -> Recipe | None:
+    """Where no generated code runs natively, a fork changes nothing, so fresh trials share one new interpreter."""
+    return (
+        replace(recipe, warms_up=False) if recipe.imports_torch and recipe.device and recipe.device.emulated else None
+    )
 
 
 def _reads_the_clock(task: Task) -> bool:

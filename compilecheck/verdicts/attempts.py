@@ -99,6 +99,11 @@ def _against_control(judgement: Judgement, attempt: Attempt, job: Job, run: Run)
         return judgement  # the program catches eager's error
     if error_went_missing or (attempt.decisive.eager.raised and eager.status == "pass"):
         return inconclusive(f"a call could not be replayed in eager mode ({summary(judgement.traceback)})")
+    raised_in_eager = any(each.raised for each in control.all(events.EagerRan))
+    if isinstance(attempt.outcome, outcomes.UnreplayedError) and raised_in_eager and eager.status == "pass":
+        return inconclusive(
+            f"a call raises in eager mode too, and the program catches it ({summary(judgement.traceback)})"
+        )
     if eager.status != "pass":
         return Judgement("invalid", f"eager fails too: {summary(eager.traceback)}") if eager.signature else eager
     if not isinstance(attempt.outcome, outcomes.ScriptError):

@@ -110,6 +110,8 @@ def _compiled_error(outcome: outcomes.CompiledError, attempt: Attempt) -> Judgem
     direction = outcome.direction or (building and building.direction) or found.direction or "forward"
     # A backward pass also runs the program's uncompiled parts.
     shared = direction == "backward" and found.stage == "runtime"
+    if isinstance(outcome, outcomes.UnreplayedError):
+        found, shared = replace(found, stage=outcome.stage or found.stage), True
     return Judgement("fail", None, replace(found, direction=direction), outcome.traceback, needs_control=shared)
 
 

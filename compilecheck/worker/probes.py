@@ -4,6 +4,7 @@ A hook that this torch lacks raises while it is installed, which makes the trial
 """
 
 import contextlib
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,7 @@ from compilecheck.worker.patches import Patches
 class Probes:
     def __init__(self, patches: Patches, wanted: Sequence[probes.Probe], folder: str, toolchain: str) -> None:
         self.backend: Callable[..., Any] | None = None  # replaces the program's own, and so leaves nothing to compare
+        self._inside = threading.local()
         self._around: list[Callable[[], contextlib.AbstractContextManager[Any]]] = []
         fallback_log.install(patches)
         self._around.append(frame_compiles.FrameCompiles(patches).watching)
@@ -69,6 +71,9 @@ class Probes:
     def watching(self) -> Iterator[None]:
         """Surrounds code that may compile."""
         with contextlib.ExitStack() as stack:
-            for watch in self._around:
+            outermost = not hasattr(self._inside, "watching")  # a rank's graphs run inside their call
+            if outermost:
+                stack.enter_context(Patches()).add(self._inside, "watching", True)
+            for watch in self._around if outermost else ():
                 stack.enter_context(watch())
             yield

@@ -19,6 +19,7 @@ from compilecheck.worker.patches import Patches
 from compilecheck.worker.probes import Probes
 from compilecheck.worker.programs import notebook, scenario, script
 from compilecheck.worker.programs.source import Loader
+from compilecheck.worker.routes.aot_inductor import AotInductor
 from compilecheck.worker.routes.torch_compile import TorchCompile
 from compilecheck.worker.timing.stopwatch import Stopwatch
 
@@ -33,6 +34,7 @@ def observe(patches: Patches, job: Job, device: Device, folder: str, toolchain: 
         backward_pass.install(patches, observer.run_backward)
         route = TorchCompile(observer)
         route.install(patches)
+        AotInductor(observer).install(patches)
         device.enter(patches, job)
     except ProtocolError:
         raise

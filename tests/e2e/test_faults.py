@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import processes_marked
+from support import processes_marked, wait_until
 
 SCRIPT = """
 import subprocess, time, torch
@@ -26,13 +26,6 @@ LOG = Path("out.trials.jsonl")
 
 def sweep_words(points):
     return ["sweep", "slow.py", "-p", "n=" + ",".join(map(str, range(1, points + 1))), "--json", "out.json", "--resume"]
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 240
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def logged():

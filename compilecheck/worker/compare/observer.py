@@ -15,7 +15,7 @@ from torch.utils.checkpoint import _StopRecomputationError
 
 from compilecheck.protocol.events import DrewRandom, EagerRan, RanBackward, Tally
 from compilecheck.protocol.jobs import Job
-from compilecheck.protocol.outcomes import CompiledError, Finished
+from compilecheck.protocol.outcomes import CompiledError, Finished, UnreplayedError
 from compilecheck.worker import channel
 from compilecheck.worker.compare.comparison import Comparison, Context
 from compilecheck.worker.compare.schedule import Schedule
@@ -36,6 +36,7 @@ class _NewGraph(BaseException):
 class _Running(threading.local):
     comparison: Comparison | None = None  # of the compiled call that this thread is in
     may_restart = False
+    graph_by_graph = False
 
 
 class Observer:
@@ -66,8 +67,52 @@ class Observer:
             self._end_if_enough()
         return output
 
+    def run_unreplayed(self, work: Callable[[], Any], stage: str | None = None) -> Any:
+        """Runs work of the compiler's that has no eager twin. `stage` is for its errors, if no stack shows it."""
+        with self._turns.running("compiled", "compiled"):
+            return self._run_to_be_controlled(work, stage)
+
+    def run_uncompared(self, call: Callable[[], Any], reason: str) -> Any:
+        if not self.is_idle:
+            return call()
+        self._end_if_enough()
+        channel.not_compared(reason)
+        output = self.run_unreplayed(call)
+        self.count(calls=1)
+        return output
+
+    def run_graph_by_graph(self, call: Callable[[], Any]) -> Any:
+        """Runs a call that must not be replayed. Its route hands over each of its graphs as a call of its own."""
+        if self._running.graph_by_graph:
+            return call()
+        graphs, self._running.graph_by_graph = counters["stats"]["unique_graphs"], True
+        try:
+            with channel.phase("compiled"):
+                return self._run_to_be_controlled(call)
+        finally:
+            self._running.graph_by_graph = False
+            self.count(graphs=counters["stats"]["unique_graphs"] - graphs)
+
+    @property
+    def watches_graphs(self) -> bool:
+        return self._running.graph_by_graph and not self._turns.mode
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether a call that starts now is the program's own, and is to be checked."""
+        return not self._turns.mode and self.job.role != "eager_only"
+
+    def _run_to_be_controlled(self, work: Callable[[], Any], stage: str | None = None) -> Any:
+        try:
+            with redirect.suspended(), self.probes.watching():
+                return work()
+        except _StopRecomputationError:
+            raise
+        except Exception as error:
+            channel.finish(UnreplayedError(channel.describe(error), stage=stage))
+
     def run_backward(self, run: Callable[[], Any], partial: bool) -> Any:
-        if self._turns.mode or self.job.role == "eager_only":
+        if not self.is_idle:
             with self._turns.lending_mode():
                 return run()
         outer = set(self._entered)
@@ -146,7 +191,7 @@ class Observer:
             record.owed = max(0, record.owed - 1)
         if compared and comparison.tap:
             self._tapped.add(comparison)
-        self._count(calls=1, compared=compared and self._compares(), compile_only=compared and not self._compares())
+        self.count(calls=1, compared=compared and self._compares(), compile_only=compared and not self._compares())
         return output
 
     def _run_compiled(self, comparison: Comparison, call: Callable[[], Any], replay: bool, may_replay: bool) -> Any:
@@ -161,7 +206,7 @@ class Observer:
         finally:
             self._running.comparison = None
         if new := counters["stats"]["unique_graphs"] - graphs:
-            self._count(graphs=new)
+            self.count(graphs=new)
             comparison.record.got_new_graph()
             if self.job.warm_caches and counters["inductor"]["fxgraph_cache_hit"] > hits:
                 comparison.graph = "cached"
@@ -204,7 +249,7 @@ class Observer:
                 channel.send(RanBackward())
                 self._note_randomness(comparison, called=0)
                 with self._schedule.charging(comparison.record, comparison.owed):
-                    self._count(gradients=self._compares() and comparison.check_gradients(partial))
+                    self.count(gradients=self._compares() and comparison.check_gradients(partial))
                 comparison.drop_spent_copies()
 
     def _backward_raised(self, error: Exception, entered: list[Comparison], partial: bool) -> None:
@@ -223,7 +268,7 @@ class Observer:
             sys.stdout.flush()
             channel.finish(Finished())
 
-    def _count(self, **more: int) -> None:
+    def count(self, **more: int) -> None:
         self._tally = replace(self._tally, **{name: getattr(self._tally, name) + n for name, n in more.items()})
         channel.send(self._tally)
 

@@ -67,7 +67,7 @@ def _prepare(startup: Startup) -> "Device | BrokenInstall | None":
     try:
         from compilecheck.worker.process import warm_up
 
-        device = warm_up.prepare(startup.device, startup.toolchain, startup.fresh)
+        device = warm_up.prepare(startup.device, startup.toolchain, startup.warms_up)
         if startup.op_db:
             from compilecheck.worker.samples import operators
 

@@ -49,13 +49,13 @@ def set_up(wanted: devices.Device, toolchain: str) -> Device:
     return device
 
 
-def prepare(wanted: devices.Device, toolchain: str, fresh: bool) -> Device:
+def prepare(wanted: devices.Device, toolchain: str, warms_up: bool) -> Device:
     device = set_up(wanted, toolchain)
     for name in _COMPILER_MODULES:
         with contextlib.suppress(ImportError):
             importlib.import_module(name)
     importlib.import_module("compilecheck.worker.trial")
-    if fresh:
+    if not warms_up:
         return device
     # A warm-up that fails only costs time: the trials meet the same error and report it.
     with contextlib.suppress(Exception):

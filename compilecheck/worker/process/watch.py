@@ -13,7 +13,6 @@ from typing import Literal
 from compilecheck.protocol import messages
 from compilecheck.protocol.attempt import Attempt, News, Process
 from compilecheck.protocol.events import Started
-from compilecheck.protocol.outcomes import Finished
 from compilecheck.worker import descendants
 from compilecheck.worker.process.recorder import Recorder
 
@@ -69,9 +68,9 @@ class Watch:
     def _is_decided(self, now: float) -> bool:
         if self.child_crashed or (self.recorders and self.recorders[0].outcome):
             return True
-        failed = [each for each in self.recorders if not isinstance(each.outcome, Finished | None)]
-        if not any(each.is_rank for each in failed):
-            return bool(failed)
+        ended = [each for each in self.recorders if each.outcome]
+        if not any(each.is_rank for each in ended):
+            return bool(ended)
         # The other ranks may be about to see the same failure.
         others = [each.activity for each in self.connected.values() if each.is_rank and not each.outcome]
         busy = any(each.phase in ("eager", "compare") or each.stage != "runtime" for each in others)

@@ -13,16 +13,22 @@ import torch
 from compilecheck.authoring import Case
 from compilecheck.protocol.events import CompiledWith
 from compilecheck.worker import channel
+from compilecheck.worker.compare.observer import Observer
 from compilecheck.worker.compare.turns import in_backward_pass
 from compilecheck.worker.hooks import inductor_runs, new_graphs
 from compilecheck.worker.patches import Patches
 from compilecheck.worker.routes.base import Route
+from compilecheck.worker.routes.ranks import Ranks, is_distributed
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _real_compile = torch.compile
 
 
 class TorchCompile(Route):
+    def __init__(self, observer: Observer) -> None:
+        super().__init__(observer)
+        self._ranks = Ranks(observer)
+
     def install(self, patches: Patches) -> None:
         @functools.wraps(_real_compile)
         def stand_in(model: Any = None, **options: Any) -> Any:
@@ -36,6 +42,7 @@ class TorchCompile(Route):
 
         patches.set(torch, "compile", stand_in)
         self._observe_copies(patches)
+        self._ranks.install(patches)
         new_graphs.install(patches, self.observer.dynamo_compiles)
         inductor_runs.install(patches, self.observer.inductor_runs)
         if self.observer.job.role == "eager_only":  # also for what is compiled by other routes
@@ -87,13 +94,16 @@ class TorchCompile(Route):
         return {"backend": backend, "dynamic": options.get("dynamic")} if backend else options
 
     def _observe(self, original: Any, compiled: Callable[..., Any], reference: Any) -> Callable[..., Any]:
-        run_call = self.observer.run_call
+        def run_call(args: Any, kwargs: dict[str, Any]) -> Any:
+            if is_distributed() and self.observer.is_idle:
+                return self._ranks.run_call(original, compiled, args, kwargs)
+            return self.observer.run_call(original, compiled, reference, args, kwargs)
 
         @functools.wraps(compiled)
         def observed(*args: Any, **kwargs: Any) -> Any:
             if torch.compiler.is_compiling():
                 return original(*args, **kwargs)
-            return run_call(original, compiled, reference, args, kwargs)
+            return run_call(args, kwargs)
 
         vars(observed).update(__wrapped__=original, _compilecheck_observed=True)
         return observed

@@ -1,0 +1,115 @@
+"""Several ranks under torchrun, with gloo on loopback."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import uuid
+from pathlib import Path
+
+import pytest
+from support import CASES, pinned, processes_marked, wait_until
+
+# The backend spoils the gradients on the ranks in BAD, in the same way on every torch.
+PROGRAM = """
+import os, time, torch, torch.distributed as dist
+from torch import nn
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+
+def backend(graph, inputs):
+    def run(*args):
+        y, *rest = graph(*args)
+        return (2 * y - y.detach() if os.environ["RANK"] in os.environ["BAD"] else y, *rest)
+    return run
+
+dist.init_process_group("gloo")
+net = nn.Sequential(*(nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Dropout(0.0), nn.Tanh()) for _ in range(2)))
+{wrap}
+optimizer = torch.optim.SGD(net.parameters(), 0.1)
+for step in range(3):
+    net(torch.randn(8, 4)).square().sum().backward()
+    optimizer.step()
+    optimizer.zero_grad()
+    open("stepped", "w").close()
+    time.sleep(float(os.environ.get("PAUSE", 0)))
+dist.destroy_process_group()
+"""
+SHARD = "mesh = init_device_mesh('cpu', (2,))\nfor part in (*net, net):\n    fully_shard(part, mesh=mesh)\n"
+WRAPS = {
+    "ddp": "net = torch.compile(nn.parallel.DistributedDataParallel(net), backend=backend)",
+    "fsdp blocks": SHARD + "for block in net:\n    block.compile(backend=backend)",
+    "fsdp whole": SHARD + "net = torch.compile(net, backend=backend)",
+}
+long = pytest.mark.long
+
+
+def torchrun(script):
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        address = ["--master-addr", "127.0.0.1", "--master-port", str(free.getsockname()[1])]
+    return ["--", str(Path(sys.executable).with_name("torchrun")), "--nproc-per-node", "2", *address, str(script)]
+
+
+@pytest.fixture(autouse=True)
+def loopback(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+
+
+@pytest.mark.parametrize(
+    ("wrap", "bad"),
+    [
+        ("ddp", "1"),
+        pytest.param("ddp", "", marks=long),
+        pytest.param("fsdp blocks", "", marks=long),
+        pytest.param("fsdp blocks", "01", marks=long),
+        pytest.param("fsdp whole", "", marks=long),
+    ],
+)
+def test_a_failure_names_its_ranks_and_nothing_hangs(cli, wrap, bad):
+    Path("train.py").write_text(PROGRAM.format(wrap=WRAPS[wrap]))
+    run = cli("check", "--json", "-", *torchrun("train.py"), BAD=bad)
+    (trial,) = run.report["trials"]
+    found = [(each["exception"], each["ranks"]) for each in run.report["failures"]]
+    assert (run.code, found) == ((1, [("wrong gradient", list(map(int, bad)))]) if bad else (0, [])), trial
+    assert trial["coverage"]["processes"] == 2
+
+
+def test_a_graph_with_a_collective_is_listed_and_never_replayed(verdict):
+    script = """
+        import torch.distributed as dist
+        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+        def mean(x):
+            dist.all_reduce(x)
+            return x / 1
+        torch.compile(mean, backend="eager")(torch.ones(3))
+        torch.compile(torch.sin, backend="eager")(torch.ones(3))
+    """
+    trial = verdict(script).trial
+    assert (trial.status, trial.coverage.calls, trial.coverage.compared) == ("pass", 2, 1), trial
+    assert any("a graph of mean" in each for each in trial.coverage.uncompared)
+
+
+@pinned
+@long
+def test_a_real_wrong_gradient_on_both_ranks(cli):
+    (failure,) = cli("check", "--json", "-", *torchrun(CASES / "programs" / "two_ranks.py")).report["failures"]
+    assert (failure["exception"], failure["ranks"]) == ("wrong gradient", [0, 1])
+
+
+@long
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_ending_us_ends_every_rank(how):
+    Path("train.py").write_text(PROGRAM.format(wrap=WRAPS["ddp"]))
+    mark = uuid.uuid4().hex
+    command = subprocess.Popen(
+        [sys.executable, "-m", "compilecheck", "check", *torchrun("train.py")],
+        env=os.environ | {"TEST_MARK": mark, "BAD": "", "PAUSE": "999"},
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    wait_until(Path("stepped").exists)
+    assert len(processes_marked(mark)) >= 5
+    command.send_signal(how)
+    command.wait()
+    wait_until(lambda: not processes_marked(mark))
