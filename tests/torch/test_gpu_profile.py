@@ -177,6 +177,16 @@ def test_attention_and_autocast_follow_cudas_rules(simulate):
     assert trial.status == "pass" and trial.simulated, trial
 
 
+def test_decompositions_follow_cudas_rules_unless_eager_would_show_it(simulate):
+    script = """
+        x = torch.randn(4, 8, device="cuda").half()
+        torch.compile(lambda x: torch.empty_like(x).bernoulli_(0.5))(x)
+        torch.compile(lambda x: torch.native_layer_norm(x, [8], None, None, 1e-5))(x)
+    """
+    trial = simulate(script).trial
+    assert trial.status == "pass" and trial.simulated, trial
+
+
 def test_library_calls_and_constants(simulate):
     script = """
         def f(x, w):

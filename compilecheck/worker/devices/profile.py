@@ -55,7 +55,7 @@ class ProfileDevice(OnCpuTensors):
         def compile_for_profile(graph: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
             with Patches() as own:
                 if not self.call_is_on_cpu:
-                    cuda_decompositions.install(own)
+                    cuda_decompositions.install(own, graph)
                     # A function, not a method: torch copies what it is given.
                     kwargs.setdefault("inner_compile", lambda *each, **options: self._compile(*each, **options))
                 return outer(graph, inputs, *args, **kwargs)
