@@ -77,6 +77,8 @@ def doubt(judgement: Judgement, attempt: Attempt) -> Judgement:
         return judgement
     if not found or found.stage in stages.COMPILE_STAGES or isinstance(outcome, outcomes.Mismatch | outcomes.BadKernel):
         return judgement
+    if found.kind == "limit":  # on compile time: a profile compiles as a GPU does
+        return judgement
     if simulated(attempt) and found.exception in ("NameError", "UnboundLocalError"):  # in Inductor's wrapper
         return judgement
     # A crash, a hang or an error at run time may be the simulator's, or that of a CPU library.

@@ -84,6 +84,8 @@ def test_a_slow_compile_has_to_repeat_and_running_time_does_not_count():
     slow, quick = (attempt(*PASSES, spent=[Spent(stage, "forward", 9)]) for stage in ("dynamo", "runtime"))
     verdicts = [decide(*runs, max_compile_seconds=5).judgement.status for runs in ([slow] * 2, [slow, quick], [quick])]
     assert verdicts == ["fail", "inconclusive", "pass"]
+    on_profile = decide(slow, slow, job=replace(JOB, device=GpuProfile({})), max_compile_seconds=5)
+    assert on_profile.judgement.status == "fail"
 
 
 def test_a_timed_attempt_has_the_machine_to_itself():
