@@ -36,18 +36,19 @@ def cluster(monkeypatch):
         started.shutdown()
 
 
-def test_same_verdicts_as_a_local_sweep_with_a_node_killed(cli, cluster):
+def test_same_verdicts_as_a_local_sweep_with_a_node_killed(cli, cluster, tmp_path_factory):
     started, second = cluster
+    marks = tmp_path_factory.mktemp("marks")  # what a trial writes to the working folder is thrown away
     Path("neighbour.py").write_text("LIMIT = 9")
     marking = "import os, time, torch\nfrom neighbour import LIMIT\ntime.sleep(0.3)\n"
-    marking += "if 'OMP_NUM_THREADS' in os.environ: open('threads-set', 'w')\n"
-    marking += "open('node-' + os.environ.get('RAY_RAYLET_PID', ''), 'w')"
+    marking += f"if 'OMP_NUM_THREADS' in os.environ: open('{marks}/threads-set', 'w')\n"
+    marking += f"open('{marks}/node-' + os.environ.get('RAY_RAYLET_PID', ''), 'w')"
     Path("script.py").write_text(marking + planted("len(y) > LIMIT"))
     words = ["sweep", "script.py", "-p", "n=" + ",".join(map(str, range(1, 17))), "--json", "-"]
     command = subprocess.Popen(
         [sys.executable, "-m", "compilecheck", *words, "--ray", started.address], stdout=subprocess.PIPE
     )
-    while len(list(Path().glob("node-*"))) < 2:
+    while len(list(marks.glob("node-*"))) < 2:
         assert command.poll() is None, "the sweep never reached both nodes"
         time.sleep(0.05)
     ours = {process.pid for process in psutil.Process(os.getpid()).children(recursive=True)}
@@ -65,7 +66,7 @@ def test_same_verdicts_as_a_local_sweep_with_a_node_killed(cli, cluster):
         return [(trial["params"], trial["status"], trial["signature"]) for trial in report["trials"]]
 
     assert verdicts(remote) == verdicts(local) and [each["count"] for each in remote["failures"]] == [7]
-    assert not list(Path().glob("threads-*"))
+    assert not list(marks.glob("threads-*"))
     assert addresses and all(address.is_loopback for address in addresses), addresses
 
 

@@ -91,6 +91,18 @@ def test_a_users_operator_with_a_wrong_fake(cli):
     assert "compilecheck triage own.py -p variation=transposed" in run.out
 
 
+@pytest.mark.long
+def test_a_nightly_accepts_a_failure_of_a_slice(cli):
+    Path("own.py").write_text(OWN)
+    params = 'params = { variation = ["plain", "transposed", "empty"], stretch = 0, axis = 0 }'
+    Path("compilecheck.toml").write_text(f'[[targets]]\ntarget = "own.py"\n{params}')
+    assert cli("nightly", "--update-baseline", "--jobs", 1).code == 0
+    Path("compilecheck.toml").write_text(Path("compilecheck.toml").read_text().replace('"transposed", ', ""))
+    report = cli("nightly", "--jobs", 1, "--json", "-").report
+    assert (report["exit_code"], report["changes"]) == (0, [])
+    assert any("variation=transposed" in subject for subject in report["baseline"]["results"])
+
+
 def test_a_budget_is_the_plan_and_random_operators_are_compiled_too(cli):
     words = ["-p", "op=neg,dropout", "-p", "variation=plain", "--backend", "eager", "--max-trials", 4, "--jobs", 1]
     report = cli("sweep", "ops", *words, "--json", "-").report

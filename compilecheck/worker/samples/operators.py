@@ -16,7 +16,7 @@ import torch
 
 from compilecheck.authoring import Case
 from compilecheck.errors import suggest
-from compilecheck.search.spread import DTYPES, Subject
+from compilecheck.search.spread import DTYPES, FLOATS, Subject
 from compilecheck.worker.samples.variations import rank_of
 
 # What these return is undefined, or sparse, which Dynamo does not trace, or comes from a compiler of their own.
@@ -92,6 +92,8 @@ def case(name: str, dtype: str, sample: int, device: str) -> Case:
 def subject(name: str, device_type: str) -> Subject:
     op = load()[name]
     dtypes = [each for each in DTYPES if getattr(torch, each) in op.supported_dtypes(device_type)]
+    if re.match("_?upsample|interpolate", name):  # on integers, eager approximates, and compiled is the more exact
+        dtypes = [each for each in dtypes if each in FLOATS]
     ranks: list[int | None] = []
     with contextlib.suppress(Exception):  # a few have samples only on a GPU
         for sample in _samples(op, getattr(torch, dtypes[0]), "cpu"):
