@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import CASES, pinned, planted
+from support import CASES, planted
 
 LOGGER = """
 import os, sys
@@ -98,7 +98,6 @@ def test_a_process_out_of_our_sight_is_no_pass(cli):
     assert run.code == 3 and "out of our sight" in run.text
 
 
-@pinned
 @pytest.mark.long
 @pytest.mark.parametrize(
     ("words", "stdin", "code", "said"),

@@ -9,7 +9,7 @@ import uuid
 from pathlib import Path
 
 import pytest
-from support import CASES, pinned, processes_marked, wait_until
+from support import CASES, processes_marked, wait_until
 
 # The backend spoils the gradients on the ranks in BAD, in the same way on every torch.
 PROGRAM = """
@@ -24,8 +24,12 @@ def backend(graph, inputs):
         return (2 * y - y.detach() if os.environ["RANK"] in os.environ["BAD"] else y, *rest)
     return run
 
+class Block(nn.Sequential):
+    def forward(self, x):
+        return self[1](self[0](x)).tanh()
+
 dist.init_process_group("gloo")
-net = nn.Sequential(*(nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Dropout(0.0), nn.Tanh()) for _ in range(2)))
+net = nn.Sequential(*(Block(nn.Linear(4, 4), nn.BatchNorm1d(4)) for _ in range(2)))
 {wrap}
 optimizer = torch.optim.SGD(net.parameters(), 0.1)
 for step in range(3):
@@ -65,6 +69,7 @@ def loopback(monkeypatch):
         pytest.param("fsdp blocks", "", marks=long),
         pytest.param("fsdp blocks", "01", marks=long),
         pytest.param("fsdp whole", "", marks=long),
+        pytest.param("fsdp whole", "0", marks=long),
     ],
 )
 def test_a_failure_names_its_ranks_and_nothing_hangs(cli, wrap, bad):
@@ -91,11 +96,20 @@ def test_a_graph_with_a_collective_is_listed_and_never_replayed(verdict):
     assert any("a graph of mean" in each for each in trial.coverage.uncompared)
 
 
-@pinned
 @long
 def test_a_real_wrong_gradient_on_both_ranks(cli):
     (failure,) = cli("check", "--json", "-", *torchrun(CASES / "programs" / "two_ranks.py")).report["failures"]
     assert (failure["exception"], failure["ranks"]) == ("wrong gradient", [0, 1])
+
+
+@long
+@pytest.mark.parametrize("pool", [False, True])
+def test_the_hugging_face_trainer_under_accelerate(cli, pool):
+    pytest.importorskip("accelerate")
+    launch = [Path(sys.executable).with_name("accelerate"), "launch", "--cpu", CASES / "programs" / "hf_trainer.py"]
+    run = cli("check", "--json", "-", "--", *launch, *["--pool"] * pool)
+    assert [each["exception"] for each in run.report["failures"]] == ["wrong gradient"] * pool
+    assert run.code == pool, run.report["trials"]
 
 
 @long

@@ -1,7 +1,7 @@
 """The second route to the compiler: torch.export and AOTInductor."""
 
 import pytest
-from support import CASES, pinned, planted
+from support import CASES, planted
 
 MODEL = """
 class Net(torch.nn.Module):
@@ -45,7 +45,6 @@ def test_a_package_is_compared_with_its_module_as_it_was_and_one_from_disk_is_li
     assert later.status == "pass" and "not exported and packaged" in later.coverage.uncompared[0]
 
 
-@pinned
 @pytest.mark.long
 def test_a_real_wrong_value_in_a_package(verdict):
     found = verdict(CASES / "programs" / "aoti_package.py")

@@ -85,13 +85,14 @@ class Observer:
         """Runs a call that must not be replayed. Its route hands over each of its graphs as a call of its own."""
         if self._running.graph_by_graph:
             return call()
-        graphs, self._running.graph_by_graph = counters["stats"]["unique_graphs"], True
+        graphs, calls, self._running.graph_by_graph = counters["stats"]["unique_graphs"], self._tally.calls, True
         try:
             with channel.phase("compiled"):
                 return self._run_to_be_controlled(call)
         finally:
             self._running.graph_by_graph = False
-            self.count(graphs=counters["stats"]["unique_graphs"] - graphs)
+            # Its graphs were counted as calls, if it had any.
+            self.count(graphs=counters["stats"]["unique_graphs"] - graphs, calls=self._tally.calls == calls)
 
     @property
     def watches_graphs(self) -> bool:
