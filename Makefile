@@ -5,7 +5,7 @@ INSTALLED = $(VENV)/.installed
 # Another torch for the tests, such as: make long TORCH=2.16.0 VENV=.venv-2.16
 TORCH ?=
 
-.PHONY: demo test lint corpus long versions faults bench card nightly schema
+.PHONY: demo test lint corpus planted long versions faults bench card nightly schema
 
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -28,6 +28,9 @@ test: lint
 
 corpus: $(INSTALLED)
 	$(BIN)/pytest -n 2 -m '' tests/torch/test_corpus.py
+
+planted: $(INSTALLED)
+	$(BIN)/python benchmarks/planted.py $(DEVICE)
 
 faults: $(INSTALLED)
 	$(BIN)/pytest -m long tests/e2e/test_faults.py

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import baselines
 import controller
+import locating
 import logs
 import samples
 
@@ -93,7 +94,10 @@ def main(folder: Path, names: list[str]) -> None:
         ),
     }
     fitting = ["gpu"] if machine.gpus() else [each for each in races if each != "gpu"]
-    for name in names or ["logs", "controller", "ops", *fitting]:
+    for name in names or ["logs", "controller", "ops", *fitting, *locating.PROGRAMS]:
+        if name in locating.PROGRAMS:
+            locating.measure(folder, name)
+            continue
         if name == "logs":
             for size in (10, 100, 1000):
                 print("logs: {} MB in {:.1f} s, peak {} MB".format(size, *logs.seconds_and_megabytes(size)))

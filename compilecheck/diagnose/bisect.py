@@ -36,7 +36,7 @@ def bisect(
             )
         from compilecheck.diagnose import versions as by_version  # uv and packaging are slow to import
 
-        return by_version.bisect(session, session.read(name, params, args), params, versions)
+        return by_version.bisect_program(session, name, params, args, versions)
     by_stage = by_stage or with_workarounds
     base = session.open(name, params, args)
     sizes = None

@@ -7,6 +7,7 @@ from compilecheck.diagnose.session import Session
 from compilecheck.report.model import Failure
 from compilecheck.report.result import Result
 from compilecheck.running.request import Request
+from compilecheck.targets.recording import Recording
 
 
 @dataclass
@@ -18,6 +19,11 @@ class Finding:
 
     def __post_init__(self) -> None:
         self.request = self.request.chasing(self.failure)
+
+    @property
+    def is_stand_in(self) -> bool:
+        """The point is a recording of the user's program, or a reproducer."""
+        return isinstance(self.request.target, Recording)
 
     @property
     def signature(self) -> str:

@@ -1,9 +1,10 @@
 """`reduce`: the smallest script that still fails in the same way."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from compilecheck import folders, privacy
+from compilecheck import privacy
+from compilecheck.diagnose import recorded
 from compilecheck.diagnose.finding import Finding
 from compilecheck.diagnose.session import Session
 from compilecheck.logs import parse
@@ -13,116 +14,103 @@ from compilecheck.protocol.events import CompiledWith, RanBackward
 from compilecheck.protocol.probes import CapturedGraph, CaptureGraphs
 from compilecheck.reduction import graph, passes, standalone
 from compilecheck.render.scrub import scrub
-from compilecheck.report.model import Failure, Reduction
+from compilecheck.report.model import Reduction
 from compilecheck.report.result import Result
-from compilecheck.running.placement import Place
-from compilecheck.running.request import Answer, Request
-from compilecheck.targets import reading
+from compilecheck.running.request import Answer
 from compilecheck.targets.target import SourceFile
 from compilecheck.verdicts import signature
 
 DEFAULT_BUDGET = 600.0
 _MOST_GRAPHS = 8
+_ERROR_CHARS = 20_000
 
 
 @dataclass
 class Reduced:
     reduction: Reduction | None = None
-    runnable: str = ""  # the script before this machine's paths and any secrets were taken out
-
-
-def request_for(source: str, place: Place, failure: Failure) -> Request:
-    # In an empty folder, so that the script cannot lean on the target's neighbours.
-    target = reading.from_source("repro.py", folders.cache() / "reduction" / "repro.py", source)
-    if place.device.generates_cuda:  # nothing may put its tensors on the GPU for it
-        target = replace(target, names_cuda=True)
-    # It carries its compile options itself, so nothing may override them.
-    plain = replace(place.settings, backend=None, mode=None, dynamic=None, fullgraph=None)
-    # A wrong value is known by its function's name, which the script does not keep.
-    return Request(target, replace(place, settings=plain), function=failure.raised_in)
+    stand_in: Finding | None = None  # the reproducer as a target, if it was seen to fail alone
 
 
 class _Reducer:
     def __init__(self, session: Session, found: Finding, keep: Callable[[str], None]) -> None:
-        self.session, self.found, self.keep = session, found, keep
-        self.failure = failure = found.failure
-        place = found.request.place
-        timeout = place.settings.timeout or found.request.target.timeout
-        if failure.kind != "timeout":  # a candidate that takes far longer is not worth waiting for
-            timeout = max(30, 4 * session.oracle.ask(found.request).trial.seconds)
-        settings = replace(place.settings, timeout=timeout).with_limits(found.request.limits)
-        self.place = replace(place, settings=settings)
-        self.operators: int | None = None
+        self.session, self.found, self._tell = session, found, keep
+        self.best = ""  # before this machine's paths and any secrets are taken out
+        self.failure, self.place = found.failure, found.request.place
+        self.candidates = recorded.Candidates(session, found)
+        self.graph: graph.Graph | None = None  # the one that the script was written from, if any
+        self.needs_real_values = False
+        self.nodes: list[graph.Node] | None = None
 
-    def request(self, source: str) -> Request:
-        request = request_for(source, self.place, self.failure).chasing(self.failure)
-        request = request.varied("reduction", cubins="now" if self.failure.stage == "triton_compile" else "never")
-        return replace(request.unlisted(), needs_analysis=True)
+    def keep(self, source: str) -> None:
+        self.best = source
+        self._tell(source)
 
     def first_that_fails(self, sources: list[str]) -> int | None:
-        requests = (self.request(source) if passes.is_plausible(source) else None for source in sources)
-        position = self.session.oracle.first(requests, lambda verdict: verdict.answer(self.failure) is Answer.SAME)
+        position = self.candidates.first_that_fails(sources)
         if position is not None:
             self.keep(sources[position])
         return position
 
-    def graphs(self) -> Iterator[graph.Graph]:
-        """The captured graphs, in each way of making their inputs up."""
-        base, oracle = self.found.request, self.session.oracle
-        attempt, device = oracle.ask(base.probing("capturing graphs", CaptureGraphs())).attempt, self.place.device
-        options = dict((attempt.last(CompiledWith) or CompiledWith({})).options)
+    def captured(self) -> list[graph.Graph]:
+        """Every graph of the program, from a run that compiles nothing."""
+        attempt = self.session.oracle.ask(self.found.request.probing("capturing graphs", CaptureGraphs())).attempt
         backward = self.failure.direction == "backward" and bool(attempt.last(RanBackward))
-        style = graph.Style(options, backward, self.failure.kind, device.generates_cuda, device.emulated)
-        for literal in (False, True):
-            for captured in attempt.all(CapturedGraph)[::-1][:_MOST_GRAPHS]:
-                yield graph.Graph(captured, replace(style, literal_inputs=literal))
+        style = recorded.style(self.found, attempt.last(CompiledWith), backward)
+        kinds = [graph.with_each_kind_of_input(each, style) for each in attempt.all(CapturedGraph)[::-1][:_MOST_GRAPHS]]
+        return [each for same_kind in zip(*kinds) for each in same_kind]
 
-    def run(self) -> str | None:
-        graphs = list({each.script(each.nodes): each for each in reversed(list(self.graphs()))}.values())[::-1]
-        chosen = self.first_that_fails([each.script(each.nodes) for each in graphs])
-        if chosen is not None:
-            source, self.operators = graph.shrink_graph(graphs[chosen], self.first_that_fails)
+    def run(self) -> None:
+        shown = recorded.failing_graph(self.session, self.found)
+        self.needs_real_values = bool(shown and shown.style.files)
+        if shown and not self.needs_real_values:
+            self.candidates = recorded.Candidates(self.session, self.found, from_recording=True)
+            self.keep(shown.script(shown.nodes))
+        elif shown := self.candidates.first_graph(self.captured()):
+            self.keep(shown.script(shown.nodes))
+        if shown:
+            self.graph, self.nodes = graph.shrink_graph(shown, self.first_that_fails)
+            self.keep(passes.name_sizes(passes.shrink_sizes(self.graph.script(self.nodes), self.first_that_fails)))
+            return
+        request = self.found.request
+        if isinstance(request.target, SourceFile):
+            self.candidates.writes_files = True
+            on_gpu = self.place.device.generates_cuda
+            source = standalone.script(request.target, request.params, request.settings, on_gpu)
+            if self.first_that_fails([source]) is not None:
+                passes.shrink_sizes(passes.shrink_source(source, self.first_that_fails), self.first_that_fails)
+
+    def verify(self, source: str) -> tuple[str, str | None, str | None]:
+        """The final script, how it was checked, and what it printed."""
+        if self.graph and self.nodes:
+            forms = self.graph.asserting(self.nodes, source)
         else:
-            request = self.found.request
-            if not isinstance(request.target, SourceFile):
-                return None
-            source = standalone.script(
-                request.target, request.params, request.settings, self.place.device.generates_cuda
-            )
-            if self.first_that_fails([source]) is None:
-                return None
-            source = passes.shrink_source(source, self.first_that_fails)
-        return passes.shrink_sizes(source, self.first_that_fails)
-
-    def verify(self, source: str) -> tuple[str, str | None]:
-        """The final script, and how it was checked."""
-        oracle, request = self.session.oracle, self.request(source)
+            forms = [source, *([standalone.asserting(source)] if self.failure.kind == "mismatch" else [])]
         if self.place.device.emulated or self.failure.kind in ("timeout", "limit"):
-            same = oracle.ask(replace(request, fresh=True)).answer(self.failure) is Answer.SAME
-            why = (
-                "on a GPU profile; plain python needs a GPU"
-                if self.failure.kind not in ("timeout", "limit")
-                else f"under the same {self.failure.kind}"
-            )
-            return source, f"in a fresh process, {why}" if same else None
-        for candidate in dict.fromkeys(
-            [source, standalone.asserting(source) if self.failure.kind == "mismatch" else source]
-        ):
-            if self._fails_plainly(oracle.run_plain(self.place, candidate)):
-                return candidate, "with plain python in a fresh process"
-        return source, None
+            source = forms[0] if self.graph else forms[-1]
+            verdict = self.session.oracle.ask(replace(self.candidates.request(source), fresh=True))
+            why = f"under the same {self.failure.kind}"
+            if self.failure.kind not in ("timeout", "limit"):
+                why = "on a GPU profile; plain python needs a GPU"
+            return source, f"in a fresh process, {why}" if verdict.answer(self.failure) is Answer.SAME else None, None
+        for form in forms:
+            if self._fails_plainly(attempt := self.session.oracle.run_plain(self.place, form)):
+                return form, "with plain python in a fresh process", attempt.output[-_ERROR_CHARS:]
+        return source, None, None
 
     def _fails_plainly(self, attempt: Attempt) -> bool:
         found = [signature.of_error(error) for error in parse.errors_in(attempt.output)]
         if not (isinstance(attempt.outcome, Exited) and attempt.outcome.code and found):
             return False
+        last = found[-1]
+        if last.user_frame and last.user_frame.source.endswith("# passes"):  # eager is as far from float64
+            return False
         if self.found.signature == signature.CORRUPTION:
-            return found[-1].kind == "signal" or found[-1].exception == "AssertionError"
+            return last.kind == "signal" or last.exception == "AssertionError"
         if self.failure.kind == "missing_error":
-            return found[-1].exception == self.failure.exception
+            return last.exception == self.failure.exception
         if self.failure.kind == "mismatch":
-            return found[-1].exception == "AssertionError" and not found[-1].in_compiler
-        return found[-1].id == self.found.signature
+            return last.exception == "AssertionError" and not last.in_compiler
+        return last.id == self.found.signature
 
 
 def reduce(
@@ -133,7 +121,7 @@ def reduce(
     private = [target.path.parent] if isinstance(target, SourceFile) else []
 
     def keep(source: str) -> None:
-        answer.runnable, source = source, scrub(source, private)
+        source = scrub(source, private)
         answer.reduction = Reduction(source=source, path=path, lines=passes.count_lines(source), stopped="interrupted")
         session.progress.step(f"reducing: {answer.reduction.lines} lines")
         on_better(source)
@@ -144,26 +132,34 @@ def reduce(
         reducer.run()
     if answer.reduction is None:
         why = "the failure did not show in a self-contained copy of the target"
+        if reducer.needs_real_values:
+            why = "the failure needs more of the program's real values than a script can hold"
         session.note(f"No reproducer: {why if result.finished else 'the budget ran out'}.")
         return result
     # What is checked is what the user gets.
-    runnable, source, verified = answer.runnable, answer.reduction.source, None
-    was_scrubbed = source != runnable
+    source, verified, error = answer.reduction.source, None, None
+    was_scrubbed = source != reducer.best
     session.progress.step("checking the reproducer")
     with session.step("the check of the reproducer", None):
-        source, verified = reducer.verify(source)
+        source, verified, error = reducer.verify(source)
     keep(source)
-    answer.runnable = runnable
     stopped = "nothing more could be removed" if result.finished else "budget"
     answer.reduction = answer.reduction.model_copy(
-        update={"operators": reducer.operators, "verified": verified, "stopped": stopped}
+        update={
+            "operators": reducer.nodes and len(reducer.nodes),
+            "verified": verified,
+            "error": error,
+            "stopped": stopped,
+        }
     )
-    if not verified and was_scrubbed:
+    if verified:
+        answer.stand_in = reducer.candidates.finding(reducer.best)
+    elif was_scrubbed:
         session.note(
-            "The reproducer was not seen to fail after this machine's paths and any secrets were taken out of it. "
+            "The smaller script was not seen to fail after this machine's paths and any secrets were taken out of it. "
             f"To run it, put them back where it has ... or {privacy.HIDDEN}."
         )
-    elif not verified:
-        session.note("The reproducer fails under compilecheck, but was not seen to fail with plain python.")
+    else:
+        session.note("The smaller script fails under compilecheck, but not with plain python, so it is no reproducer.")
     result.conclusion = "found"
     return result

@@ -1,6 +1,7 @@
 """One run of one command: its runner, its oracle, its results, and the clean-up of all three."""
 
 import contextlib
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from compilecheck.builds.index import Index
 
 T = TypeVar("T")
+_RECORDING = ("bisect", "reduce", "triage")
 
 
 class Progress:
@@ -67,6 +69,10 @@ class Session:
                 exits.callback(self._log.close)
             logged, folder = trial_log.reusable(self._earlier_logs), WorkingFolder(self.note, self.warn_first)
             self.oracle = Oracle(self.runner, self._log, logged, self.progress.trial, folder)
+            if self.run.action in _RECORDING:  # it holds the user's data: only they may read it, and not for long
+                self.oracle.culprits.record_in = exits.enter_context(
+                    tempfile.TemporaryDirectory(prefix="compilecheck-")
+                )
             self.oracle.trials_left = self.settings.max_trials
             self.oracle.deadline = self.settings.budget and self.run.clock + self.settings.budget
             self._exits = exits.pop_all()

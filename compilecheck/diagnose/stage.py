@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from compilecheck.diagnose import recorded
 from compilecheck.diagnose.finding import Finding
 from compilecheck.diagnose.session import Session
 from compilecheck.frames import Frame
@@ -42,8 +43,12 @@ def describe(verdict: Verdict, chased: Failure) -> str:
 
 def ablate(session: Session, found: Finding) -> Result[Stages]:
     answer = Stages(Ablation(direction=found.failure.direction, user_line=found.failure.user_line))
+    subject = found
     with session.step("the search for the stage", answer) as result:
-        _ablate(session, found, answer)
+        subject = recorded.subject(session, found)
+        _ablate(session, subject, answer)
+    if subject.is_stand_in:  # its lines and its direction are not the user's
+        answer.ablation.direction, answer.ablation.user_line = found.failure.direction, found.failure.user_line
     result.conclusion = "found" if answer.ablation.first_failing_backend else "unknown"
     return result
 

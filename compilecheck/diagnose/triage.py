@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from compilecheck.diagnose import finding, reduce, scope, size, stage, workarounds
+from compilecheck.diagnose import finding, recorded, reduce, scope, size, stage, workarounds
 from compilecheck.diagnose.finding import Finding
 from compilecheck.diagnose.session import Session
 from compilecheck.errors import NoVerdict, UsageError
@@ -18,7 +18,7 @@ from compilecheck.running.request import Request
 from compilecheck.targets.values import Dim
 
 DEFAULT_BUDGET = 540.0
-_SLOW_TRIAL = 10  # seconds; beyond this, a diagnosis is better run on the reproducer
+_REPRODUCER, _UNCONFIRMED = "repro.py", "smaller.py"
 
 
 @contextlib.contextmanager
@@ -37,34 +37,38 @@ def triage(session: Session, base: Request, files: dict[str, str], versions: str
     if (found := first.answer) is None:
         finding.note_if_fixed(session, base)
         return first
-    trial = session.oracle.ask(base).trial
     subject, stages = found, stage.Stages()
+    with _part(session, "the reduction", 0.5):
+        subject = _reduce(session, found, files)
     with _part(session, "the collection of logs", 0.3):
-        _collect(session, found, files)
-    with _part(session, "the reduction", 0.6 if trial.seconds > _SLOW_TRIAL else 0.4):
-        reduced = reduce.reduce(session, found, "repro.py", lambda source: files.update({"repro.py": source}))
-        if (
-            trial.seconds > _SLOW_TRIAL
-            and (source := reduced.answer.runnable)
-            and trial.kind not in ("timeout", "limit")
-        ):
-            subject = Finding(reduce.request_for(source, base.place, found.failure), found.failure)
-            session.note("The target is slow to compile, so the stage and the sizes were measured on repro.py.")
+        _collect(session, subject, files)
     with _part(session, "the search for the stage", 0.35):
         stages = stage.ablate(session, subject).answer
     with _part(session, "the search for workarounds", 0.35):
-        workarounds.search(session, found, stages)
+        workarounds.search(session, subject, stages)
     with _part(session, "the search over sizes", 0.5 if versions else 1):
-        sizes = size.bisect(session, subject.request, Dim()).answer if subject.request.target.sizes else None
+        # A scenario's parameters are written to be searched. A matter of time is about the program's own sizes.
+        sized = found if base.target.own_grid or found.failure.kind in ("timeout", "limit") else subject
+        sizes = size.bisect(session, sized.request, Dim()).answer if sized.request.target.sizes else None
         at_edge = sizes and sizes.finding
-        scope.find(session, at_edge if at_edge and at_edge.signature == found.signature else subject, sizes)
+        scope.find(session, at_edge if at_edge and at_edge.signature == found.signature else sized, sizes)
     if versions:
         from compilecheck.diagnose import versions as by_version
 
         with _part(session, "the search over versions", 1):
-            params: dict[str, list[Any]] = {name: [value] for name, value in base.params.items()}
-            by_version.bisect(session, base.target, params, versions)
+            params: dict[str, list[Any]] = {name: [value] for name, value in subject.request.params.items()}
+            by_version.bisect(session, subject.request.target, params, versions)
     return first
+
+
+def _reduce(session: Session, found: Finding, files: dict[str, str]) -> Finding:
+    """What the other diagnoses work on: the reproducer, or else the recording, or else the program."""
+    reduced = reduce.reduce(session, found, _UNCONFIRMED, lambda source: files.update({_UNCONFIRMED: source})).answer
+    if not (reduced.reduction and reduced.stand_in):
+        return recorded.subject(session, found)
+    files[_REPRODUCER], reduced.reduction.path = files.pop(_UNCONFIRMED), _REPRODUCER
+    session.note(f"The stage and the workarounds were tried on {_REPRODUCER}, not on the whole program.")
+    return reduced.stand_in
 
 
 def _collect(session: Session, found: Finding, files: dict[str, str]) -> None:

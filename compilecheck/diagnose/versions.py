@@ -4,22 +4,27 @@ import contextlib
 import json
 import os
 import re
+import sys
 import urllib.request
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from compilecheck.builds.environments import BrokenBuild
 from compilecheck.builds.index import Build
+from compilecheck.diagnose import recorded
+from compilecheck.diagnose.finding import Finding
 from compilecheck.diagnose.session import Session
-from compilecheck.errors import UsageError
+from compilecheck.errors import NoVerdict, UsageError
 from compilecheck.report.model import Transition
 from compilecheck.report.result import Result
 from compilecheck.running import placement
 from compilecheck.running.request import Request, Verdict
 from compilecheck.search import ordered
 from compilecheck.settings import Settings
-from compilecheck.targets.target import Target
+from compilecheck.targets.target import SourceFile, Target
 
+_IN_EVERY_BUILD = {"torch", "functorch", "triton", "numpy", "compilecheck"}
 _LOOKS = 7  # builds tried between ends that agree
 
 
@@ -33,6 +38,36 @@ def split_range(text: str) -> tuple[str, str]:
     if not (first and colon and last):
         raise UsageError(f"Cannot read --versions {text}. Write A:B, such as 2.10.0:2.14.0 or 2026-05-01:nightly.")
     return first.strip(), last.strip()
+
+
+def bisect_program(
+    session: Session, name: str, params: dict[str, list[Any]], args: Sequence[str], span: str
+) -> Result[Versions]:
+    """A program that needs more than torch is recorded here first, so that no build needs its packages."""
+    split_range(span)
+    target = session.read(name, params, args)
+    if _needs_packages(target) and not session.settings.packages:
+        with (
+            contextlib.suppress(NoVerdict, UsageError),
+            session.on(target, replace(session.settings, index=None)) as here,
+        ):
+            request = Request(*here, here[0].point(params))
+            verdict = session.oracle.ask(request)
+            if (
+                verdict.failure
+                and (subject := recorded.subject(session, Finding(request, verdict.failure))).is_stand_in
+            ):
+                target, params = subject.request.target, {}
+    return bisect(session, target, params, span)
+
+
+def _needs_packages(target: Target) -> bool:
+    if not isinstance(target, SourceFile):
+        return True
+    texts = [target.text, *target.neighbours.values()]
+    imported = {name for text in texts for name in re.findall(r"(?m)^\s*(?:import|from) +(\w+)", text)}
+    own = {re.split(r"[/.]", path)[0] for path in target.neighbours}
+    return bool(imported - own - _IN_EVERY_BUILD - sys.stdlib_module_names)
 
 
 def bisect(

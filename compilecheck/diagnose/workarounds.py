@@ -1,8 +1,9 @@
 """Workarounds, each proved by running the very lines that are offered."""
 
+import re
 from dataclasses import dataclass, field
 
-from compilecheck.diagnose import stage
+from compilecheck.diagnose import recorded, stage
 from compilecheck.diagnose.finding import Finding
 from compilecheck.diagnose.session import Session
 from compilecheck.protocol.probes import Setup
@@ -23,6 +24,7 @@ _SETTINGS = [
     (f"{_INDUCTOR}.layout_optimization", False, "any"),
     (f"{_INDUCTOR}.comprehensive_padding", False, "any"),
     (f"{_INDUCTOR}.emulate_precision_casts", True, "any"),
+    (f"{_INDUCTOR}.numerics", "strict", "any"),
     (f"{_INDUCTOR}.loop_ordering_after_fusion", False, "gpu"),
     (f"{_INDUCTOR}.inplace_buffers", False, "any"),
     (f"{_INDUCTOR}.allow_buffer_reuse", False, "any"),
@@ -36,6 +38,7 @@ _SETTINGS = [
     (f"{_DYNAMO}.automatic_dynamic_shapes", False, "any"),
     (f"{_DYNAMO}.capture_scalar_outputs", True, "any"),
 ]
+_SINCE = {f"{_INDUCTOR}.numerics": (2, 15)}  # the first release that has the setting
 _FALLBACK = """\
 from torch._inductor import decomposition, lowering
 for op in [{operators}]:
@@ -52,7 +55,7 @@ class Workarounds:
 def search(session: Session, found: Finding, stages: stage.Stages) -> Result[Workarounds]:
     """Only a pass counts: another error is no workaround."""
     with session.step("the search for workarounds", Workarounds()) as result:
-        _search(session, found, stages, result.answer.workarounds)
+        _search(session, recorded.subject(session, found), stages, result.answer.workarounds)
         if not result.answer.workarounds:
             session.note("No workaround was found: every setting and backend that was tried fails too.")
     result.conclusion = "found" if result.answer.workarounds else "unknown"
@@ -77,10 +80,13 @@ def _search(session: Session, found: Finding, stages: stage.Stages, working: lis
     if operators and not working:
         offer(_fewest_in_aten(session, found, operators), 1)
     device = "gpu" if base.place.device.generates_cuda else "cpu"
+    release = tuple(map(int, re.findall(r"\d+", base.place.environment.torch)[:2]))
     settings = [
         _with_setting(base, name, value)
         for name, value, devices in _SETTINGS
-        if devices in (device, "any") and (first_failing == "inductor" or not name.startswith(_INDUCTOR))
+        if devices in (device, "any")
+        and (first_failing == "inductor" or not name.startswith(_INDUCTOR))
+        and release >= _SINCE.get(name, ())
     ]
     options = [("dynamic", False), ("dynamic", True), ("fullgraph", False)]
     offer([*settings, *(base.with_option(*option) for option in options)], _ENOUGH)
@@ -91,7 +97,7 @@ def _search(session: Session, found: Finding, stages: stage.Stages, working: lis
 
 def _with_setting(base: Request, name: str, value: object) -> Request:
     package, _, setting = name.partition(".config.")
-    return base.varied(f"{setting}={value}", Setup(f"import {package}.config\n{name} = {value}"))
+    return base.varied(f"{setting}={value!r}", Setup(f"import {package}.config\n{name} = {value!r}"))
 
 
 def _in_aten(base: Request, operators: list[str]) -> Request:

@@ -112,6 +112,7 @@ class Job(Task):
     compile_only: bool = False  # a GPU profile simulates no kernel
     probes: Sequence[Probe] = ()
     function: str | None = None  # the name under which a wrong value is signed, if not the function's own
+    stands_for: str | None = None  # the signature of any wrong value: a recording may show a gradient as an output
     needs_analysis: bool = False  # a failure counts only if torch could analyse every Triton kernel
 
 

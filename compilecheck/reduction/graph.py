@@ -1,13 +1,13 @@
 """Writes any part of a captured graph as a script that needs only torch, and shrinks that part."""
 
 import ast
-import math
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from compilecheck.protocol.probes import CapturedGraph, Sketch, TensorSketch
+from compilecheck.protocol.probes import CapturedGraph, TensorSketch
+from compilecheck.reduction.inputs import Likeness, made_up
 from compilecheck.search.shrink import shrink
 
 FirstThatFails = Callable[[list[str]], int | None]
@@ -15,6 +15,7 @@ _IMPORTS = {"math": "import math", "operator": "import operator", "F": "import t
 _IMPORTS |= {
     name: f"from {module} import {name}" for module, name in (("math", "inf"), ("math", "nan"), ("torch", "device"))
 }
+_TOLERANCES = {"torch.float32": 1e-4, "torch.float16": 1e-2, "torch.bfloat16": 5e-2}  # against float64
 _KNOWN = {"torch", "slice", "Ellipsis", "getattr", "int", "float", "bool", "abs", "min", "max", "complex", *_IMPORTS}
 
 
@@ -27,7 +28,10 @@ class Style:
     kind: str  # of the failure
     on_gpu: bool
     simulated: bool  # the graph was captured on CPU tensors that stand for CUDA ones
-    literal_inputs: bool = False  # small inputs keep their own values
+    settings: tuple[str, ...] = ()  # lines that come before the inputs
+    likeness: Likeness = "ordinary"
+    real: frozenset[str] = frozenset()  # the inputs that keep their own values, if they are small
+    files: Mapping[str, str] = field(default_factory=dict)  # the inputs that are read from a recording
 
 
 @dataclass(frozen=True)
@@ -62,98 +66,106 @@ class Graph:
                 if "higher_order" not in code and all(name in self.values or name in _KNOWN for name in reads):
                     self.nodes.append(Node("" if is_item else ast.unparse(target), code, reads))
 
-    def script(self, nodes: list[Node]) -> str:
+    def inputs(self, nodes: list[Node]) -> list[str]:
         made = {node.name for node in nodes}
-        read = {name for node in nodes for name in node.reads}
-        inputs = list(
-            dict.fromkeys(name for node in nodes for name in node.reads if name in self.values and name not in made)
-        )
-        outputs = [
-            name
-            for name in (node.name for node in nodes)
-            if name
-            and (name not in read or name in self.outputs)
-            and isinstance(self.values.get(name), TensorSketch | list)
-        ] or inputs
-        names = {name: f"x{n}" if len(inputs) > 1 else "x" for n, name in enumerate(inputs)}
-        names |= {name: f"y{n}" for n, name in enumerate(node.name for node in nodes if node.name)}
+        read = (name for node in nodes for name in node.reads)
+        return list(dict.fromkeys(name for name in read if name in self.values and name not in made))
+
+    def script(self, nodes: list[Node]) -> str:
+        """It compiles and calls the graph. Whether the result is right is for compilecheck to say."""
+        names, inputs = self._names(nodes), self.inputs(nodes)
         body = [
             f"    {names[node.name]} = {_rename(node.code, names)}" if node.name else f"    {_rename(node.code, names)}"
             for node in nodes
         ]
-        arguments = ", ".join(names[name] for name in inputs)
-        lines = [f"def f({arguments}):", *body, f"    return {', '.join(names[name] for name in outputs)}", "", ""]
-        lines.append("torch.manual_seed(0)")
-        lines += [f"{names[name]} = {self._made_up(self.values[name])}" for name in inputs]
-        single = len(outputs) == 1 and isinstance(self.values[outputs[0]], TensorSketch)
-        differentiable = [names[name] for name in inputs if getattr(self.values[name], "requires_grad", False)]
-        text = "\n".join(lines + self._driver(arguments, differentiable, single))
+        returned = ", ".join(names[name] for name in self._outputs(nodes))
+        lines = [f"def f({', '.join(names[name] for name in inputs)}):", *body, f"    return {returned}", "", ""]
+        lines += [*self.style.settings, "torch.manual_seed(0)"]
+        lines += [f"{names[name]} = {self._input(name)}" for name in inputs]
+        lines += (
+            [] if self.captured.grad_enabled or not self._differentiable(nodes) else ["torch.set_grad_enabled(False)"]
+        )
+        for device, dtype in self.captured.autocast.items():
+            lines.append(f"torch.autocast({'cuda' if self.style.on_gpu else device!r}, {dtype}).__enter__()")
+        if self.style.kind == "missing_error":
+            lines += [f"{self._call(nodes, self._compiled)}  # runs", f"{self._call(nodes, 'f')}  # raises"]
+        else:
+            lines.append(self._call(nodes, self._compiled))
         text = (
-            text.replace("torch.nn.functional.", "F.")
+            "\n".join(lines)
+            .replace("torch.nn.functional.", "F.")
             .replace("torch._C._nn.linear(", "F.linear(")
             .replace("torch._C._nn.gelu(", "F.gelu(")
         )
         if self.style.simulated:
             text = re.sub(r"""device\(type='cpu'\)|(?<=device=)'cpu'""", "'cuda'", text)
         used = set(re.findall(r"(?<![\w.'\"])\w+(?![\w=])", text))
-        return "\n".join(["import torch", *(line for name, line in _IMPORTS.items() if name in used), "", "", text, ""])
+        imports = [line for name, line in _IMPORTS.items() if name in used]
+        imports += [f"import {name}" for name in dict.fromkeys(re.findall(r"(?m)^torch\._\w+\.config", text))]
+        return "\n".join(["import torch", *imports, "", "", text, ""])
 
-    def _driver(self, arguments: str, differentiable: list[str], single: bool) -> list[str]:
-        style = self.style
-        options = style.options | ({"dynamic": True} if self.captured.dynamic else {})
-        compiled = f"torch.compile({', '.join(['f', *(f'{name}={value!r}' for name, value in options.items())])})"
-        lines = [] if self.captured.grad_enabled else ["torch.set_grad_enabled(False)"]
-        for device, dtype in self.captured.autocast.items():
-            lines.append(f"torch.autocast({'cuda' if style.on_gpu else device!r}, {dtype}).__enter__()")
-        call = f"{{0}}({arguments})"
-        if style.backward and differentiable:
-            leaves = "torch.utils._pytree.tree_leaves"
-            total = f"{call}.sum()" if single else f"sum(y.sum() for y in {leaves}({call}) if y.requires_grad)"
-            if style.kind == "mismatch":  # a plain sum hides some wrong gradients
-                total = total.replace(".sum()", ".sin().sum()", 1)
-            call = f"torch.autograd.grad({total}, [{', '.join(differentiable)}], allow_unused=True)"
-        if style.kind in ("mismatch", "signal"):
-            return [
-                *lines,
-                f"expected = {call.format('f')}",
-                f"torch.testing.assert_close({call.format(compiled)}, expected)",
-            ]
-        if style.kind == "missing_error":
-            return [*lines, f"{call.format(compiled)}  # runs", f"{call.format('f')}  # raises"]
-        return [*lines, call.format(compiled)]
+    def asserting(self, nodes: list[Node], script: str) -> list[str]:
+        """Forms of the script that fail by themselves on a wrong value, the most convincing first."""
+        if self.style.kind not in ("mismatch", "signal"):
+            return [script]
+        head = script.rstrip("\n").rpartition("\n")[0]
+        eager, compiled = self._call(nodes, "f"), self._call(nodes, self._compiled)
+        plain = f"{head}\neager = {eager}\ncompiled = {compiled}\ntorch.testing.assert_close(compiled, eager)\n"
+        sketches = [self.values[name] for name in self.inputs(nodes)]
+        tolerances = [_TOLERANCES[each.dtype] for each in sketches if getattr(each, "dtype", "") in _TOLERANCES]  # type: ignore[union-attr]
+        if not tolerances:
+            return [plain]
+        tolerance = max(*tolerances, *(_TOLERANCES[dtype] for dtype in self.captured.autocast.values()), 0)
+        lines = [
+            f"float64 = {self._call(nodes, 'f', widened=True)}",
+            f"eager = {eager}",
+            f"compiled = {compiled}",
+            f"close = dict(rtol={tolerance}, atol={tolerance}, check_dtype=False)",
+            "torch.testing.assert_close(eager, float64, **close)  # passes",
+            "torch.testing.assert_close(compiled, float64, **close)  # fails",
+        ]
+        return ["\n".join([head, *lines, ""]), plain]
 
-    def _made_up(self, value: Sketch) -> str:
-        """An expression for a value like the captured one."""
-        if isinstance(value, list):
-            return f"[{', '.join(map(self._made_up, value))}]"
-        if isinstance(value, str):
-            return value
-        shape, dtype = list(value.shape), value.dtype
-        # Memory order matters to the compiler: make the tensor in that order, then permute it back.
-        order = sorted(range(len(shape)), key=lambda axis: -value.strides[axis])
-        if list(value.strides) == _dense_strides(shape) or 0 in value.strides or math.prod(shape) <= 1:
-            order = list(range(len(shape)))
-        keywords = "" if dtype == "torch.float32" else f", dtype={dtype}"
-        keywords += ", device='cuda'" if value.on_gpu or self.style.simulated else ""
-        size = f"({', '.join(str(shape[axis]) for axis in order)}{',' * (len(shape) == 1)})"
-        low, high = value.low, value.high
-        if self.style.literal_inputs and value.values and math.prod(shape):
-            text, order = f"torch.tensor({value.values}{keywords})", sorted(order)
-        elif "float" not in dtype and "complex" not in dtype:
-            text = f"torch.randint({int(low)}, {min(int(high) + 1, 2**63 - 1)}, {size}{keywords})"
-        elif self.style.literal_inputs and low == high:
-            text = f"torch.full({size}, {low!r}{keywords})"
-        elif self.style.literal_inputs:
-            text = f"torch.empty({size}{keywords}).uniform_({low:.3g}, {high:.3g})"
-        else:
-            text = f"torch.{'rand' if low >= 0 and high > 0 else 'randn'}({size[1:-1].rstrip(',') or '()'}{keywords})"
-        if order != sorted(order):
-            text += f".permute({', '.join(str(order.index(axis)) for axis in range(len(order)))})"
-        return f"{text}.requires_grad_()" if value.requires_grad and self.captured.grad_enabled else text
+    def _names(self, nodes: list[Node]) -> dict[str, str]:
+        inputs = self.inputs(nodes)
+        names = {name: f"x{n}" if len(inputs) > 1 else "x" for n, name in enumerate(inputs)}
+        return names | {name: f"y{n}" for n, name in enumerate(node.name for node in nodes if node.name)}
 
+    def _outputs(self, nodes: list[Node]) -> list[str]:
+        read = {name for node in nodes for name in node.reads}
+        wanted = (node.name for node in nodes if node.name and (node.name not in read or node.name in self.outputs))
+        return [name for name in wanted if isinstance(self.values.get(name), TensorSketch | list)] or self.inputs(nodes)
 
-def _dense_strides(shape: list[int]) -> list[int]:
-    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    def _differentiable(self, nodes: list[Node]) -> list[str]:
+        return [name for name in self.inputs(nodes) if getattr(self.values[name], "requires_grad", False)]
+
+    @property
+    def _compiled(self) -> str:
+        options = self.style.options | ({"dynamic": True} if self.captured.dynamic else {})
+        return f"torch.compile({', '.join(['f', *(f'{name}={value!r}' for name, value in options.items())])})"
+
+    def _call(self, nodes: list[Node], function: str, widened: bool = False) -> str:
+        names, outputs = self._names(nodes), self._outputs(nodes)
+        arguments = [
+            names[name] + ".double()" * (widened and getattr(self.values[name], "dtype", "") in _TOLERANCES)
+            for name in self.inputs(nodes)
+        ]
+        call = f"{function}({', '.join(arguments)})"
+        if not (self.style.backward and (differentiable := self._differentiable(nodes))):
+            return call
+        add_up = ".sin().sum()" if self.style.kind == "mismatch" else ".sum()"  # a plain sum hides some wrong gradients
+        total = f"sum(y{add_up} for y in torch.utils._pytree.tree_leaves({call}) if y.requires_grad)"
+        if len(outputs) == 1 and isinstance(self.values[outputs[0]], TensorSketch):
+            total = call + add_up
+        unused = ", allow_unused=True" * (len(differentiable) > 1)
+        return f"torch.autograd.grad({total}, [{', '.join(names[name] for name in differentiable)}]{unused})"
+
+    def _input(self, name: str) -> str:
+        style, value = self.style, self.values[name]
+        if name not in style.files:
+            return made_up(value, style.likeness, name in style.real, style.simulated, self.captured.grad_enabled)
+        wants_gradient = getattr(value, "requires_grad", False) and self.captured.grad_enabled
+        return f"torch.load({style.files[name]!r})" + ".cuda()" * style.simulated + ".requires_grad_()" * wants_gradient
 
 
 def _rename(code: str, names: dict[str, str]) -> str:
@@ -164,7 +176,19 @@ def _rename(code: str, names: dict[str, str]) -> str:
     return ast.unparse(tree)
 
 
-def shrink_graph(graph: Graph, first_that_fails: FirstThatFails) -> tuple[str, int]:
-    """The smallest script, and how many operators it has."""
+def shrink_graph(graph: Graph, first_that_fails: FirstThatFails) -> tuple[Graph, list[Node]]:
+    """The fewest operators, and then the fewest inputs with real values."""
     nodes = shrink(graph.nodes, lambda parts: first_that_fails([graph.script(part) if part else "" for part in parts]))
-    return graph.script(nodes), len(nodes)
+
+    def with_real(names: list[str]) -> Graph:
+        return Graph(graph.captured, replace(graph.style, real=frozenset(names)))
+
+    real = [name for name in graph.inputs(nodes) if name in graph.style.real]
+    real = shrink(real, lambda choices: first_that_fails([with_real(names).script(nodes) for names in choices]))
+    return with_real(real), nodes
+
+
+def with_each_kind_of_input(captured: CapturedGraph, style: Style) -> list[Graph]:
+    """From inputs that say nothing of the user's data to those that say the most."""
+    alike = replace(style, likeness="alike")
+    return [Graph(captured, each) for each in (style, alike, replace(alike, real=frozenset(captured.values)))]

@@ -142,9 +142,15 @@ def _own_nodes(node: ast.AST) -> list[ast.AST]:
     return [*children, *(each for child in children for each in _own_nodes(child))]
 
 
+class _Checked(ast.NodeTransformer):
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        is_compile = ast.unparse(node) == "torch.compile"
+        return ast.Name("checked_compile", ast.Load()) if is_compile else self.generic_visit(node)
+
+
 def asserting(source: str) -> str:
     """The script with a check added to every compiled call, for one that shows a wrong value silently."""
-    tree = ast.parse(source.replace("torch.compile", "checked_compile"))
+    tree = _Checked().visit(ast.parse(source))
     start = sum(isinstance(each, ast.ImportFrom) and each.module == "__future__" for each in tree.body)
     rest = [each for each in tree.body[start:] if ast.unparse(each) != "import torch"]
     tree.body[start:] = ast.parse(f"import copy\nimport torch\n{_CHECKED}").body + rest

@@ -39,7 +39,7 @@ def findings(report: Report, brief: bool = False) -> Iterator[Block]:
         yield Text(f"{subject}{change.change} {when}  ({change.before}: {', now '.join(sides)})", "answer")
         yield facts(("no verdict", ", ".join(change.untested)), ("commits", phrases.short_url(change.compare_url)))
     if reduction := report.reduction:
-        yield Text("Reproducer", "heading")
+        yield Text("Reproducer" if reduction.verified else "Smaller script, not seen to fail alone", "heading")
         size = [
             phrases.count(reduction.lines, "line"),
             reduction.operators and phrases.count(reduction.operators, "operator"),

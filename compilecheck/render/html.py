@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import jinja2
 
-from compilecheck.render import phrases
+from compilecheck.render import layer_plot, phrases
 from compilecheck.render.document import inert, printable
 from compilecheck.render.sections import sections
 from compilecheck.report.model import Report, Search
@@ -114,5 +114,5 @@ def write(report: Report) -> str:
     blocks = [(type(block).__name__, block) for block in sections(report)]
     template = environment.get_template("report.html.jinja")
     return inert(
-        template.render(report=report, blocks=blocks, charts=_charts(report), links=_links(report)), markup=True
+        template.render(report=report, blocks=blocks, charts=_charts(report), layer_plots=layer_plot.plots(report), links=_links(report)), markup=True
     )

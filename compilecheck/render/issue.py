@@ -1,11 +1,18 @@
-"""The draft of a bug report, under the headings of PyTorch's torch.compile template."""
+"""The draft of a bug report, under the headings of PyTorch's torch.compile template.
+
+It is written for a maintainer, who has only the reproducer. Advice to the user stays in the terminal.
+"""
 
 import os
+import re
+import textwrap
+from collections.abc import Iterator
 
-from compilecheck.render import markdown, phrases, sections
+from compilecheck.render import location, markdown, phrases, sections
 from compilecheck.render.document import Block, Code, Text
 from compilecheck.render.findings import findings
-from compilecheck.report.model import Report
+from compilecheck.render.scrub import scrub as scrub
+from compilecheck.report.model import Failure, Report
 
 # The only variables that a report records.
 _VARIABLES = (
@@ -15,30 +22,77 @@ _VARIABLES = (
     "TORCHINDUCTOR_FREEZING",
     "TORCHINDUCTOR_CPP_WRAPPER",
 )
+_TITLE_CHARS = 120
+_OWN_WORDS = (
+    "<!-- Drafted by compilecheck. Read it, and post it under your own name. -->\n\n"
+    "**IN YOUR OWN WORDS: replace this line with what you were doing, and how the bug affects you.**\n\n"
+)
+_ASKS_FOR_NIGHTLY = re.compile(r"--(?:torch[ =]|versions[ =]\S*:)nightly\b")
 
 
 def draft(report: Report, collect_env: str | None) -> str:
-    failure, known = report.failures[0], report.failures[0].known
+    failure = report.failures[0]
+    reproducer = report.reduction if report.reduction and report.reduction.verified else None
     place = phrases.environment(report.environments[0])
-    opening: list[Block] = [
-        Text(f"On {place}, torch.compile fails in {phrases.where(failure)}:"),
-        Code(phrases.headline(failure)),
-    ]
-    if known:
-        opening.append(
-            Text(f"A known issue has the same signature; consider commenting there: {known.title} {known.url or ''}")
-        )
-    if report.reduction:
-        opening.append(Code(report.reduction.source, "python"))
+    description = [*_opening(failure, place)]
+    if reproducer:
+        description += [Text(f"This script was seen to fail {reproducer.verified}:"), Code(reproducer.source, "python")]
+    else:
+        description.append(Text("No script was found that shows it without the rest of the program."))
+    description += [*findings(_as_seen_by_others(report)), *_simulation(report)]
+    error = (reproducer and reproducer.error) or failure.traceback or phrases.headline(failure)
     settings = " ".join(f"{name}={os.environ[name]}" for name in _VARIABLES if name in os.environ)
-    parts: dict[str, list[Block]] = {
-        "🐛 Describe the bug": [*opening, *findings(report), *sections.limits(report)],
-        "Error logs": [
-            Code(failure.traceback or phrases.headline(failure), "", "Traceback"),
-            Text("Attach the log in torch_trace/, or what tlparse makes of it."),
-        ],
-        "Versions": [Code(collect_env or place, "", "collect_env"), *([Code(settings, "sh")] if settings else [])],
+    versions: list[Block] = [Text(_newest(report)), Code(collect_env or place, "", "collect_env")]
+    parts = {
+        "🐛 Describe the bug": _OWN_WORDS + markdown.write(description),
+        "Error logs": markdown.write([Code(error, "", "Traceback" if error.count("\n") > 20 else None)]),
+        "Versions": markdown.write([*versions, *([Code(settings, "sh")] if settings else [])]),
     }
-    title = markdown.escape(f"[{phrases.stage(failure.stage)}] {phrases.headline(failure)}"[:120])
-    body = "\n".join(f"### {heading}\n\n{markdown.write(blocks)}" for heading, blocks in parts.items())
-    return f"# {title}\n\n<!-- Drafted by compilecheck. Read it, and post it under your own name. -->\n\n{body}"
+    body = "\n".join(f"### {heading}\n\n{text}" for heading, text in parts.items())
+    return f"# {markdown.escape(title(failure))}\n\n{body}"
+
+
+def title(failure: Failure) -> str:
+    """Cut only between words, so never inside a number."""
+    culprit = (failure.location and location.culprit(failure.location)) or location.short(failure.operator or "")
+    text = location.symptom(failure) + (f" from {culprit}" if culprit else "")
+    if failure.kind not in ("mismatch", "signal"):
+        text += f": {failure.message}" * bool(failure.message)
+    return textwrap.shorten(
+        f"[torch.compile] {text}", _TITLE_CHARS, placeholder=" ...", break_on_hyphens=False, break_long_words=False
+    )
+
+
+def _opening(failure: Failure, place: str) -> Iterator[Block]:
+    if failure.stage == "comparison" or failure.kind == "mismatch":
+        yield Text(f"On {place}, compiled code does not do what eager does.")
+    else:
+        yield Text(f"On {place}, torch.compile fails ({phrases.where(failure)}), and eager works.")
+    if failure.location and (before := location.stage(failure.location)):
+        yield Text(before)
+    if known := failure.known:
+        yield Text(f"It may be the same as this known bug: {known.title} {known.url or ''}")
+
+
+def _as_seen_by_others(report: Report) -> Report:
+    """Without the user's own lines, and without what only describes the script above."""
+    ablation = report.ablation.model_copy(update={"user_line": None})
+    return report.model_copy(update={"ablation": ablation, "reduction": None})
+
+
+def _simulation(report: Report) -> Iterator[Block]:
+    if any(trial.simulated for trial in report.trials):
+        yield Text(sections.SIMULATED)
+    elif any(trial.compile_only for trial in report.trials):
+        yield Text(sections.COMPILE_ONLY)
+
+
+def _newest(report: Report) -> str:
+    tried = ", ".join(dict.fromkeys(each.torch for each in report.environments))
+    nightlies = [each for each in report.environments if ".dev" in each.torch]
+    if not (nightlies and _ASKS_FOR_NIGHTLY.search(report.command)):
+        return f"The newest nightly build of torch was not tried. Tried: {tried}."
+    newest = max(nightlies, key=lambda each: each.torch.partition(".dev")[2])
+    own = [trial for trial in report.trials if trial.environment == newest.id and trial.variation is None]
+    result = "fails too" if any(trial.failed for trial in own) else "does not show it"
+    return f"The newest nightly build of torch that could be run, {newest.torch}, {result}. Tried: {tried}."

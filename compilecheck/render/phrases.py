@@ -20,6 +20,7 @@ _STAGES = {
     "triton_compile": "Triton compile",
     "compile": "the whole compile",
     "runtime": "run time",
+    "comparison": "results",
     "outside_compiler": "not the compiler",
 }
 
@@ -78,10 +79,13 @@ def runs(seen: dict[int, str]) -> list[tuple[str, str]]:
 
 
 class Legend:
-    """A letter and a colour for each signature of a report."""
+    """A letter and a colour for each bug of a report, which either its identity or its signature may name."""
 
     def __init__(self, report: Report) -> None:
-        self._order = {failure.id: number for number, failure in enumerate(report.failures)}
+        bugs = dict.fromkeys(failure.identity or failure.id for failure in report.failures)
+        self._order = {bug: number for number, bug in enumerate(bugs)}
+        for failure in report.failures:
+            self._order.setdefault(failure.id, self._order[failure.identity or failure.id])
 
     def letter(self, signature: str | None) -> str:
         number = self._order.get(signature or "", -1)
@@ -99,14 +103,12 @@ class Legend:
         return Text(f"FAIL {self.letter(label)}" if label in self._order else label, self.style(label))
 
     def cell(self, trial: Trial) -> Text:
+        bug = trial.identity if trial.identity in self._order else trial.signature
         if trial.status == "flaky":
-            return Text(
-                f"flaky {self.letter(trial.signature)} {trial.failed_attempts}/{trial.attempts}",
-                self.style(trial.signature or ""),
-            )
+            return Text(f"flaky {self.letter(bug)} {trial.failed_attempts}/{trial.attempts}", self.style(bug or ""))
         if trial.status == "inconclusive" and not trial.attempts:
             return Text("skipped", "inconclusive")
-        return self.label(trial.signature or trial.status)
+        return self.label(bug or trial.status)
 
 
 def short_url(url: str | None) -> str | None:

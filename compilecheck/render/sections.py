@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from compilecheck.exits import FOUND, NO_VERDICT, NOTHING_TO_EXPLAIN
-from compilecheck.render import phrases
+from compilecheck.render import location, phrases
 from compilecheck.render.document import Block, Code, Table, Text, facts
 from compilecheck.render.findings import findings
 from compilecheck.render.grid import grid
@@ -18,12 +18,18 @@ SIMULATED = (
     "cuDNN and cuBLAS or their strides, or autotuning."
 )
 INCOMPLETE = "Incomplete: not everything that was planned ran."
-_BRIEF_ROWS, _BRIEF_FAILURES = 40, 20
+_BRIEF_ROWS, _BRIEF_FAILURES, _BRIEF_LOCATIONS = 40, 20, 5
 
 
 def sections(report: Report, brief: bool = False) -> list[Block]:
     """`brief` keeps to what fits a terminal."""
-    blocks = [*_title(report), *_verdicts(report, brief), *findings(report, brief), *_changes(report, brief)]
+    blocks = [
+        *_title(report),
+        *_locations(report, brief),
+        *_verdicts(report, brief),
+        *findings(report, brief),
+        *_changes(report, brief),
+    ]
     blocks += _checks(report)
     # Errors that only a variation met are no news about the target.
     own = {trial.signature for trial in report.trials if trial.variation is None}
@@ -53,6 +59,13 @@ def _title(report: Report) -> Iterator[Block]:
         yield Text(INCOMPLETE, "warning")
     if report.action == "classify" and report.exit_code == NOTHING_TO_EXPLAIN:
         yield Text("No torch.compile failure was found.")
+
+
+def _locations(report: Report, brief: bool) -> Iterator[Block]:
+    legend = phrases.Legend(report)
+    several = len({each.identity or each.id for each in report.failures}) > 1
+    for failure in [each for each in report.failures if each.location][: _BRIEF_LOCATIONS if brief else None]:
+        yield from location.lead(failure, f"{legend.name(failure.identity or failure.id)}: " * several)
 
 
 def _verdicts(report: Report, brief: bool) -> Iterator[Block]:
@@ -131,7 +144,8 @@ def _checks(report: Report) -> Iterator[Block]:
 
 def _failure(report: Report, failure: Failure) -> Iterator[Block]:
     legend, known = phrases.Legend(report), failure.known or KnownIssue(name="", title="")
-    yield Text(f"{legend.name(failure.id)}: {phrases.headline(failure)}", f"heading {legend.style(failure.id)}")
+    own = failure.identity or failure.id
+    yield Text(f"{legend.name(own)}: {phrases.headline(failure)}", f"heading {legend.style(own)}")
     yield facts(
         ("what", failure.explanation.text if failure.explanation else None),
         ("stage", phrases.where(failure)),
@@ -142,6 +156,8 @@ def _failure(report: Report, failure: Failure) -> Iterator[Block]:
         ("operator", failure.operator),
         ("rank" + "s" * (len(failure.ranks) > 1), ", ".join(map(str, failure.ranks))),
         ("your line", phrases.line(failure.user_line)),
+        ("not located", failure.location.note if failure.location else None),
+        ("identity", own if own != failure.id else None),
         ("signature", f"{failure.id}, seen {phrases.count(failure.count, 'time')}"),
         ("in", "\n".join(failure.logs)),
         ("known as", "\n".join(filter(None, [known.title, known.url]))),

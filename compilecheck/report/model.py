@@ -324,6 +324,8 @@ class Reduction(Record):
     operators: int | None = None
     verified: str | None = None
     """How the result was checked, or None if it was not."""
+    error: str | None = None
+    """What it printed as it failed with plain `python`."""
     stopped: str
 
 

@@ -16,7 +16,7 @@ from compilecheck.protocol.attempt import Attempt
 from compilecheck.protocol.jobs import Job, RunPlain
 from compilecheck.report.ledger import Entry, Ledger
 from compilecheck.report.model import Trial
-from compilecheck.running import trial_entry
+from compilecheck.running import locations, trial_entry
 from compilecheck.running.connection import Cancelled
 from compilecheck.running.placement import Place
 from compilecheck.running.request import Request, Verdict
@@ -25,6 +25,7 @@ from compilecheck.running.trial_log import TrialLog
 from compilecheck.running.working_folder import FilesChanged, WorkingFolder
 from compilecheck.verdicts import attempts
 from compilecheck.verdicts.catalogue import Catalogue
+from compilecheck.verdicts.culprits import Culprits
 from compilecheck.verdicts.judgement import inconclusive
 
 # Variables that change what a compile does, and so whether a logged verdict still holds.
@@ -46,6 +47,7 @@ class Oracle:
     ) -> None:
         self.runner, self.ledger, self.catalogue = runner, Ledger(), Catalogue()
         self._folder = folder or WorkingFolder()
+        self.culprits = Culprits()
         self.deadline: float | None = None
         self.trials_left: int | None = None
         self._log, self._logged, self._on_trial = log, logged or {}, on_trial
@@ -133,6 +135,7 @@ class Oracle:
         else:
             decision = self._run(request, series)
             entry, attempt = trial_entry.entry_for(request, key, decision, self.catalogue), decision.attempt
+            locations.add(entry, request, decision, self.catalogue)
         with self._lock:
             if self._log and not request.scratch:
                 self._log.add(entry)
@@ -144,7 +147,7 @@ class Oracle:
                     if self._is_hopeless(other):
                         cancel.set()
             self._on_trial(entry.trial)
-        failure = entry.failure and (self.ledger.failures.get(entry.failure.id) or entry.failure)
+        failure = entry.failure and (self.ledger.same_as(entry.failure) or entry.failure)
         return Verdict(request, entry.trial, failure, attempt if request.keep_attempt else Attempt())
 
     def _is_hopeless(self, series: tuple[str, int] | None) -> bool:
@@ -178,7 +181,8 @@ class Oracle:
                 return Attempt(stopped="refused", output=str(refusal))  # what the first attempt saw still counts
 
         try:
-            return attempts.decide(request.job(), run, self._confirmed, request.rerun)
+            culprits = self.culprits if request.variation is None else None
+            return attempts.decide(request.job(), run, self._confirmed, request.rerun, culprits)
         except Cancelled:
             if not series or not self._is_hopeless(series):
                 raise OutOfBudget from None

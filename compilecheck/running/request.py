@@ -35,6 +35,7 @@ class Request:
     chases_compile_error: bool = False
     suspect_call: int | None = None
     function: str | None = None
+    stands_for: str | None = None
     needs_analysis: bool = False
     as_owner: bool = False  # the first attempt is the program's own run, and writes for real
     fresh: bool = False
@@ -105,6 +106,7 @@ class Request:
             compile_only=self.place.device.emulated and (settings.compile_only or spares_kernels),
             probes=self.probes,
             function=self.function or self.target.subject_at(self.params),
+            stands_for=self.stands_for,
             needs_analysis=self.needs_analysis,
             timeout=settings.timeout or self.target.timeout or DEFAULT_TIMEOUT + (self.limits.max_compile_seconds or 0),
             patient=not (settings.timeout or self.target.timeout),
@@ -124,7 +126,8 @@ class Verdict:
         # Where the bug is an error that went missing, raising like eager is the right behaviour.
         if self.trial.status == "pass" or (self.trial.status == "invalid" and chased.kind == "missing_error"):
             return Answer.PASS
-        return Answer.SAME if self.label == chased.id else Answer.UNKNOWN
+        culprits = {self.trial.identity, chased.identity} - {None, chased.id}  # as far as they were found
+        return Answer.SAME if self.label == chased.id and len(culprits) < 2 else Answer.UNKNOWN
 
     @property
     def label(self) -> str:

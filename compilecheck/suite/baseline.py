@@ -31,12 +31,16 @@ class Baseline(Record):
         """People edit baselines, and a `PASS` would otherwise be taken for a failure's signature."""
         return {subject: " ".join(result.lower().split()).rstrip(".") for subject, result in results.items()}
 
+    identities: dict[str, str] = {}
+    """For each subject whose failure has a culprit. A baseline of the first release has none."""
     graph_breaks: dict[str, int] = {}
     """For each subject whose program ran to its end. A baseline of the first release has no counts."""
     recompiles: dict[str, int] = {}
 
     def add(self, subject: str, trial: Trial) -> None:
         self.results[subject] = result_of(trial)
+        if trial.identity and trial.identity != trial.signature:
+            self.identities[subject] = trial.identity
         fell_back = any(each.hit_limit for each in trial.recompiles) or any(each.skipped for each in trial.graph_breaks)
         ended = trial.status == "pass" or trial.kind == "limit" or (trial.status == "inconclusive" and fell_back)
         if ended and trial.coverage:

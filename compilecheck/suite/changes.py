@@ -30,7 +30,13 @@ def changes(old: Baseline, new: Baseline) -> list[Change]:
     found = []
     for subject in {**new.results, **old.results}:
         before, after = old.results.get(subject), new.results.get(subject)
-        if judged := _result_change(before, after):
+        was, now = old.identities.get(subject), new.identities.get(subject)
+        # Where both runs found a culprit, it says more than the signature does.
+        if before and after and was and now and (was == now) != (before.split()[-1] == after.split()[-1]):
+            flaky, is_another = after.startswith("flaky"), was != now
+            change: ChangeKind = "flaky" if flaky else "new" if is_another else "known"
+            found.append(Change(subject=subject, change=change, worse=is_another, before=before, after=after))
+        elif judged := _result_change(before, after):
             found.append(Change(subject=subject, change=judged[0], worse=judged[1], before=before, after=after))
     for subject in {**new.boundaries, **old.boundaries}:
         before, after = old.boundaries.get(subject), new.boundaries.get(subject)

@@ -37,7 +37,8 @@ def load(paths: Sequence[Path]) -> tuple[Report, Conclusion]:
 
 def _add(merged: Report, report: Report) -> None:
     for failure in report.failures:
-        if known := merged.failure(failure.id):
+        same = (each for each in merged.failures if each.id == failure.id)
+        if known := next((each for each in same if len({each.identity, failure.identity} - {None}) < 2), None):
             known.count += failure.count
         else:
             merged.failures.append(failure)

@@ -9,8 +9,10 @@ from compilecheck import stages
 from compilecheck.protocol import calls, events, outcomes
 from compilecheck.protocol.attempt import Attempt
 from compilecheck.protocol.jobs import Job
+from compilecheck.protocol.locating import Located
 from compilecheck.protocol.timing import Timed
 from compilecheck.verdicts import commands, explanation, limits, signature
+from compilecheck.verdicts.culprits import Culprits, before_the_search
 from compilecheck.verdicts.judge import judge
 from compilecheck.verdicts.judgement import Judgement, inconclusive, summary
 
@@ -29,10 +31,14 @@ class Decision:
     warnings: list[str] = field(default_factory=list)
     ranks: list[int] = field(default_factory=list)
     timed: list[Timed] = field(default_factory=list)
+    located: Located | None = None
 
 
-def decide(job: Job, run: Run, confirmed: set[str], rerun: Rerun) -> Decision:
-    """`confirmed` holds the signatures that have repeated in this run, and gains any that does."""
+def decide(job: Job, run: Run, confirmed: set[str], rerun: Rerun, culprits: Culprits | None = None) -> Decision:
+    """`confirmed` holds the signatures that have repeated in this run, and gains any that does.
+
+    With `culprits`, the rerun of a failure also looks for its culprit.
+    """
     judgement, attempt = _attempt(job, run)
     decision = Decision(judgement, attempt, warnings=list(dict.fromkeys(w.text for w in attempt.all(events.Warned))))
     if judgement.status == "pass" and (drawn := attempt.last(events.DrewRandom)):
@@ -60,13 +66,27 @@ def decide(job: Job, run: Run, confirmed: set[str], rerun: Rerun) -> Decision:
     settled = found.id in confirmed and (rerun == "new" or found.stage in stages.COMPILE_STAGES)
     if rerun == "never" or settled or found.kind == "timeout":
         return decision
+    searching = culprits and culprits.asking(job, found, decision.attempt, found.id not in confirmed)
+
+    def rerun_once() -> Judgement:
+        nonlocal searching
+        asked, searching = searching, None
+        judgement, attempt = _attempt(asked or job, run)
+        if asked and culprits and _name(judgement) == found.id:
+            decision.located = culprits.learn(found, attempt)
+        return judgement
+
     if isinstance(decision.attempt.outcome, outcomes.Overflow):
+        if searching:
+            rerun_once()
         # A damaged heap can hang too, and the verdict does not depend on this run.
         unguarded = replace(job, guard_zones=False, timeout=min(job.timeout, 5 + 3 * decision.attempt.seconds))
         _describe_overflow(decision, judge(run(unguarded), unguarded))
         confirmed.add(found.id)
     else:
-        _repeat(decision, lambda: _attempt(job, run)[0])
+        _repeat(decision, rerun_once)
+        if _name(decision.judgement) != found.id:
+            decision.located = None
         if decision.attempts == decision.failed_attempts == 2:
             confirmed.add(found.id)
     return decision
@@ -81,7 +101,7 @@ def _ranks_with(wanted: str, attempt: Attempt, job: Job) -> list[int]:
 
 
 def _attempt(job: Job, run: Run) -> tuple[Judgement, Attempt]:
-    attempt = commands.with_its_error(run(job))
+    attempt = commands.with_its_error(before_the_search(run(job)))
     judgement = judge(attempt, job)
     return _against_control(judgement, attempt, job, run) if judgement.needs_control else judgement, attempt
 

@@ -12,7 +12,7 @@ from compilecheck.report.model import KnownIssue
 from compilecheck.verdicts.signature import Signature
 
 PROJECT_FILE = "compilecheck-known.toml"
-_PATTERNS = ("exception", "message", "raised_in", "operator")
+_PATTERNS = ("exception", "message", "raised_in", "operator", "dtype")
 
 
 class Entry(BaseModel):
@@ -24,16 +24,17 @@ class Entry(BaseModel):
     affects: str | None = None
     workaround: str | None = None
     seen_on: str | None = None  # a torch release that shows it
-    id: str | None = None
+    id: str | None = None  # a signature or an identity
     exception: re.Pattern[str] | None = None
     message: re.Pattern[str] | None = None
     raised_in: re.Pattern[str] | None = None
     operator: re.Pattern[str] | None = None
+    dtype: re.Pattern[str] | None = None  # of the culprit's input
 
-    def matches(self, signature: Signature) -> bool:
+    def matches(self, signature: Signature, identity: str | None = None, dtype: str = "") -> bool:
         if self.id:
-            return self.id == signature.id
-        texts = (signature.exception, signature.message, signature.place, signature.operator)
+            return self.id in (signature.id, identity)
+        texts = (signature.exception, signature.message, signature.place, signature.operator, dtype)
         patterns = (getattr(self, name) for name in _PATTERNS)
         return all(pattern is None or pattern.search(text) for pattern, text in zip(patterns, texts))
 
@@ -64,8 +65,8 @@ class Catalogue:
         own = next((file for file in files if file.is_file()), None)
         self.entries = [*(_read(own) if own else []), *_built_in()]
 
-    def lookup(self, signature: Signature) -> KnownIssue | None:
-        entry = next((entry for entry in self.entries if entry.matches(signature)), None)
+    def lookup(self, signature: Signature, identity: str | None = None, dtype: str = "") -> KnownIssue | None:
+        entry = next((entry for entry in self.entries if entry.matches(signature, identity, dtype)), None)
         return KnownIssue(**entry.model_dump(include=set(KnownIssue.model_fields))) if entry else None
 
     def named(self, name: str | None) -> Entry | None:

@@ -21,6 +21,8 @@ def judge(attempt: Attempt, job: Job) -> Judgement:
     outcome = attempt.outcome
     if (found := judgement.signature) and not found.user_frame and outcome and outcome.caller:
         judgement = replace(judgement, signature=replace(found, user_frame=Frame(**vars(outcome.caller))))
+    if judgement.signature and job.stands_for and isinstance(outcome, outcomes.Mismatch):
+        judgement = replace(judgement, signature=replace(judgement.signature, id=job.stands_for))
     # A kernel that torch cannot analyse gives the very error that a wrong analysis gives.
     if found and attempt.last(events.UnanalysedKernel) and (job.device.emulated or job.needs_analysis):
         return inconclusive("torch could not analyse a Triton kernel, and took all its inputs for mutated")

@@ -7,7 +7,7 @@ import socket
 import threading
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import NoReturn
@@ -61,11 +61,18 @@ class _Link:
 
 _link: _Link | None = None
 _activities = [Activity()]
+_before_finish: list[Callable[[Outcome], None]] = []
 
 
 def connect(folder: str) -> None:
     global _link
     _link = _Link(folder)
+
+
+def fall_silent() -> None:
+    """For a fork whose fate is no part of the trial."""
+    global _link
+    _link = None
 
 
 def send(event: Event) -> None:
@@ -132,11 +139,24 @@ def describe(error: BaseException) -> str:
     return "".join(traceback.format_exception(error))
 
 
+@contextmanager
+def before_finish(hear: Callable[[Outcome], None]) -> Iterator[None]:
+    """Only the innermost listener hears of the outcome."""
+    _before_finish.append(hear)
+    try:
+        yield
+    finally:
+        _before_finish.remove(hear)
+
+
 def finish(outcome: Outcome) -> NoReturn:
     """Stop here: an exception could be caught by the program."""
     frames = [Frame(each.filename, each.lineno or 0, each.name, each.line or "") for each in traceback.extract_stack()]
     caller = user_frame(frames)
-    send(replace(outcome, caller=caller and UserLine(*caller)))
+    outcome = replace(outcome, caller=caller and UserLine(*caller))
+    for hear in _before_finish[-1:]:
+        hear(outcome)
+    send(outcome)
     if _link:  # the monitor ends us. Until then, other ranks must not find us gone
         with suppress(BaseException):
             _link.socket.recv(1)

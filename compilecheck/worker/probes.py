@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from compilecheck.protocol import probes
+from compilecheck.protocol import locating, probes
 from compilecheck.protocol.messages import ProtocolError
 from compilecheck.protocol.timing import TimeCalls
 from compilecheck.worker.hooks import (
@@ -64,6 +64,8 @@ class Probes:
                 self.backend = graph_capture.backend
             case TimeCalls():
                 pass  # the trial has a stopwatch in the observer's place
+            case locating.Locate():
+                pass  # it needs the rules of comparison, so the trial installs it
             case _:
                 raise ProtocolError(f"this worker has no probe {type(probe).__name__}")
 

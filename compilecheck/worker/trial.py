@@ -15,6 +15,7 @@ from compilecheck.worker import channel, environment
 from compilecheck.worker.compare.observer import Observer
 from compilecheck.worker.devices.base import Device
 from compilecheck.worker.hooks import backward_pass, private_caches
+from compilecheck.worker.locate import locator
 from compilecheck.worker.patches import Patches
 from compilecheck.worker.probes import Probes
 from compilecheck.worker.programs import notebook, scenario, script
@@ -36,6 +37,7 @@ def observe(patches: Patches, job: Job, device: Device, folder: str, toolchain: 
         route.install(patches)
         AotInductor(observer).install(patches)
         device.enter(patches, job)
+        locator.install(patches, job, device, lambda: observer.calls_begun)
     except ProtocolError:
         raise
     except Exception as error:

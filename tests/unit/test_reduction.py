@@ -1,54 +1,53 @@
-"""Shrinking scripts and graphs, against predicates that read the text."""
+"""The scripts that a reduction writes, with made-up verdicts."""
 
 import ast
+from dataclasses import replace
 
 from compilecheck.protocol.probes import CapturedGraph, TensorSketch
-from compilecheck.reduction import graph, passes
+from compilecheck.reduction import graph, passes, standalone
 
-SCRIPT = """
-import os
-import torch
-
-def unused(x):
-    return x * 2
-
-def f(x):
-    y = x.sin()
-    if os.environ:
-        print("noise")
-    return y.cumsum(0)
-
-n = 300
-torch.compile(f)(torch.randn(n))
+CODE = """
+def forward(self, a, b):
+    sine = a.sin()
+    total = sine + b
+    pooled = torch.avg_pool1d(total, 3, 3, 0, True)
+    return (pooled,)
 """
+ROW = TensorSketch([1, 14], [14, 1], "torch.float32", False, True, -2, 2, repr([[0.5] * 14]))
+CAPTURED = CapturedGraph(CODE, dict.fromkeys(["a", "b", "sine", "total", "pooled"], ROW), False, {}, True)
+STYLE = graph.Style({}, True, "mismatch", False, False)
 
 
-def first_where(fails):
-    return lambda sources: next(
-        (n for n, text in enumerate(sources) if passes.is_plausible(text) and fails(text)), None
-    )
+def first_with(*words):
+    return lambda scripts: next((n for n, text in enumerate(scripts) if all(word in text for word in words)), None)
 
 
-def test_a_script_keeps_only_what_the_failure_needs():
-    needed = ("cumsum", "torch.compile(f)(")
-    small = passes.shrink_source(SCRIPT, first_where(lambda text: all(part in text for part in needed)))
-    assert all(part in small for part in needed) and not any(part in small for part in ("unused", "noise", "import os"))
+def test_a_reproducer_holds_eager_and_compiled_against_float64():
+    smallest, nodes = graph.shrink_graph(graph.Graph(CAPTURED, STYLE), first_with("avg_pool1d"))
+    script, plain = smallest.asserting(nodes, passes.name_sizes(smallest.script(nodes)))
+    assert len(nodes) == 1 and passes.count_lines(script) <= 13 and passes.is_plausible(script)
+    assert "float64 = torch.autograd.grad(f(x.double()).sin().sum(), [x])" in script
+    assert "x_dim1 = 14\nx = torch.randn(1, x_dim1)" in script
+    assert script.endswith("assert_close(compiled, float64, **close)  # fails\n")
+    assert plain.endswith("assert_close(compiled, eager)\n")
 
 
-def test_a_size_shrinks_but_not_below_the_failure():
-    def size(text):
-        return next(node.value.value for node in ast.parse(text).body if isinstance(node, ast.Assign))
+def test_only_the_inputs_that_must_keep_their_real_values():
+    real = graph.with_each_kind_of_input(CAPTURED, STYLE)[-1]
+    smallest, nodes = graph.shrink_graph(real, first_with(".sin()\n", " + ", "x1 = torch.tensor("))
+    assert smallest.script(nodes).count("0.5") == 14 and "x0 = torch.empty((1, 14)).uniform_" in smallest.script(nodes)
 
-    assert 17 <= size(passes.shrink_sizes(SCRIPT, first_where(lambda text: size(text) >= 17))) <= 32
+
+def test_a_recording_loads_its_inputs_under_the_programs_settings():
+    setting = "torch._inductor.config.freezing = True"
+    recorded = graph.Graph(CAPTURED, replace(STYLE, files={"a": "/private/a.pt"}, settings=(setting,)))
+    script = recorded.script(recorded.nodes)
+    assert "x0 = torch.load('/private/a.pt').requires_grad_()" in script
+    assert script.index("import torch._inductor.config") < script.index(setting)
 
 
-def test_a_graph_shrinks_to_its_culprit_with_an_input_laid_out_as_it_was():
-    code = "def forward(self, x):\n    a = x.sin()\n    b = a.t()\n    c = b.argmin(1)\n    d = c + 1\n    return (d,)"
-    dense, transposed = (
-        TensorSketch(*each, "torch.float32", False, False, -1, 1) for each in (([2, 3], [3, 1]), ([3, 2], [1, 3]))
-    )
-    index = TensorSketch([3], [1], "torch.int64", False, False, 0, 1)
-    captured = CapturedGraph(code, {"x": dense, "a": dense, "b": transposed, "c": index, "d": index}, False, {}, True)
-    whole = graph.Graph(captured, graph.Style({}, False, "mismatch", False, False))
-    script, operators = graph.shrink_graph(whole, first_where(lambda text: "argmin" in text))
-    assert operators == 1 and "x = torch.randn(2, 3).permute(1, 0)" in script and "assert_close" in script
+def test_checks_are_added_to_torch_compile_only():
+    source = "import torch\n@torch.compiler.disable\ndef g(): print('torch.compile')\ntorch.compile(g)()"
+    *_, function, call = ast.parse(standalone.asserting(source)).body
+    assert ast.unparse(function) == "@torch.compiler.disable\ndef g():\n    print('torch.compile')"
+    assert ast.unparse(call) == "checked_compile(g)()"

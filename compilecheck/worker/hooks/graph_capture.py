@@ -35,26 +35,30 @@ class _Recorder(torch.fx.Interpreter):
         return value
 
 
-def backend(graph: Any, _inputs: Any) -> Any:
-    recorded = False
+def capture(graph: Any, args: Any) -> tuple[CapturedGraph, Any]:
+    """The graph as it runs on these arguments, and its result."""
     for node in graph.graph.find_nodes(op="placeholder"):
         node.target = node.name  # so that the code names each value once
+    autocast = {
+        device: str(torch.get_autocast_dtype(device)) for device in ("cpu", "cuda") if torch.is_autocast_enabled(device)
+    }
+    recorder = _Recorder(graph)
+    result = recorder.run(*args)
+    symbolic = any(isinstance(node.meta.get("example_value"), torch.SymInt) for node in graph.graph.nodes)
+    code = graph.graph.python_code("self").src
+    return CapturedGraph(code, recorder.sketches, symbolic, autocast, torch.is_grad_enabled()), result
+
+
+def backend(graph: Any, _inputs: Any) -> Any:
+    recorded = False
 
     def run(*args: Any) -> Any:
         nonlocal recorded
         if recorded:
             return graph.forward(*args)
         recorded = True
-        autocast = {
-            device: str(torch.get_autocast_dtype(device))
-            for device in ("cpu", "cuda")
-            if torch.is_autocast_enabled(device)
-        }
-        recorder = _Recorder(graph)
-        result = recorder.run(*args)
-        symbolic = any(isinstance(node.meta.get("example_value"), torch.SymInt) for node in graph.graph.nodes)
-        code = graph.graph.python_code("self").src
-        channel.send(CapturedGraph(code, recorder.sketches, symbolic, autocast, torch.is_grad_enabled()))
+        captured, result = capture(graph, args)
+        channel.send(captured)
         return result
 
     return run

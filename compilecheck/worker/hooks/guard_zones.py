@@ -43,11 +43,10 @@ class GuardZones:
         return buffer
 
     def check(self, only_dead: bool = False) -> None:
-        alive = []
-        for buffer, zone, shape in self._zones:
+        zones, self._zones, self._bytes = self._zones, [], 0
+        for buffer, zone, shape in zones:
             if only_dead and buffer() is not None:
-                alive.append((buffer, zone, shape))
+                self._zones.append((buffer, zone, shape))
             elif len(touched := (zone != _MARK).nonzero()):
                 detail = f"a kernel wrote {int(touched[-1]) + 1} bytes past the end of a buffer of shape {shape}"
                 channel.finish(Overflow(detail, "backward" if channel.current_phase() == "backward" else "forward"))
-        self._zones, self._bytes = alive, 0

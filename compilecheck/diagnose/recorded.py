@@ -1,0 +1,102 @@
+"""Turns the recording of a failing call into a target, so that a diagnosis need not start the program again."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from compilecheck.diagnose.finding import Finding
+from compilecheck.diagnose.session import Session
+from compilecheck.protocol.events import CompiledWith
+from compilecheck.protocol.locating import Recorded
+from compilecheck.reduction import graph, passes
+from compilecheck.running.request import Answer, Request
+from compilecheck.targets import recording
+from compilecheck.verdicts import signature
+
+_LEAST_TIMEOUT = 60
+
+
+@dataclass
+class Candidates:
+    """Scripts that may show a failure in place of the program."""
+
+    session: Session
+    found: Finding
+    from_recording: bool = False  # the operators are the culprit's, so any wrong value is the same failure
+    writes_files: bool = False  # they are copies of the user's own source
+
+    def finding(self, source: str) -> Finding:
+        failure, place = self.found.failure, self.found.request.place
+        # The script carries its compile options itself, so nothing may override them.
+        plain = replace(place.settings, backend=None, mode=None, dynamic=None, fullgraph=None)
+        plain = replace(plain, timeout=plain.timeout or self.found.request.target.timeout)
+        plain = plain.with_limits(self.found.request.limits)
+        target = recording.of_text(source, place.device.generates_cuda, self.writes_files)
+        # A wrong value is known by its function's name, which the script does not keep.
+        request = Request(target, replace(place, settings=plain), function=failure.raised_in, needs_analysis=True)
+        signs = self.from_recording and failure.kind == "mismatch" and failure.id != signature.CORRUPTION
+        return Finding(replace(request, stands_for=failure.id if signs else None), failure)
+
+    def request(self, source: str) -> Request:
+        request, failure = self.finding(source).request, self.found.failure
+        if failure.kind != "timeout":  # a candidate that takes far longer is not worth waiting for
+            timeout = max(_LEAST_TIMEOUT, 4 * self.session.oracle.ask(self.found.request).trial.seconds)
+            settings = replace(request.place.settings, timeout=timeout)
+            request = replace(request, place=replace(request.place, settings=settings))
+        return request.varied("reduction", cubins="now" if failure.stage == "triton_compile" else "never").unlisted()
+
+    def first_that_fails(self, sources: list[str]) -> int | None:
+        requests = (self.request(source) if passes.is_plausible(source) else None for source in sources)
+        return self.session.oracle.first(requests, lambda verdict: verdict.answer(self.found.failure) is Answer.SAME)
+
+    def first_graph(self, graphs: list[graph.Graph]) -> graph.Graph | None:
+        scripts: dict[str, graph.Graph] = {}
+        for each in graphs:
+            if each.nodes:
+                scripts.setdefault(each.script(each.nodes), each)
+        position = self.first_that_fails(list(scripts))
+        return None if position is None else list(scripts.values())[position]
+
+
+def style(found: Finding, compiled_with: CompiledWith | None, backward: bool) -> graph.Style:
+    device, options = found.request.place.device, dict(compiled_with.options) if compiled_with else {}
+    return graph.Style(options, backward, found.failure.kind, device.generates_cuda, device.emulated)
+
+
+def _recording(session: Session, found: Finding) -> Recorded | None:
+    return session.oracle.culprits.recordings.get(found.failure.identity or found.failure.id)
+
+
+def _graphs(recorded: Recorded, found: Finding) -> Iterator[graph.Graph]:
+    """Those that need the least of the user's data and settings come first."""
+    styles = [style(found, recorded.compiled_with, part.backward) for part in recorded.parts]
+    yield from (graph.Graph(part.graph, own) for part, own in zip(recorded.parts, styles))
+    styles = [replace(own, settings=tuple(recorded.settings)) for own in styles]
+    kinds = [graph.with_each_kind_of_input(part.graph, own) for part, own in zip(recorded.parts, styles)]
+    yield from (each for same_kind in zip(*kinds) for each in same_kind)
+    for part, own in zip(recorded.parts, styles):
+        files = {name: os.path.join(part.folder, f"{name}.pt") for name in part.saved}
+        yield graph.Graph(part.graph, replace(own, files=files))
+
+
+def failing_graph(session: Session, found: Finding) -> graph.Graph | None:
+    """The recorded operators with inputs on which they fail, as a trial has seen. Asking again costs no trial."""
+    recorded = _recording(session, found)
+    candidates = Candidates(session, found, from_recording=True)
+    shown = candidates.first_graph(list(_graphs(recorded, found))) if recorded else None
+    if shown is None and found.failure.kind not in ("timeout", "limit"):
+        why = "no part of a graph was found to fail by itself"
+        if recorded:
+            why = (
+                "it needs more than torch's own operators and settings, such as a kernel or a backend of the program's"
+            )
+        session.note(f"A recording does not show the failure, so the program itself was used: {why}.")
+    return shown
+
+
+def subject(session: Session, found: Finding) -> Finding:
+    """What a diagnosis should vary: the recording if that shows the failure, and otherwise the program."""
+    if found.is_stand_in or not _recording(session, found) or not (shown := failing_graph(session, found)):
+        return found
+    session.note("The variations were tried on a recording of the operators at fault, not on the whole program.")
+    return Candidates(session, found, from_recording=True).finding(shown.script(shown.nodes))

@@ -1,0 +1,44 @@
+"""Writes an expression for each input of a graph: made up, or with its real values."""
+
+import math
+from typing import Literal
+
+from compilecheck.protocol.probes import Sketch
+
+# "ordinary" numbers are the easiest to read. "alike" ones lie in the range of the real ones.
+Likeness = Literal["ordinary", "alike"]
+
+
+def made_up(value: Sketch, likeness: Likeness, real: bool, on_gpu: bool, grad_enabled: bool) -> str:
+    """With `real`, a small tensor is written out. `on_gpu` is for CPU tensors that stand for CUDA ones."""
+    if isinstance(value, list):
+        return f"[{', '.join(made_up(each, likeness, real, on_gpu, grad_enabled) for each in value)}]"
+    if isinstance(value, str):
+        return value
+    shape, dtype = list(value.shape), value.dtype
+    # Memory order matters to the compiler: make the tensor in that order, then permute it back.
+    order = sorted(range(len(shape)), key=lambda axis: -value.strides[axis])
+    if list(value.strides) == _dense_strides(shape) or 0 in value.strides or math.prod(shape) <= 1:
+        order = list(range(len(shape)))
+    keywords = "" if dtype == "torch.float32" else f", dtype={dtype}"
+    keywords += ", device='cuda'" if value.on_gpu or on_gpu else ""
+    size = f"({', '.join(str(shape[axis]) for axis in order)}{',' * (len(shape) == 1)})"
+    low, high = value.low, value.high
+    if real and value.values and math.prod(shape):
+        text = f"torch.tensor({value.values}{keywords})"
+        text += f".permute({', '.join(map(str, order))}).contiguous()" * (order != sorted(order))
+    elif "float" not in dtype and "complex" not in dtype:
+        text = f"torch.randint({int(low)}, {min(int(high) + 1, 2**63 - 1)}, {size}{keywords})"
+    elif likeness == "alike" and low == high:
+        text = f"torch.full({size}, {float(low)!r}{keywords})"
+    elif likeness == "alike":
+        text = f"torch.empty({size}{keywords}).uniform_({low:.3g}, {high:.3g})"
+    else:
+        text = f"torch.{'rand' if low >= 0 and high > 0 else 'randn'}({size[1:-1].rstrip(',') or '()'}{keywords})"
+    if order != sorted(order):
+        text += f".permute({', '.join(str(order.index(axis)) for axis in range(len(order)))})"
+    return f"{text}.requires_grad_()" if value.requires_grad and grad_enabled else text
+
+
+def _dense_strides(shape: list[int]) -> list[int]:
+    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]

@@ -1,0 +1,61 @@
+"""Puts a failure's location into words."""
+
+import re
+from collections.abc import Iterator
+
+from compilecheck.render.document import Text
+from compilecheck.report.model import Failure, Location
+
+_NAMED = 5
+_STAGES = {"aot_eager": "AOTAutograd", "aot_eager_decomp_partition": "the decompositions or the partitioner"}
+
+
+def short(operator: str) -> str:
+    """Without the overload, which only torch's own code needs."""
+    return re.sub(r"^((?:aten|prims)\.\w+)\.\w+$", r"\1", operator)
+
+
+def symptom(failure: Failure) -> str:
+    return "a write past the end of a buffer" if failure.exception == "heap corruption" else failure.exception
+
+
+def culprit(location: Location) -> str | None:
+    names = list(dict.fromkeys(map(short, location.operators)))
+    if location.operator or not names:
+        return location.operator and short(location.operator)
+    if len(names) > _NAMED:
+        return f"{', '.join(names[: _NAMED - 1])} and {len(names) - _NAMED + 1} more operators together"
+    if len(location.operators) == 1:  # the kernel is known, but could not be run again
+        return f"the kernel of {names[0]}"
+    return f"{', '.join(names[:-1])} and {names[-1]} together" if names[1:] else f"several {names[0]} together"
+
+
+def place(location: Location) -> str:
+    module = f"module {location.module}" if (location.module or "").isdigit() else location.module
+    kind = location.module_class
+    parts = [
+        f"{module} ({kind})" if module and kind else module or kind,
+        location.file and f"{location.file}:{location.line}",
+        location.call and f"call {location.call}",
+        None if location.rank is None else f"rank {location.rank}",
+    ]
+    return ", ".join(each for each in parts if each)
+
+
+def stage(location: Location) -> str | None:
+    if not location.stage:
+        return None
+    return f"It is wrong before Inductor, in {_STAGES.get(location.stage, location.stage)} (backend {location.stage})."
+
+
+def lead(failure: Failure, prefix: str = "") -> Iterator[Text]:
+    location = failure.location
+    if location is None or not (location.operators or location.file):
+        return
+    blamed = culprit(location)
+    yield Text(prefix + (f"{symptom(failure)} from {blamed}" if blamed else symptom(failure)), "answer")
+    yield Text(f"  in {place(location)}")
+    if location.kernel and not location.operator:
+        yield Text(f"  kernel {location.kernel}", "dim")
+    if before := stage(location):
+        yield Text(f"  {before}")

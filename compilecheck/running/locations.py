@@ -1,0 +1,64 @@
+"""Adds what the search for a culprit found to the records of a trial."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from compilecheck.protocol.locating import Culprit, Located
+from compilecheck.report.ledger import Entry
+from compilecheck.report.model import LayerError, Line, Location
+from compilecheck.running.request import Request
+from compilecheck.targets.target import SourceFile
+from compilecheck.verdicts import culprits
+from compilecheck.verdicts.attempts import Decision
+from compilecheck.verdicts.catalogue import Catalogue
+
+
+def add(entry: Entry, request: Request, decision: Decision, catalogue: Catalogue) -> None:
+    failure, found, located = entry.failure, decision.judgement.signature, decision.located
+    if failure is None or found is None:
+        return
+    # Without a search, a wrong value or a crash may be any of the bugs that have its signature.
+    if located or found.kind not in ("mismatch", "signal"):
+        failure.identity = entry.trial.identity = culprits.identity(found, located)
+    if located:
+        failure.location = _location(located)
+        failure.location.rank = next(iter(failure.ranks), None)
+    if located and located.culprit and failure.location:
+        culprit = located.culprit
+        _describe(failure.location, culprit)
+        if line := _line(culprit, request):
+            failure.user_line = line
+            _put_line(failure.location, line)
+        named = replace(found, operator=found.operator or " ".join(culprit.essential))
+        failure.known = catalogue.lookup(named, failure.identity, culprit.dtype)
+        failure.operator = failure.operator or failure.location.operator
+    elif found.stage == "dynamo" and failure.user_line:  # Dynamo itself says which line it was tracing
+        failure.location = Location(call=decision.attempt.decisive.tally.calls + 1)
+        _put_line(failure.location, failure.user_line)
+
+
+def _location(located: Located) -> Location:
+    layers = [LayerError(module=each.module, direction=each.direction, error=each.error) for each in located.layers]
+    return Location(call=located.call, note=located.note, layers=layers)
+
+
+def _describe(location: Location, culprit: Culprit) -> None:
+    location.operators, location.kernel, location.stage = list(culprit.operators), culprit.kernel, culprit.stage
+    location.operator = culprit.operators[0] if culprit.alone else None
+    location.module, location.module_class = culprit.origin.module, culprit.origin.module_class
+
+
+def _line(culprit: Culprit, request: Request) -> Line | None:
+    if (line := culprit.origin.line) is None:
+        return None
+    target, file = request.target, line.path
+    if isinstance(target, SourceFile) and os.path.basename(file) == target.path.name and not os.path.exists(file):
+        file = str(target.path)  # another machine unpacked it in a folder of its own
+    return Line(file=file, line=line.line, source=line.source)
+
+
+def _put_line(location: Location, line: Line) -> None:
+    inside = Path(line.file).is_relative_to(Path.cwd())
+    location.file = os.path.relpath(line.file) if inside else line.file
+    location.line, location.source = line.line, line.source

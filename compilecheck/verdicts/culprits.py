@@ -1,0 +1,83 @@
+"""Asks the rerun of a failing trial for its culprit, and names a failure after what it finds."""
+
+from dataclasses import dataclass, field, replace
+
+from compilecheck import stages
+from compilecheck.protocol import outcomes
+from compilecheck.protocol.attempt import Attempt, Process
+from compilecheck.protocol.events import CompiledWith
+from compilecheck.protocol.jobs import Job
+from compilecheck.protocol.locating import Culprit, Locate, Located, Locating, Recorded, WrongCall
+from compilecheck.verdicts import signature
+from compilecheck.verdicts.signature import Signature
+
+_CALLS_BACK = 256  # how long before a backward pass the call may be whose graph fails in it
+_LEAST_SECONDS = 60
+
+
+@dataclass
+class Culprits:
+    """What one run has learnt, so that no culprit is proved twice."""
+
+    record_in: str | None = None
+    known: dict[str, list[Culprit]] = field(default_factory=dict)  # for each signature
+    recordings: dict[str, Recorded] = field(default_factory=dict)  # for each identity
+
+    def asking(self, job: Job, found: Signature, attempt: Attempt, is_new: bool) -> Job | None:
+        """The job with a search for the culprit in it, if this failure can have one. Errors are searched once."""
+        process, outcome = attempt.decisive, attempt.outcome
+        seconds, known = max(_LEAST_SECONDS, attempt.seconds), list(self.known.get(found.id, ()))
+        last = process.tally.calls + 1
+        first = max(1, last - _CALLS_BACK) if found.direction == "backward" else last
+        if isinstance(outcome, outcomes.Mismatch) and (wrong := process.last(WrongCall)):
+            wanted = Locate("mismatch", wrong.number, wrong.number, seconds, known)
+        elif not is_new or found.stage == "dynamo":
+            return None
+        elif isinstance(outcome, outcomes.CompiledError | outcomes.Overflow):
+            wanted = Locate(
+                "compile error" if found.stage in stages.COMPILE_STAGES else "run-time error", first, last, seconds
+            )
+        elif found.kind == "signal" and found.stage == "runtime":
+            wanted = Locate("crash", first, last, seconds)
+        else:
+            return None
+        probes = (*job.probes, replace(wanted, record_in=self.record_in))
+        return replace(job, probes=probes, timeout=job.timeout + seconds)
+
+    def learn(self, found: Signature, attempt: Attempt) -> Located | None:
+        process = next((each for each in attempt.processes if each.last(Located)), attempt.decisive)
+        located = process.last(Located)
+        if located is None and process.last(Locating):
+            return Located(None, note="The search for the culprit ended its process, or ran out of time or memory.")
+        if located and located.culprit and located.culprit not in self.known.setdefault(found.id, []):
+            self.known[found.id].append(located.culprit)
+        if recorded := process.last(Recorded):
+            self.recordings.setdefault(
+                identity(found, located), replace(recorded, compiled_with=process.last(CompiledWith))
+            )
+        return located
+
+
+def before_the_search(attempt: Attempt) -> Attempt:
+    """The attempt as it stood when its failure showed. What the search then did to the process is no verdict."""
+    if not attempt.last(Locating):
+        return attempt
+
+    def settled(process: Process) -> Process:
+        if (locating := process.last(Locating)) is None:
+            return process
+        events = [event for event in process.events if not isinstance(event, outcomes.Outcome)]
+        return replace(process, events=[*events, locating.outcome], signal=None, stack="")
+
+    return replace(attempt, processes=[settled(each) for each in attempt.processes], stopped=None, exit_code=None)
+
+
+def identity(found: Signature, located: Located | None) -> str:
+    """An error's signature is about its cause already. A wrong value's and a crash's are not."""
+    culprit = located.culprit if located else None
+    if culprit is None or found.kind == "exception":
+        return found.id
+    operators = sorted(
+        {".".join(name.split(".")[:2]) if name.startswith("aten.") else name for name in culprit.essential}
+    )
+    return signature.make_id("culprit", culprit.symptom, *operators)

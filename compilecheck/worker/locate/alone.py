@@ -1,0 +1,181 @@
+"""Compiles a piece of a graph by itself, and says whether it fails as the whole did."""
+
+import contextlib
+import faulthandler
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from compilecheck.logs import parse
+from compilecheck.protocol.jobs import Job
+from compilecheck.protocol.outcomes import Outcome, Overflow
+from compilecheck.search.shrink import shrink
+from compilecheck.verdicts import signature
+from compilecheck.worker import channel
+from compilecheck.worker.compare import rules
+from compilecheck.worker.compare.replay import Call, Evidence, is_output
+from compilecheck.worker.locate import buffers, pieces
+from compilecheck.worker.locate.pieces import Piece, Values
+from compilecheck.worker.locate.runs import Run, copies
+
+Compiled = Callable[..., Any]
+# Given a piece, how to compile it, and whether to differentiate it: the symptom, or None if it works.
+Symptom = Callable[[Piece, Callable[[], Compiled], bool], str | None]
+_CRASH_SECONDS = 60
+
+
+class OutOfTime(Exception):
+    pass
+
+
+class Ended(BaseException):
+    """Stands for the end of the process, which a piece must not bring about."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+
+
+@dataclass
+class Bench:
+    """Where the pieces of one graph are tried."""
+
+    run: Run
+    values: Values
+    symptom: Symptom
+    deadline: float
+    backward: bool = False
+    backend: Any = None  # in place of the program's own
+    dynamic: bool = False
+
+    def in_both_shapes(self) -> list["Bench"]:
+        """Fixed sizes first, which are quicker and make a plainer reproducer."""
+        sizes = [False, True] if pieces.is_dynamic(self.run.graph) else [False]
+        return [replace(self, dynamic=dynamic) for dynamic in sizes]
+
+    def cut(self, nodes: Sequence[Any], apart: bool = False) -> Piece:
+        return pieces.cut(self.run.graph, nodes, self.values, apart, sizes_in=self.dynamic)
+
+    def fails(self, nodes: Sequence[Any]) -> str | None:
+        # A piece that cannot be cut out, or that fails in another way, shows nothing.
+        with self._in_time(), contextlib.suppress(Exception, Ended):
+            piece = self.cut(nodes)
+            return self.symptom(piece, lambda: self._compile(piece), self.backward) if nodes else None
+        return None
+
+    def wrong_alone(self, nodes: Sequence[Any]) -> list[Any]:
+        """The likely ones, from a single compile in which every node has inputs of its own."""
+        nodes = [node for node in nodes if not pieces.is_random(node) and "empty" not in pieces.operator_of(node)]
+        with self._in_time(), contextlib.suppress(Exception, Ended):
+            piece = self.cut(nodes, apart=True)
+            results = self._compile(piece)(*copies(piece.inputs)), piece.module(*copies(piece.inputs))
+            return [node for node, got, expected in zip(nodes, *results) if buffers.is_off(got, expected)]
+        return []
+
+    def smallest(self, nodes: list[Any]) -> list[Any]:
+        """`nodes` must fail."""
+        tried: set[frozenset[Any]] = set()
+
+        def first_that_fails(choices: list[list[Any]]) -> int | None:
+            for position, choice in enumerate(choices):
+                if frozenset(choice) not in tried and self.fails(choice):
+                    return position
+                tried.add(frozenset(choice))
+            return None
+
+        return shrink(nodes, first_that_fails)
+
+    @contextlib.contextmanager
+    def _in_time(self) -> Iterator[None]:
+        if time.monotonic() > self.deadline:
+            raise OutOfTime
+        with self.run.as_it_ran(), torch._inductor.config.patch(self.run.graph.config):
+            yield
+
+    def _compile(self, piece: Piece) -> Compiled:
+        from torch._inductor import compile_fx
+
+        backend = self.backend or self.run.graph.backend
+        if backend is None and not self.dynamic:  # Dynamo cannot trace all that may be in a graph of Inductor
+            own = torch.fx.GraphModule(piece.module, piece.module.graph.__deepcopy__())
+            return compile_fx.compile_fx(own, piece.inputs)
+        return torch._dynamo.optimize(backend or "inductor", dynamic=self.dynamic)(piece.module.forward)
+
+
+def _exercise(compiled: Compiled, piece: Piece, backward: bool) -> None:
+    results = pytree.tree_leaves(compiled(*copies(piece.inputs)))
+    if backward:
+        torch.autograd.backward([each.sum() for each in results if getattr(each, "requires_grad", False)])
+
+
+def differs(job: Job) -> Symptom:
+    """By the rules of every verdict."""
+
+    def symptom(piece: Piece, compile: Callable[[], Compiled], backward: bool) -> str | None:
+        call = Call(piece.module.forward, None, tuple(piece.inputs), {})
+        evidence = Evidence(call)
+        if backward:  # random weights: under a plain sum, the gradient of a softmax or a norm is all zero
+            outputs = [path for path in filter(is_output, evidence.eager) if evidence.eager[path].requires_grad]
+            evidence = Evidence(call, {path: torch.randn_like(evidence.eager[path]) for path in outputs})
+        got = call.replay(compile(), evidence.cotangents)
+        discrepancy = rules.first_mismatch(got, evidence, rules.Tolerance(job.rtol, job.atol))
+        return discrepancy.nature if discrepancy else None
+
+    return symptom
+
+
+def error_id(traceback: str) -> str:
+    return signature.of_error(parse.errors_in(traceback)[0]).id
+
+
+def raises(wanted: str) -> Symptom:
+    def symptom(piece: Piece, compile: Callable[[], Compiled], backward: bool) -> str | None:
+        try:
+            _exercise(compile(), piece, backward)
+        except Exception as error:
+            return "error" if error_id(channel.describe(error)) == wanted else None
+        return None
+
+    return symptom
+
+
+def overflows(settle: Callable[[], None]) -> Symptom:
+    def symptom(piece: Piece, compile: Callable[[], Compiled], backward: bool) -> str | None:
+        try:
+            _exercise(compile(), piece, backward)
+            settle()
+        except Ended as end:
+            return "overflow" if isinstance(end.outcome, Overflow) else None
+        return None
+
+    return symptom
+
+
+def crashes(piece: Piece, compile: Callable[[], Compiled], backward: bool) -> str | None:
+    compiled = compile()
+    return "crash" if kills(lambda: _exercise(compiled, piece, backward)) else None
+
+
+def kills(work: Callable[[], object]) -> bool:
+    """Whether a signal ends a fork that does this work."""
+    pid = os.fork()
+    if pid == 0:
+        try:
+            faulthandler.disable()
+            channel.fall_silent()
+            torch._inductor.config.compile_threads = 1  # its pool did not survive the fork either
+            signal.signal(signal.SIGALRM, lambda *_: os._exit(0))
+            signal.alarm(_CRASH_SECONDS)
+            # OpenMP's threads did not survive the fork. A new thread gets new ones.
+            thread = threading.Thread(target=work)
+            thread.start()
+            thread.join()
+        finally:
+            os._exit(0)
+    return os.WIFSIGNALED(os.waitpid(pid, 0)[1])

@@ -1,0 +1,93 @@
+"""Finds the operators behind a compile error, and behind a kernel that raises, overflows or crashes."""
+
+import contextlib
+import mmap
+import pickle
+import traceback
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from compilecheck.worker.locate import alone, kernels, origins, pieces
+from compilecheck.worker.locate.alone import Bench, Symptom
+from compilecheck.worker.locate.findings import Group
+from compilecheck.worker.locate.runs import Run, copies
+
+# The variables in which the compiler's own functions hold the node that they are working on.
+_AT_WORK = ("n", "node", "nodes", "node1", "node2", "node_schedule", "buffer")
+_HINTS = 2
+_SHARED_BYTES = 1 << 16
+
+
+def narrow(run: Run, symptom: Symptom, deadline: float) -> Group | None:
+    values = pieces.MadeUp(run.graph) if run.inputs is None else pieces.evaluate(run)
+    bench = Bench(run, values, symptom, deadline)
+    everything = pieces.operations(run.graph.nodes)
+    groups: list[list[Any]] = []
+    for hint in [launched(run)] if run.launch else _at_work(run):
+        lines = set(origins.on_the_lines_of(hint, everything))
+        near = {each for node in (*hint, *lines) for each in (node, *node.all_input_nodes, *node.users)}
+        groups += [[node for node in everything if node in chosen] for chosen in (hint, {*hint, *lines}, near)]
+    for nodes in filter(None, {tuple(group): group for group in (*groups, everything)}.values()):
+        for each in bench.in_both_shapes():
+            if found := each.fails(nodes):
+                return Group(each, each.smallest(nodes), found, run.launch.kernel if run.launch else None)
+    return None
+
+
+def launched(run: Run) -> list[Any]:
+    """The nodes of the kernel that was running."""
+    buffers = run.launch.buffers if run.launch else ()
+    names = {name for buffer in buffers for name in run.graph.computes.get(buffer, ())}
+    return pieces.operations([node for node in run.graph.nodes if node.name in names])
+
+
+def _at_work(run: Run) -> list[list[Any]]:
+    """The nodes that the compiler had in hand as it raised, from the innermost frame outwards."""
+    hints: list[list[Any]] = []
+    for frame in reversed(list(_frames(run.error))):
+        if "/torch/" in frame.f_code.co_filename:
+            names = {name for variable in _AT_WORK for name in _names_in(frame.f_locals.get(variable))}
+            if (nodes := [node for node in run.graph.nodes if node.name in names]) and nodes not in hints:
+                hints.append(nodes)
+    return hints[:_HINTS]
+
+
+def _frames(error: BaseException | None) -> Iterator[Any]:
+    seen = set()
+    while error and id(error) not in seen:
+        seen.add(id(error))
+        yield from (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+        error = error.__cause__ or error.__context__
+
+
+def _names_in(value: Any) -> list[str]:
+    from torch._inductor import ir, scheduler
+
+    if isinstance(value, torch.fx.Node):
+        return [value.name]
+    if isinstance(value, list | tuple):
+        return [name for each in value for name in _names_in(each)]
+    if isinstance(value, scheduler.BaseSchedulerNode):
+        return _names_in([each.node for each in value.get_nodes()])
+    return _names_in(list(value.origins)) if isinstance(value, ir.Operation) else []
+
+
+def crashing(run: Run) -> Run | None:
+    """Tries the graph in a fork before the program does. If that dies: the run, with the kernel that it died in."""
+    if torch.cuda.is_initialized():  # no fork can use it
+        return None
+    with mmap.mmap(-1, _SHARED_BYTES) as shared:
+
+        def starting(launch: kernels.Launch) -> None:
+            shared.seek(0)
+            shared.write(pickle.dumps(launch))
+
+        def work() -> None:
+            with contextlib.suppress(Exception), kernels.following(run.graph, starting, lambda *_: None):
+                run.graph.wrapper.call(copies(run.inputs or []))
+
+        shared.write(pickle.dumps(None))
+        return replace(run, launch=pickle.loads(shared)) if alone.kills(work) else None

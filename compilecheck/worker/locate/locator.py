@@ -1,0 +1,113 @@
+"""Watches the rerun of a failing trial, and looks for the culprit before the process ends."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable
+from typing import NoReturn
+
+import torch
+
+from compilecheck.protocol.jobs import Job
+from compilecheck.protocol.locating import Locate, Located, Locating
+from compilecheck.protocol.outcomes import CompiledError, Mismatch, Outcome, Overflow
+from compilecheck.worker import channel
+from compilecheck.worker.devices.base import Device
+from compilecheck.worker.hooks import graph_runs
+from compilecheck.worker.locate import alone, errors, recording, wrong_values
+from compilecheck.worker.locate.alone import Bench, Symptom
+from compilecheck.worker.locate.findings import Group, Progress
+from compilecheck.worker.locate.runs import Run, Runs
+from compilecheck.worker.patches import Patches
+
+
+def install(patches: Patches, job: Job, device: Device, call: Callable[[], int]) -> None:
+    """`call` gives the number of the latest compiled call that has begun."""
+    for wanted in (probe for probe in job.probes if isinstance(probe, Locate)):
+        locator = _Locator(job, wanted, device, call)
+        with contextlib.suppress(AttributeError, ImportError):  # no verdict depends on the location
+            graph_runs.install(patches, locator.runs)
+            patches.enter_context(channel.before_finish(locator.finishing))
+
+
+def _end_only_the_piece(outcome: Outcome) -> NoReturn:
+    raise alone.Ended(outcome)
+
+
+class _Locator:
+    def __init__(self, job: Job, wanted: Locate, device: Device, call: Callable[[], int]) -> None:
+        self._job, self._wanted, self._device = job, wanted, device
+        self._settings = recording.Settings()
+        self.runs = Runs(wanted, call, device.settle, self._before_crash)
+
+    def finishing(self, outcome: Outcome) -> None:
+        if not isinstance(outcome, Mismatch | CompiledError | Overflow) or self._wanted.expect == "crash":
+            return
+        channel.send(Locating(outcome))
+        if isinstance(outcome, Mismatch):
+            self._search(self._find_wrong_value, outcome.discrepancy.part == "gradient")
+        elif isinstance(outcome, Overflow):
+            self._search(self._narrow, self.runs.kept[-1:], alone.overflows(self._device.settle))
+        else:
+            # The latest error, as the innermost graph met it first. torch recovers from some earlier ones.
+            failed = [run for run in self.runs.kept if run.error]
+            failed = sorted((run for run in failed if run.scope is failed[-1].scope), key=lambda run: not run.parent)
+            self._search(self._narrow, failed, alone.raises(alone.error_id(outcome.traceback)))
+
+    def _before_crash(self, run: Run) -> None:
+        if crashed := errors.crashing(run):
+            self._search(self._narrow, [crashed], alone.crashes)
+
+    def _find_wrong_value(self, progress: Progress, deadline: float, gradient: bool) -> None:
+        progress.call = self._wanted.first_call
+        search = wrong_values.Search(alone.differs(self._job), deadline, self._wanted.known, progress)
+        search.run(self.runs.kept, gradient)
+
+    def _narrow(self, progress: Progress, deadline: float, runs: list[Run], symptom: Symptom) -> None:
+        if not runs:
+            progress.note = "It did not come from a graph that Dynamo or Inductor was compiling or running."
+            return
+        first = runs[0]
+        progress.call = first.scope.call
+        if not self._device_works():  # the kernel is known, but nothing more can be run
+            if first.launch and (nodes := errors.launched(first)):
+                bench = Bench(first, {}, symptom, deadline)
+                progress.group = Group(bench, nodes, "crash", first.launch.kernel, proved=False)
+            return
+        for run in runs:
+            if group := errors.narrow(run, symptom, deadline):
+                progress.group = group
+                return
+        progress.note = "No part of the graph failed in the same way when it was compiled again by itself."
+
+    def _device_works(self) -> bool:
+        try:
+            self._device.settle()
+        except RuntimeError:
+            return False
+        return True
+
+    def _search(self, find: Callable[..., None], *args: object) -> None:
+        """In a new thread, which is free of the modes and the exception that the failing call is in the midst of."""
+        self.runs.paused = True
+        card = torch.cuda.current_device() if torch.cuda.is_initialized() else -1
+        thread = threading.Thread(target=self._report, args=(lambda *first: find(*first, *args), card, self._settings.changed()))
+        with channel.before_finish(_end_only_the_piece):
+            thread.start()
+            thread.join()
+
+    def _report(self, find: Callable[[Progress, float], None], card: int, settings: list[str]) -> None:
+        progress, culprit = Progress(), None
+        with torch.cuda.device(card), torch.compiler.set_stance("default"):
+            try:
+                find(progress, time.monotonic() + self._wanted.seconds)
+                culprit = progress.group.culprit() if progress.group else progress.known
+            except alone.OutOfTime:
+                progress.note = f"The search for the culprit was given up after {self._wanted.seconds:.0f} seconds."
+            except (Exception, alone.Ended) as error:
+                why = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:200]}"
+                progress.note = f"The call's graphs could not be run again by themselves ({why})."
+            channel.send(Located(progress.call, culprit, progress.note, progress.layers))
+            if progress.group and self._wanted.record_in:
+                with contextlib.suppress(Exception, alone.Ended):  # the diagnoses then work on the program itself
+                    channel.send(recording.record(progress.group, settings, self._wanted.record_in))

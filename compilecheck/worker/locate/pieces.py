@@ -1,0 +1,159 @@
+"""The values in a graph, and any set of its nodes as a graph of its own."""
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from compilecheck.worker.hooks.graph_runs import Graph
+from compilecheck.worker.locate.runs import Run, copies
+
+Values = Mapping[Any, Any]  # for each node
+_SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
+_VIEWS = {"view", "reshape", "transpose", "t", "permute", "squeeze", "unsqueeze", "expand", "getitem", "_unsafe_view"}
+
+
+def example(node: Any) -> Any:
+    return node.meta.get("val", node.meta.get("example_value"))
+
+
+def is_dynamic(graph: Graph) -> bool:
+    return any(isinstance(example(node), _SYMBOLS) for node in graph.nodes)
+
+
+def operator_of(node: Any) -> str:
+    target = node.target
+    if isinstance(target, torch._ops.OpOverload):
+        return str(target)
+    if node.op == "call_method":
+        return f"Tensor.{target}"
+    name, module = getattr(target, "__name__", str(target)), getattr(target, "__module__", None) or "torch"
+    return f"{'torch.nn.functional' if module == 'torch._C._nn' else module.lstrip('_')}.{name}"
+
+
+def is_view(node: Any) -> bool:
+    return getattr(node.target, "is_view", False) or not _VIEWS.isdisjoint(operator_of(node).split("."))
+
+
+def is_pointwise(node: Any) -> bool:
+    casts = ("prims.convert_element_type", "aten.full", "prims.iota", "aten.scalar_tensor")
+    return torch.Tag.pointwise in getattr(node.target, "tags", ()) or operator_of(node).startswith(casts)
+
+
+def unpacks(node: Any) -> bool:
+    return node.target is operator.getitem and not isinstance(example(node.args[0]), torch.Tensor)
+
+
+def is_random(node: Any) -> bool:
+    if unpacks(node):
+        return is_random(node.args[0])
+    seeded = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+    return (seeded and "attention" not in str(node.target)) or "rng_state" in str(node.target)
+
+
+def operations(nodes: Sequence[Any]) -> list[Any]:
+    """The nodes that compute or change tensors. Only they can be at fault."""
+
+    def computes(node: Any) -> bool:
+        leaves = pytree.tree_leaves(example(node))
+        return node.target is operator.setitem or any(isinstance(each, torch.Tensor) for each in leaves)
+
+    return [node for node in nodes if node.op.startswith("call_") and not unpacks(node) and computes(node)]
+
+
+def evaluate(run: Run, replace: Callable[[Any, Any], Any] = lambda node, value: value) -> dict[Any, Any]:
+    """Eager's value for each node. `replace` may give another value for the later nodes to use."""
+    graph = run.graph
+    values: dict[Any, Any] = {}
+    inputs = iter(copies(run.inputs or []))
+    with run.as_it_ran():
+        for node in graph.nodes:
+            args, kwargs = torch.fx.map_arg((node.args, node.kwargs), values.__getitem__)
+            if node.op == "placeholder":
+                value = next(inputs)
+                # A leaf may not be written to, but what the program gave may have been no leaf.
+                values[node] = value.clone() if getattr(value, "requires_grad", False) and run.parent is None else value
+            elif node.op == "get_attr":
+                values[node] = graph.constants[node.target]
+            elif node.op == "call_method":
+                values[node] = getattr(args[0], node.target)(*args[1:], **kwargs)
+            elif node.op != "output":
+                function = graph.constants[node.target] if node.op == "call_module" else node.target
+                values[node] = replace(node, function(*args, **kwargs))
+    return values
+
+
+class MadeUp(dict[Any, Any]):
+    """Zeros of the right layout for each node, for a graph that never got as far as running."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+
+    def __missing__(self, node: Any) -> Any:
+        if node.op == "get_attr":
+            return self._graph.constants[node.target]
+        return pytree.tree_map(_like, example(node))
+
+
+def _like(value: Any) -> Any:
+    if isinstance(value, _SYMBOLS):
+        return value.node.hint
+    if not isinstance(value, torch.Tensor):
+        return value
+    shape, strides = ([_like(each) for each in sizes] for sizes in (value.shape, value.stride()))
+    tensor = torch.empty_strided(shape, strides, dtype=value.dtype, device=value.device)
+    tensor.untyped_storage().fill_(0)
+    return tensor.requires_grad_(value.requires_grad)
+
+
+@dataclass
+class Piece:
+    module: Any
+    inputs: list[Any]
+
+
+def cut(graph: Graph, chosen: Sequence[Any], values: Values, apart: bool = False, sizes_in: bool = False) -> Piece:
+    """`apart` gives every node inputs of its own, and returns them all. With `sizes_in`, sizes are inputs too."""
+    piece, inside, inputs = torch.fx.Graph(), set(chosen), []
+    made: dict[Any, Any] = {}
+    constants: dict[str, Any] = {}
+    start = piece.output(None)
+    given: dict[Any, Any] = {}
+
+    def feed(value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            value = value.detach().requires_grad_(value.requires_grad)
+        if isinstance(value, torch.Tensor) or (sizes_in and type(value) is int):
+            inputs.append(value)
+            with piece.inserting_before(next(each for each in piece.nodes if each.op != "placeholder")):
+                return piece.placeholder(f"input_{len(inputs)}")
+        if isinstance(value, torch.nn.Module):
+            constants[name := f"part_{len(constants)}"] = value
+            return piece.get_attr(name)
+        return value
+
+    def argument(node: Any) -> Any:
+        if not apart and node not in made and unpacks(node) and node.args[0] in inside:
+            made[node] = piece.node_copy(node, made.__getitem__)
+        if not apart and node in made:
+            return made[node]
+        if apart or node not in given:
+            given[node] = pytree.tree_map(feed, values[node])
+        return given[node]
+
+    def is_used_outside(node: Any) -> bool:
+        return any(is_used_outside(user) if unpacks(user) else user not in inside for user in node.users)
+
+    with piece.inserting_before(start):
+        for node in chosen:
+            made[node] = piece.node_copy(node, argument)
+            if node.op == "call_module":
+                constants[node.target] = graph.constants[node.target]
+    results = [node for node in chosen if apart or is_used_outside(node) or not node.users]
+    start.args = (tuple(made[node] if example(node) is not None else argument(node.args[0]) for node in results),)
+    for node in piece.nodes:
+        node.meta = {}  # it describes fake tensors of another compile
+    return Piece(torch.fx.GraphModule(constants, piece), inputs)

@@ -1,0 +1,72 @@
+"""Writes down the failing part of a graph, its inputs and the program's settings, so that only torch is needed."""
+
+import contextlib
+import os
+import tempfile
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from compilecheck.protocol.locating import Recorded, RecordedPart
+from compilecheck.worker.hooks import graph_capture
+from compilecheck.worker.locate import origins, pieces
+from compilecheck.worker.locate.alone import Bench
+from compilecheck.worker.locate.findings import Group
+from compilecheck.worker.locate.runs import copies
+
+_MOST_BYTES = 256 << 20  # for one part; larger inputs are made up instead
+_CONFIGS = ("torch._inductor.config", "torch._functorch.config", "torch._dynamo.config")
+_NOT_THE_PROGRAMS = ("trace.", "_", "fallback_random", "compile_threads")
+
+
+class Settings:
+    """torch's global settings as they were before the program."""
+
+    def __init__(self) -> None:
+        self._before = set(self._lines())
+
+    def changed(self) -> list[str]:
+        return [line for line in self._lines() if line not in self._before]
+
+    @staticmethod
+    def _lines() -> list[str]:
+        lines = [
+            f"torch.set_default_dtype({torch.get_default_dtype()})",
+            f"torch.set_num_threads({torch.get_num_threads()})",
+            f"torch.use_deterministic_algorithms({torch.are_deterministic_algorithms_enabled()})",
+        ]
+        with contextlib.suppress(RuntimeError):  # raised if the program has used the newer switches
+            lines.append(f"torch.set_float32_matmul_precision({torch.get_float32_matmul_precision()!r})")
+        for name in _CONFIGS:
+            for key, value in eval(name).get_config_copy().items():
+                if isinstance(value, bool | int | float | str) and not key.startswith(_NOT_THE_PROGRAMS):
+                    lines.append(f"{name}.{key} = {value!r}")
+        return lines
+
+
+def record(group: Group, settings: list[str], folder: str) -> Recorded:
+    parts = [_part(group.bench, group.nodes, folder)]
+    run = group.bench.run
+    if (parent := run.parent) is not None:  # the user's own operators say more to a reader than ATen's
+        with contextlib.suppress(Exception):
+            nodes = origins.on_the_lines_of(group.nodes, pieces.operations(parent.graph.nodes))
+            values = pieces.MadeUp(parent.graph) if parent.inputs is None else pieces.evaluate(parent)
+            bench = replace(group.bench, run=parent, values=values, backward=run.graph.is_backward)
+            parts[:0] = [_part(bench, nodes, folder)] if nodes else []
+    return Recorded(parts, settings)
+
+
+def _part(bench: Bench, nodes: list[Any], folder: str) -> RecordedPart:
+    run, piece = bench.run, bench.cut(nodes)
+    inputs = [node.name for node in piece.module.graph.find_nodes(op="placeholder")]
+    with run.as_it_ran():
+        captured = graph_capture.capture(piece.module, copies(piece.inputs))[0]
+    saved, room = [], _MOST_BYTES if os.path.isdir(folder) else -1  # the folder may be another machine's
+    folder = tempfile.mkdtemp(dir=folder) if room > 0 else folder
+    for name, value in zip(inputs, piece.inputs if run.inputs is not None else ()):
+        if isinstance(value, torch.Tensor) and (size := value.untyped_storage().nbytes()) <= room:
+            torch.save(value.detach(), os.path.join(folder, f"{name}.pt"))
+            saved.append(name)
+            room -= size
+    return RecordedPart(replace(captured, dynamic=bench.dynamic), bench.backward, folder, saved)

@@ -1,0 +1,132 @@
+"""Keeps the graphs of the calls that are about to fail, with copies of their inputs."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from compilecheck.protocol.locating import Locate
+from compilecheck.worker import channel
+from compilecheck.worker.compare.tensor_copies import Copier
+from compilecheck.worker.hooks.graph_runs import Graph
+from compilecheck.worker.locate import kernels
+from compilecheck.worker.locate.origins import Scope
+
+_MOST_RUNS = 512
+
+
+def _autocast() -> dict[str, torch.dtype]:
+    return {name: torch.get_autocast_dtype(name) for name in ("cpu", "cuda") if torch.is_autocast_enabled(name)}
+
+
+@dataclass(eq=False)
+class Run:
+    """One run of a graph, or a compile of it that failed."""
+
+    graph: Graph
+    scope: Scope
+    inputs: list[Any] | None = None  # None if the graph never ran, or they are of no use
+    parent: "Run | None" = None  # for a graph of Inductor, the graph of Dynamo that it comes from
+    error: Exception | None = None
+    launch: kernels.Launch | None = None  # the latest one, which is the one that failed if any did
+    grad_enabled: bool = field(default_factory=torch.is_grad_enabled)
+    autocast: dict[str, torch.dtype] = field(default_factory=_autocast)
+    autograd_nodes: range = range(0)  # the numbers of those that it made
+
+    @contextlib.contextmanager
+    def as_it_ran(self) -> Iterator[None]:
+        own = self.graph.backend is not None  # Inductor's graphs have their casts and gradients written out
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(torch.set_grad_enabled(own and self.grad_enabled))
+            for device in {*_autocast(), *self.autocast}:
+                enabled = own and device in self.autocast
+                stack.enter_context(torch.autocast(device, self.autocast.get(device), enabled, cache_enabled=False))
+            yield
+
+
+def copies(values: Sequence[Any]) -> list[Any]:
+    copy = Copier()
+    with torch.inference_mode(False):
+        return [
+            copy(each).requires_grad_(each.requires_grad) if isinstance(each, torch.Tensor) else each for each in values
+        ]
+
+
+class Runs:
+    """The listener for `graph_runs`."""
+
+    def __init__(
+        self, wanted: Locate, call: Callable[[], int], settle: Callable[[], None], before_crash: Callable[[Run], None]
+    ) -> None:
+        self._wanted, self._call, self._settle, self._before_crash = wanted, call, settle, before_crash
+        self.kept: list[Run] = []
+        self.paused = False
+        self._open: list[Run] = []  # the graphs of Dynamo that are being compiled or run
+
+    def compile(self, graph: Graph, names: dict[str, Any] | None, proceed: Callable[[], Any]) -> Any:
+        run = self._begin(graph, names)
+        if run is None:
+            return proceed()
+        try:
+            with self._inside(run):
+                return proceed()
+        except Exception as error:
+            run.error = error
+            self.kept.append(run)
+            raise
+
+    def run(self, graph: Graph, inputs: Sequence[Any], proceed: Callable[[], Any]) -> Any:
+        run = self._begin(graph, None)
+        if run is None:
+            return proceed()
+        self.kept = [*self.kept[-_MOST_RUNS:], run]
+        if self._wanted.expect != "compile error":
+            run.inputs = copies(inputs)
+        if self._wanted.expect == "crash" and graph.wrapper:
+            self._before_crash(run)
+
+        def starting(launch: kernels.Launch) -> None:
+            run.launch = launch
+
+        # Tracing would disturb the capture of a CUDA graph, so it is done only where a kernel is known to fail.
+        follow = self._wanted.expect == "run-time error"
+        following = kernels.following(graph, starting, lambda *_: self._settle())
+        try:
+            with self._inside(run), following if follow else contextlib.nullcontext():
+                result = proceed()
+        except Exception as error:
+            run.error = error
+            raise
+        run.launch = None
+        if self._wanted.expect != "mismatch":
+            run.inputs = None
+        return result
+
+    def _begin(self, graph: Graph, names: dict[str, Any] | None) -> Run | None:
+        if self.paused:
+            return None
+        if graph.backend is not None:
+            wanted = self._wanted.first_call <= self._call() <= self._wanted.last_call
+            own = channel.current_phase() in ("compiled", "backward")  # some operators compile in eager mode too
+            return Run(graph, Scope(self._call(), names)) if wanted and own else None
+        parent = self._open[-1] if self._open else self._differentiated()
+        return Run(graph, parent.scope, parent=parent) if parent else None
+
+    def _differentiated(self) -> Run | None:
+        node = torch._C._current_autograd_node()
+        return next((run for run in reversed(self.kept) if node and node._sequence_nr() in run.autograd_nodes), None)
+
+    @contextlib.contextmanager
+    def _inside(self, run: Run) -> Iterator[None]:
+        if run.parent:
+            yield
+            return
+        first = torch.autograd._get_sequence_nr()
+        self._open.append(run)
+        try:
+            yield
+        finally:
+            self._open.remove(run)
+            run.autograd_nodes = range(first, torch.autograd._get_sequence_nr())

@@ -1,0 +1,110 @@
+"""The operator, module and line behind a failure, and its identity."""
+
+import pytest
+from support import CASES, pinned
+
+# A compiler that gets `cos` wrong for long inputs, and `tanh` for short ones.
+BUGGY = """
+from torch import nn
+n = 20
+
+def backend(graph, inputs):
+    for node in graph.graph.nodes:
+        if node.target in (torch.cos, torch.tanh) and (node.target is torch.cos) == (n > 10):
+            node.target = torch.exp
+    graph.recompile()
+    return graph
+
+class Wave(nn.Module):
+    def forward(self, x):
+        return torch.cos(x + 1)
+
+class Block(nn.Module):
+    def __init__(self, inner):
+        super().__init__()
+        self.fc, self.inner = nn.Linear(n, n), inner
+
+    def forward(self, x):
+        return torch.tanh(self.inner(self.fc(x)))
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.blocks = nn.ModuleList([Block(nn.ReLU()), Block(Wave())])
+
+    def forward(self, x):
+        for block in self.blocks:
+            x = block(x)
+        return x
+"""
+
+
+def place(failure):
+    found = failure.location
+    return found.operator, found.module, found.source, found.call
+
+
+def test_two_bugs_in_one_function_get_two_identities(session, verdict):
+    script = BUGGY + "torch.compile(Net(), backend=backend)(torch.randn(3, n))"
+    long, short = (verdict(script, params={"n": n}).failure for n in (20, 5))
+    assert place(long) == ("torch.cos", "blocks.1.inner", "return torch.cos(x + 1)", 1)
+    assert (long.location.module_class, long.location.file) == ("Wave", "script.py")
+    assert short.location.operator == "torch.tanh"
+    assert long.id == short.id and long.identity != short.identity
+    assert [each.identity for each in session.report().failures] == [long.identity, short.identity]
+    elsewhere = verdict(BUGGY + "torch.compile(Wave(), backend=backend)(torch.randn(n))").failure
+    assert elsewhere.id != long.id and elsewhere.identity == long.identity
+
+
+def test_a_fault_outside_the_graphs_is_blamed_on_no_operator(verdict):
+    script = """
+        calls = []
+        def backend(graph, inputs):
+            calls.append(graph)
+            return (lambda *args: (graph(*args)[0] + 1,)) if len(calls) == 1 else graph
+        torch.compile(lambda x: x.sin().cos(), backend=backend)(torch.randn(4))
+    """
+    failure = verdict(script).failure
+    assert place(failure) == (None, None, None, 1) and not failure.location.operators
+    assert "No part" in failure.location.note and failure.identity == failure.id
+
+
+@pinned
+def test_the_right_block_under_regional_compilation(verdict):
+    script = """
+        from torch import nn
+        class Block(nn.Module):
+            def forward(self, x):
+                return nn.functional.avg_pool1d(x, 3, 3, ceil_mode=True)
+        net = nn.Sequential(Block(), Block(), Block())
+        for block in net:
+            block.compile(dynamic=False)
+        net(torch.randn(1, 1, 45, requires_grad=True)).sum().backward()
+    """
+    failure = verdict(script).failure
+    line = "return nn.functional.avg_pool1d(x, 3, 3, ceil_mode=True)"
+    assert place(failure) == ("aten.avg_pool2d_backward.default", "2", line, 3)
+    assert failure.known.name == "avg-pool-ceil-gradient"
+    assert failure.location.layers[-1].error > 0.01
+
+
+@pinned
+@pytest.mark.parametrize(
+    ("case", "operator", "line"),
+    [
+        ("cummin_empty_lowering_assert", "aten.cummin.default", 7),
+        ("lerp_bool_endpoints_decomp_error", "torch.lerp", 5),
+        pytest.param("floor_divide_int_min_sigfpe", "aten.div.Tensor_mode", 10, marks=pytest.mark.long),
+    ],
+)
+def test_an_error_or_a_crash_is_located(verdict, case, operator, line):
+    found = verdict(CASES / "cpu" / f"{case}.py").failure.location
+    assert (found.operator, found.line) == (operator, line), found
+
+
+@pinned
+@pytest.mark.long
+def test_a_group_that_is_wrong_only_together_names_no_operator(verdict):
+    found = verdict(CASES / "cpu" / "softmax_indexed_mask_keyerror.py").failure.location
+    assert found.operator is None and "aten.amax.default" in found.operators, found
+    assert (found.module_class, found.line) == ("MaskedSoftmax", 11)
