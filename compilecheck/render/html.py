@@ -114,5 +114,12 @@ def write(report: Report) -> str:
     blocks = [(type(block).__name__, block) for block in sections(report)]
     template = environment.get_template("report.html.jinja")
     return inert(
-        template.render(report=report, blocks=blocks, charts=_charts(report), layer_plots=layer_plot.plots(report), links=_links(report)), markup=True
+        template.render(
+            report=report,
+            blocks=blocks,
+            charts=_charts(report),
+            layer_plots=layer_plot.plots(report),
+            links=_links(report),
+        ),
+        markup=True,
     )

@@ -91,7 +91,9 @@ class _Locator:
         """In a new thread, which is free of the modes and the exception that the failing call is in the midst of."""
         self.runs.paused = True
         card = torch.cuda.current_device() if torch.cuda.is_initialized() else -1
-        thread = threading.Thread(target=self._report, args=(lambda *first: find(*first, *args), card, self._settings.changed()))
+        thread = threading.Thread(
+            target=self._report, args=(lambda *first: find(*first, *args), card, self._settings.changed())
+        )
         with channel.before_finish(_end_only_the_piece):
             thread.start()
             thread.join()
