@@ -1,7 +1,8 @@
 """Hands a listener each graph of Dynamo and of Inductor, as it is compiled and each time that it runs."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any, Protocol
@@ -88,6 +89,25 @@ def _watch_inductor(patches: Patches, listener: Listener) -> None:
         patches.set(compile_fx, name, functools.partial(compile_side, getattr(compile_fx, name)))
     patches.set(GraphLowering, "compile_to_module", compile_to_module)
     patches.set(CompiledFxGraph, "__call__", call)
+
+
+class _Generated(BaseException):
+    """Inductor would wrap an `Exception`."""
+
+
+@contextlib.contextmanager
+def generating_only(enabled: bool) -> Iterator[None]:
+    """Leave the block once Inductor has generated its code, which spares the time of building it."""
+    from torch._inductor.graph import GraphLowering
+
+    def generate(lowering: Any) -> None:
+        lowering.codegen_with_cpp_wrapper() if lowering.cpp_wrapper else lowering.codegen()
+        raise _Generated
+
+    with Patches() as patches, contextlib.suppress(_Generated):
+        if enabled:
+            patches.set(GraphLowering, "compile_to_module", generate)
+        yield
 
 
 def _describe_buffers(graph: Graph, lowering: Any) -> None:

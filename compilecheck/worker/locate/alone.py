@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
+from compilecheck import stages
 from compilecheck.logs import parse
 from compilecheck.protocol.jobs import Job
 from compilecheck.protocol.outcomes import Outcome, Overflow
@@ -21,6 +22,7 @@ from compilecheck.verdicts import signature
 from compilecheck.worker import channel
 from compilecheck.worker.compare import rules
 from compilecheck.worker.compare.replay import Call, Evidence, is_output
+from compilecheck.worker.hooks import graph_runs
 from compilecheck.worker.locate import buffers, pieces
 from compilecheck.worker.locate.pieces import Piece, Values
 from compilecheck.worker.locate.runs import Run, copies
@@ -75,7 +77,7 @@ class Bench:
         with self._in_time(), contextlib.suppress(Exception, Ended):
             piece = self.cut(nodes, apart=True)
             results = self._compile(piece)(*copies(piece.inputs)), piece.module(*copies(piece.inputs))
-            return [node for node, got, expected in zip(nodes, *results) if buffers.is_off(got, expected)]
+            return list(dict.fromkeys(node for node, *both in zip(piece.makers, *results) if buffers.is_off(*both)))
         return []
 
     def smallest(self, nodes: list[Any]) -> list[Any]:
@@ -130,16 +132,19 @@ def differs(job: Job) -> Symptom:
     return symptom
 
 
-def error_id(traceback: str) -> str:
-    return signature.of_error(parse.errors_in(traceback)[0]).id
+def _signature(traceback: str) -> signature.Signature:
+    return signature.of_error(parse.errors_in(traceback)[0])
 
 
-def raises(wanted: str) -> Symptom:
+def raises(traceback: str) -> Symptom:
+    wanted = _signature(traceback)
+
     def symptom(piece: Piece, compile: Callable[[], Compiled], backward: bool) -> str | None:
         try:
-            _exercise(compile(), piece, backward)
+            with graph_runs.generating_only(wanted.stage in stages.BEFORE_TRITON - {"cpp_compile"}):
+                _exercise(compile(), piece, backward)
         except Exception as error:
-            return "error" if error_id(channel.describe(error)) == wanted else None
+            return "error" if _signature(channel.describe(error)).id == wanted.id else None
         return None
 
     return symptom

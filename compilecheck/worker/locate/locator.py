@@ -52,7 +52,7 @@ class _Locator:
             # The latest error, as the innermost graph met it first. torch recovers from some earlier ones.
             failed = [run for run in self.runs.kept if run.error]
             failed = sorted((run for run in failed if run.scope is failed[-1].scope), key=lambda run: not run.parent)
-            self._search(self._narrow, failed, alone.raises(alone.error_id(outcome.traceback)))
+            self._search(self._narrow, failed, alone.raises(outcome.traceback))
 
     def _before_crash(self, run: Run) -> None:
         if crashed := errors.crashing(run):

@@ -113,6 +113,7 @@ def _like(value: Any) -> Any:
 class Piece:
     module: Any
     inputs: list[Any]
+    makers: list[Any]  # for each output, the node of the whole graph that gives it
 
 
 def cut(graph: Graph, chosen: Sequence[Any], values: Values, apart: bool = False, sizes_in: bool = False) -> Piece:
@@ -147,13 +148,22 @@ def cut(graph: Graph, chosen: Sequence[Any], values: Values, apart: bool = False
     def is_used_outside(node: Any) -> bool:
         return any(is_used_outside(user) if unpacks(user) else user not in inside for user in node.users)
 
+    def returned(node: Any) -> list[Any]:
+        if isinstance(value := example(node), tuple | list):
+            used = {user.args[1] for user in node.users if unpacks(user)} or range(len(value))
+            return [
+                piece.call_function(operator.getitem, (made[node], n)) for n in sorted(used) if value[n] is not None
+            ]
+        return [made[node] if value is not None else argument(node.args[0])]  # an assignment gives its target
+
     with piece.inserting_before(start):
         for node in chosen:
             made[node] = piece.node_copy(node, argument)
             if node.op == "call_module":
                 constants[node.target] = graph.constants[node.target]
-    results = [node for node in chosen if apart or is_used_outside(node) or not node.users]
-    start.args = (tuple(made[node] if example(node) is not None else argument(node.args[0]) for node in results),)
+        wanted = [node for node in chosen if apart or is_used_outside(node) or not node.users]
+        results = [(node, output) for node in wanted for output in returned(node)]
+    start.args = (tuple(output for _, output in results),)
     for node in piece.nodes:
         node.meta = {}  # it describes fake tensors of another compile
-    return Piece(torch.fx.GraphModule(constants, piece), inputs)
+    return Piece(torch.fx.GraphModule(constants, piece), inputs, [node for node, _ in results])

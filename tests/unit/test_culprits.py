@@ -1,0 +1,78 @@
+"""What the controller makes of a culprit, with made-up workers."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from made_up import COMPARED, attempt
+
+from compilecheck import Report
+from compilecheck.protocol.locating import Culprit, Drift, Locate, Located, Locating, Origin, WrongCall
+from compilecheck.protocol.outcomes import Discrepancy, Mismatch, UserLine
+from compilecheck.render import html, issue
+from compilecheck.report.model import Failure
+from compilecheck.verdicts.culprits import before_the_search
+
+WRONG = Mismatch(Discrepancy("gradient", "values", "off by 1"), "Net")
+POOL = "aten.avg_pool2d_backward.default"
+SCRIPT = "import torch\nn = 3\ntorch.compile(torch.sin)(torch.ones(n))\n"
+
+
+def blaming(operator):
+    """Workers whose gradient is wrong, and that find this operator at fault when they are asked."""
+    origin = Origin("blocks.1.pool", "AvgPool1d", UserLine(str(Path("layers.py").absolute()), 11, "forward", "pool(x)"))
+    layers = [Drift("head", "backward", 0), Drift("blocks.1.pool", "backward", 0.2)]
+    located = Located(2, Culprit([operator], [operator], origin, "values", True, "torch.float32"), layers=layers)
+
+    def events(job):
+        asked = [probe.first_call for probe in job.probes if isinstance(probe, Locate)]
+        return [COMPARED, WrongCall(2), *([Locating(WRONG), located] if asked == [2] else []), WRONG]
+
+    return events
+
+
+def test_the_location_leads_the_output_and_matches_the_catalogue(cli, workers):
+    Path("s.py").write_text(SCRIPT)
+    workers(blaming(POOL))
+    lines = [line.strip() for line in cli("check", "s.py", "--json", "r.json").out.splitlines()]
+    assert lines[1:3] == [
+        "wrong gradient from aten.avg_pool2d_backward",
+        "in blocks.1.pool (AvgPool1d), layers.py:11, call 2",
+    ]
+    report = Report.load("r.json")
+    assert report.failures[0].known.name == "avg-pool-ceil-gradient" and report.trials[0].attempts == 2
+    assert "<title>blocks.1.pool, backward: 0.2</title>" in html.write(report)
+    draft = issue.draft(report.model_copy(update={"notes": ["raise --budget"]}), None)
+    assert "wrong gradient from aten.avg" in draft.partition("\n")[0] and "--budget" not in draft
+    assert "IN YOUR OWN WORDS" in draft and "nightly build of torch was not tried" in draft
+
+
+def test_nightly_calls_a_second_bug_in_one_function_new(cli, workers):
+    Path("s.py").write_text(SCRIPT)
+    Path("compilecheck.toml").write_text('[[targets]]\ntarget = "s.py"\n')
+
+    def tonight():
+        run = cli("nightly", "--json", "-")
+        return run.code, [each["change"] for each in run.report["changes"]]
+
+    workers(blaming(POOL))
+    assert cli("nightly", "--update-baseline").code == 0
+    assert tonight() == (0, ["known"])
+    workers(blaming("aten.amin.default"))
+    assert tonight() == (1, ["new"])
+    baseline = Path("reports/baseline.json")
+    baseline.write_text(baseline.read_text().replace('"identities"', '"as the first release had none"'))
+    assert tonight() == (0, ["known"])
+
+
+def test_a_search_that_crashes_or_hangs_leaves_the_verdict_alone():
+    crashed = attempt(COMPARED, Locating(WRONG), signal="SIGSEGV", exit_code=-11)
+    for settled in map(before_the_search, (crashed, replace(crashed, stopped="timeout"))):
+        assert (settled.outcome, settled.stopped, settled.main.signal) == (WRONG, None, None)
+
+
+def test_a_title_is_cut_between_words():
+    failure = Failure(
+        id="a", exception="ValueError", message="sizes " + "1234567.25 " * 30, operator="aten.cat.default"
+    )
+    title = issue.title(failure)
+    assert title.startswith("[torch.compile] ValueError from aten.cat: sizes") and title.endswith(" 1234567.25 ...")
