@@ -33,13 +33,6 @@ class Culprit(Message):
 
 
 @dataclass(frozen=True)
-class WrongCall(Event):
-    """The compiled call, counted from 1, that a mismatch is about."""
-
-    number: int
-
-
-@dataclass(frozen=True)
 class Locate(Probe):
     """What the first attempt has learnt about where to look."""
 

@@ -5,14 +5,16 @@ from dataclasses import dataclass, field, replace
 from compilecheck import stages
 from compilecheck.protocol import outcomes
 from compilecheck.protocol.attempt import Attempt, Process
+from compilecheck.protocol.calls import WrongCall
 from compilecheck.protocol.events import CompiledWith
 from compilecheck.protocol.jobs import Job
-from compilecheck.protocol.locating import Culprit, Locate, Located, Locating, Recorded, WrongCall
+from compilecheck.protocol.locating import Culprit, Locate, Located, Locating, Recorded
 from compilecheck.verdicts import signature
 from compilecheck.verdicts.signature import Signature
 
 _CALLS_BACK = 256  # how long before a backward pass the call may be whose graph fails in it
 _LEAST_SECONDS = 60
+_OF_OPERATORS = ("values", "dtype", "shape", "structure")  # the differences that a single operator is judged for
 
 
 @dataclass
@@ -29,7 +31,9 @@ class Culprits:
         seconds, known = max(_LEAST_SECONDS, attempt.seconds), list(self.known.get(found.id, ()))
         last = process.tally.calls + 1
         first = max(1, last - _CALLS_BACK) if found.direction == "backward" else last
-        if isinstance(outcome, outcomes.Mismatch) and (wrong := process.last(WrongCall)):
+        if isinstance(outcome, outcomes.Mismatch):
+            if outcome.discrepancy.nature not in _OF_OPERATORS or not (wrong := process.last(WrongCall)):
+                return None
             wanted = Locate("mismatch", wrong.number, wrong.number, seconds, known)
         elif not is_new or found.stage == "dynamo":
             return None

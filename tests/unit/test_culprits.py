@@ -6,7 +6,8 @@ from pathlib import Path
 from made_up import COMPARED, attempt
 
 from compilecheck import Report
-from compilecheck.protocol.locating import Culprit, Drift, Locate, Located, Locating, Origin, WrongCall
+from compilecheck.protocol.calls import WrongCall
+from compilecheck.protocol.locating import Culprit, Drift, Locate, Located, Locating, Origin
 from compilecheck.protocol.outcomes import Discrepancy, Mismatch, UserLine
 from compilecheck.render import html, issue
 from compilecheck.report.model import Failure
@@ -25,7 +26,12 @@ def blaming(operator):
 
     def events(job):
         asked = [probe.first_call for probe in job.probes if isinstance(probe, Locate)]
-        return [COMPARED, WrongCall(2), *([Locating(WRONG), located] if asked == [2] else []), WRONG]
+        return [
+            COMPARED,
+            WrongCall(2, "backward", 1, "new", False),
+            *([Locating(WRONG), located] if asked == [2] else []),
+            WRONG,
+        ]
 
     return events
 

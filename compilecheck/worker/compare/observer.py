@@ -48,6 +48,11 @@ class Observer:
         self._tapped: weakref.WeakSet[Comparison] = weakref.WeakSet()  # each lives as long as its autograd graph
         self._entered: dict[Comparison, bool] = {}  # by a backward pass, and whether that has ended
 
+    @property
+    def current_call(self) -> int:
+        """The number of the compiled call that is running, from 1."""
+        return self._tally.calls + 1
+
     def run_call(self, original: Any, compiled: Any, reference: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if mode := self._turns.mode:
             return (original if mode == "eager" else compiled)(*args, **kwargs)

@@ -21,7 +21,10 @@ from compilecheck.search.shrink import shrink
 from compilecheck.verdicts import signature
 from compilecheck.worker import channel
 from compilecheck.worker.compare import rules
-from compilecheck.worker.compare.replay import Call, Evidence, is_output
+from compilecheck.worker.compare.evidence import Evidence
+from compilecheck.worker.compare.replay import Call
+from compilecheck.worker.compare.results import is_output
+from compilecheck.worker.compare.surroundings import CannotReplay
 from compilecheck.worker.hooks import graph_runs
 from compilecheck.worker.locate import buffers, pieces
 from compilecheck.worker.locate.pieces import Piece, Values
@@ -66,7 +69,7 @@ class Bench:
 
     def fails(self, nodes: Sequence[Any]) -> str | None:
         # A piece that cannot be cut out, or that fails in another way, shows nothing.
-        with self._in_time(), contextlib.suppress(Exception, Ended):
+        with self._in_time(), contextlib.suppress(Exception, Ended, CannotReplay):
             piece = self.cut(nodes)
             return self.symptom(piece, lambda: self._compile(piece), self.backward) if nodes else None
         return None
@@ -74,7 +77,7 @@ class Bench:
     def wrong_alone(self, nodes: Sequence[Any]) -> list[Any]:
         """The likely ones, from a single compile in which every node has inputs of its own."""
         nodes = [node for node in nodes if not pieces.is_random(node) and "empty" not in pieces.operator_of(node)]
-        with self._in_time(), contextlib.suppress(Exception, Ended):
+        with self._in_time(), contextlib.suppress(Exception, Ended, CannotReplay):
             piece = self.cut(nodes, apart=True)
             results = self._compile(piece)(*copies(piece.inputs)), piece.module(*copies(piece.inputs))
             return list(dict.fromkeys(node for node, *both in zip(piece.makers, *results) if buffers.is_off(*both)))

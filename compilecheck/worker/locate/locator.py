@@ -22,7 +22,7 @@ from compilecheck.worker.patches import Patches
 
 
 def install(patches: Patches, job: Job, device: Device, call: Callable[[], int]) -> None:
-    """`call` gives the number of the latest compiled call that has begun."""
+    """`call` gives the number of the compiled call that is running."""
     for wanted in (probe for probe in job.probes if isinstance(probe, Locate)):
         locator = _Locator(job, wanted, device, call)
         with contextlib.suppress(AttributeError, ImportError):  # no verdict depends on the location
