@@ -44,7 +44,7 @@ def main() -> int:
     options = parser.parse_intermixed_args()
     names = re.findall(rf"@bug\({options.device.upper()}.*\ndef (\w+)", (FOLDER / "bugs.py").read_text())
     results: Counter[str] = Counter()
-    with Session(Run("check"), Settings(device=options.device, jobs=options.jobs)) as session:
+    with Session(Run("check"), Settings(device=options.device, jobs=options.jobs, in_place=True)) as session:
         asked = {}
         for name in options.bugs or names:
             host = list(MODULES)[names.index(name) % 2]
