@@ -89,7 +89,9 @@ def vit():
 def mixer():
     from timm.models import MlpMixer
 
-    return MlpMixer(img_size=32, patch_size=8, embed_dim=64, num_blocks=1, num_classes=10), _images()
+    model = MlpMixer(img_size=32, patch_size=8, embed_dim=64, num_blocks=1, num_classes=10)
+    torch.nn.init.normal_(model.head.weight, std=0.02)  # it starts at zero, and so would every output
+    return model, _images()
 
 
 def convnext():

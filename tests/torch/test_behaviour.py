@@ -191,6 +191,19 @@ def test_no_false_alarm(verdict, script):
     assert found.trial.status == "pass" and not any("--strict" in each for each in found.trial.warnings), found.trial
 
 
+@pytest.mark.parametrize(("error", "status"), [(5e-5, "pass"), (1e-2, "fail")])
+def test_a_compiled_optimiser_may_count_steps_in_float32(verdict, error, status):
+    script = f"""
+        w = torch.nn.Parameter(torch.zeros(9))
+        def backend(graph, inputs):
+            return lambda *args: (graph(*args), w.data.mul_(1 + {error}))[0]
+        w.grad = torch.randn(9)
+        torch.compile(torch.optim.AdamW([w], foreach=True).step, backend=backend)()
+    """
+    trial = verdict(script).trial
+    assert trial.status == status, trial
+
+
 def test_a_layout_that_breaks_nothing_is_a_warning(verdict):
     script = planted(True, "y.t().contiguous().t()", setup="x = torch.randn(2, 3)")
     trial = verdict(script).trial

@@ -164,14 +164,14 @@ class Comparison:
 
     def _first_fault(self, findings: Iterator[Finding]) -> Discrepancy | None:
         """Warns of the differences that torch intends, once for each function."""
-        for discrepancy, intended in findings:
+        for discrepancy, intended, worth_a_warning in findings:
             if not intended or self.context.job.strict:
                 return discrepancy
-            if intended not in self.record.warned:
+            if discrepancy.nature == "strides":
+                channel.send(LaidOut(self.name, discrepancy.detail))
+            if worth_a_warning and intended not in self.record.warned:
                 self.record.warned.add(intended)
                 channel.warn(f"{self.name}: {discrepancy.detail}. {intended}; --strict makes this a failure")
-                if discrepancy.nature == "strides":
-                    channel.send(LaidOut(self.name, discrepancy.detail))
         return None
 
     @contextlib.contextmanager

@@ -122,8 +122,8 @@ class Copying(TorchFunctionMode):
 
 
 @contextlib.contextmanager
-def claiming_to_compile() -> Iterator[None]:
-    with Patches() as patches:
+def claiming_to_compile(mode: Any = None) -> Iterator[None]:
+    with Patches() as patches, mode or contextlib.nullcontext():
         patches.set(torch.compiler, "_is_compiling_flag", True)
         patches.set(torch.compiler, "is_dynamo_compiling", lambda: True)
         yield

@@ -72,6 +72,11 @@ class Evidence:
         return self._attempt(eager_variants.claiming_to_compile()) or self._attempt(None)
 
     @functools.cached_property
+    def wobbled_as_if_compiled(self) -> list[Results]:
+        runs = (self._attempt(eager_variants.claiming_to_compile(Wobble(seed))) for seed in range(_WOBBLES))
+        return list(filter(None, runs))
+
+    @functools.cached_property
     def copying(self) -> Results:
         """A run in which every operator that may return either a view or a copy returns a copy."""
         return self._attempt(eager_variants.Copying())

@@ -18,6 +18,7 @@ class Results(dict[str, Any]):
     def __init__(self, *values: Any) -> None:
         super().__init__(*values)
         self.facts: dict[str, Fact] = {}  # the Python state; for a backward pass, only what that changed
+        self.returned: set[str] = set()  # the tensors that are handed back as such, not inside an object
         self.absent: set[str] = set()  # gradients that are None, and stand here as zeros
 
 
@@ -29,7 +30,7 @@ def results_of(output: Any, roots: dict[str, Any], leave: Callable[[Any], bool] 
     """What a call returned, then its arguments and state."""
     returned, state = Walk({OUTPUT: output}, leave), Walk(roots, leave)
     results = Results(_values(returned) | returned.numbers | _values(state))
-    results.facts = returned.facts | state.facts
+    results.facts, results.returned = returned.facts | state.facts, returned.plain
     return results
 
 

@@ -223,10 +223,19 @@ class _Values:
         noise = measures.largest(strays)
         for other in variants:
             wrong &= other.isfinite() == self.eager.isfinite()
-        if not wrong.any() and WORSE * noise > measures.largest(self.eager) > 0 and not self.path.startswith(GRADIENT):
+        if wrong.any() and (own := self._own_formula()):
+            wrong &= beyond(self.eager, measures.noise(self.eager, own))
+        elif not wrong.any() and WORSE * noise > measures.largest(self.eager) > 0 and is_output(self.path):
             shown = names.shown(self.path, self.evidence.call)
             channel.warn(f"{shown} swings widely with rounding or ties, so comparing it says little")
         return wrong
+
+    def _own_formula(self) -> list[torch.Tensor]:
+        """Runs of code that rounds otherwise once it is compiled, as Adam does: it then counts steps in float32."""
+        own = self._from(self.evidence.as_if_compiled)
+        if own is None or not 0 < measures.norm(own - self.eager) < 1e-3 * measures.norm(self.eager):
+            return []
+        return [other for other in map(self._from, self.evidence.wobbled_as_if_compiled) if other is not None]
 
     def _remember_rounding(self, exact: torch.Tensor, precision: torch.dtype) -> None:
         """Spare later calls the float64 run, if eager's error is no more than this precision explains."""

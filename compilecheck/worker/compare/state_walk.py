@@ -41,6 +41,7 @@ class Walk:
 
     def __init__(self, roots: dict[str, Any], leave: Callable[[Any], bool] = lambda value: False) -> None:
         self.tensors: dict[str, torch.Tensor] = {}
+        self.plain: set[str] = set()  # the tensors that only containers and dataclasses hold
         self.numbers: dict[str, bool | int | float | None] = {}
         self.arrays: dict[str, Any] = {}  # numpy's, and its scalars
         self.facts: dict[str, Fact] = {}
@@ -69,6 +70,8 @@ class Walk:
 
     def _visit_tensor(self, path: str, tensor: torch.Tensor, sight: _Sight) -> None:
         self.tensors[path] = tensor
+        if sight is _Sight.PLAIN:
+            self.plain.add(path)
         own_kind = not isinstance(tensor, torch.nn.Parameter) and _is_users(type(tensor).__module__)
         self._note(path, f"a {type(tensor).__name__}" if own_kind else "a tensor", sight)
         if tensor.is_leaf and tensor.grad is not None:

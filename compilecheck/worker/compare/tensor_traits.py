@@ -21,6 +21,7 @@ _NAMED = 3
 class Finding(NamedTuple):
     discrepancy: Discrepancy
     intended: str | None = None  # why torch allows it, if it does
+    worth_a_warning: bool = True
 
 
 def of_call(got: Results, evidence: Evidence) -> Iterator[Finding]:
@@ -33,13 +34,12 @@ def of_call(got: Results, evidence: Evidence) -> Iterator[Finding]:
     yield from _histories(paths, got, evidence)
     paths = [path for path in paths if _memory(got[path]) and _memory(eager[path])]
     yield from _aliases(paths, got, evidence)
-    for path in paths:
-        if _layout(got[path]) != _layout(eager[path]):
-            detail = f"strides {got[path].stride()}, but {eager[path].stride()} in eager"
-            yield Finding(
-                rules.discrepancy(path, "strides", detail, evidence), "PyTorch does not promise eager's layout"
-            )
-            break
+    if moved := [path for path in paths if _layout(got[path]) != _layout(eager[path])]:
+        # Most transformers have such a tensor inside their cache, where it never matters.
+        path = next((each for each in moved if each in eager.returned), moved[0])
+        detail = f"strides {got[path].stride()}, but {eager[path].stride()} in eager"
+        found = rules.discrepancy(path, "strides", detail, evidence)
+        yield Finding(found, "PyTorch does not promise eager's layout", path in eager.returned)
 
 
 def of_gradients(got: Results, evidence: Evidence, watched_in_vain: list[str]) -> Iterator[Finding]:
