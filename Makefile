@@ -5,7 +5,7 @@ INSTALLED = $(VENV)/.installed
 # Another torch for the tests, such as: make long TORCH=2.16.0 VENV=.venv-2.16
 TORCH ?=
 
-.PHONY: demo test lint corpus planted long versions faults bench card nightly schema
+.PHONY: demo test lint corpus planted long versions faults cost bench card nightly schema
 
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -40,6 +40,9 @@ versions: $(INSTALLED)
 
 long: $(INSTALLED)
 	$(BIN)/pytest -n 2 -m '' --ignore tests/e2e/test_real_builds.py
+
+cost: $(INSTALLED)
+	$(BIN)/python benchmarks/cost.py $(ONLY)
 
 bench: $(INSTALLED)
 	$(BIN)/python benchmarks/run.py $(ONLY)

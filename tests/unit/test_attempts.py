@@ -3,8 +3,9 @@
 import pytest
 from made_up import COMPARED, JOB, PASSES, attempt, crashes, traceback
 
+from compilecheck.protocol.calls import WrongCall
 from compilecheck.protocol.events import Activity, DrewRandom, Inexact
-from compilecheck.protocol.outcomes import Finished, ScriptError
+from compilecheck.protocol.outcomes import CompiledError, Finished, ScriptError
 from compilecheck.verdicts.attempts import decide
 
 PASS, CRASH = attempt(*PASSES), attempt(*crashes())
@@ -60,3 +61,24 @@ def test_an_error_after_a_compiled_call_counts_only_if_eager_gets_through():
 def test_inductors_own_random_numbers_are_compiled_too():
     decision, roles = decided(attempt(DrewRandom(), *PASSES), CRASH, CRASH)
     assert decision.judgement.status == "fail" and roles == ["compared", "native_random", "native_random"]
+
+
+def jobs_for(*attempts):
+    left, jobs = list(attempts), []
+    decide(JOB, lambda job: jobs.append(job) or left.pop(0), set(), "always")
+    return jobs
+
+
+def test_a_rerun_compares_the_call_that_went_wrong():
+    late = attempt(WrongCall(900, "forward", 20, "reused", True), *crashes())
+    assert [job.suspect_call for job in jobs_for(late, late)] == [None, 900]
+
+
+def test_the_attempt_with_native_random_numbers_ends_once_their_graphs_have_run():
+    assert [job.calls for job in jobs_for(attempt(DrewRandom(3), *PASSES), PASS)] == [None, 3]
+
+
+def test_a_kernel_too_large_for_the_card_is_the_compilers_fault():
+    said = "RuntimeError: No valid triton configs. OutOfMemoryError: out of resource: shared memory, Required: 196608"
+    too_large = attempt(CompiledError(traceback(said)))
+    assert decided(too_large, too_large)[0].judgement.status == "fail"
