@@ -44,6 +44,14 @@ def test_each_trial_gets_the_same_folder_and_input_and_the_users_own_sitecustomi
     assert "these existing files changed: out/kept" in own.text and Path("out/new").exists()
 
 
+def test_a_child_whose_pythonpath_is_made_of_sys_path_stays_attached(cli):
+    child = "import sys; print('attached:', '_compilecheck_imports' in sys.modules)"
+    env = "os.environ | {'PYTHONPATH': os.pathsep.join(sys.path)}"
+    start = f"subprocess.run([sys.executable, '-c', {child!r}], env={env})"
+    Path("start.py").write_text(f"import os, subprocess, sys\n{start}")
+    assert "attached: True" in cli("check", "--show-output", "--", "python", "start.py").err
+
+
 def test_input_that_no_program_reads_is_left_for_the_shell():
     script = "python -m compilecheck check -- true >/dev/null 2>&1; cat"
     assert subprocess.run(["sh", "-c", script], input="next line", text=True, capture_output=True).stdout == "next line"

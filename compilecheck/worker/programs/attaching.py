@@ -45,7 +45,8 @@ def escapes(pid: int) -> bool:
         attached = ON_PATH.encode() in variables and b"COMPILECHECK_TRIAL=" in variables
         # A process that sets its title overwrites what it was started with.
         renamed = b"=" not in variables and bool(variables)
-        if renamed or (attached and not set(flags) & set(b"IES")):
+        is_python = "python" in (process / "exe").readlink().name  # a linker maps torch's libraries too
+        if renamed or not is_python or (attached and not set(flags) & set(b"IES")):
             return False
         return b"libtorch_python" in (process / "maps").read_bytes()
     except OSError:

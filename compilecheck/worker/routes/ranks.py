@@ -58,7 +58,7 @@ class Ranks(Route):
 
     def _observe(self, eager: "_EagerGraph", compiled: Callable[..., Any]) -> Callable[..., Any]:
         def by_name(**inputs: Any) -> Any:
-            return compiled(*inputs.values())
+            return tuple(compiled(*inputs.values()))  # a backend may return a list
 
         def observed(*inputs: Any) -> Any:
             if eager.may_talk:
@@ -81,7 +81,7 @@ class _EagerGraph:
             self.names.append(node.name if (own := _users_name(node)) in self.names else own)
 
     def __call__(self, **inputs: Any) -> Any:
-        return self._graph.forward(*inputs.values())
+        return tuple(self._graph.forward(*inputs.values()))
 
 
 def _users_name(placeholder: Any) -> str:

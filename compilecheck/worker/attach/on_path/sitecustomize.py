@@ -35,10 +35,12 @@ def _hand_over() -> None:
     """Step aside, for the `sitecustomize` that the user or the system has."""
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
     ours = sys.modules.pop(__name__)
-    if importlib.util.find_spec(__name__):
-        importlib.import_module(__name__)
-    else:
-        sys.modules[__name__] = ours
+    try:
+        if importlib.util.find_spec(__name__):
+            importlib.import_module(__name__)
+    finally:
+        sys.modules.setdefault(__name__, ours)
+        sys.path.insert(0, _HERE)  # torch and others make a child's PYTHONPATH out of sys.path
 
 
 # A daemon may start a Python long after the trial's folder is gone.
