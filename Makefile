@@ -5,7 +5,7 @@ INSTALLED = $(VENV)/.installed
 # Another torch for the tests, such as: make long TORCH=2.16.0 VENV=.venv-2.16
 TORCH ?=
 
-.PHONY: demo test lint corpus planted long versions faults cost bench card nightly schema
+.PHONY: demo test lint corpus models planted long versions faults cost bench card nightly schema
 
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -31,6 +31,12 @@ corpus: $(INSTALLED)
 
 planted: $(INSTALLED)
 	$(BIN)/python benchmarks/planted.py $(DEVICE)
+
+# On a GPU: make models OPTIONS='--device cuda'
+models: $(INSTALLED)
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable '.[models]'
+	$(BIN)/python tests/models/run.py $(OPTIONS)
+	$(BIN)/python tests/models/run.py --planted $(OPTIONS)
 
 faults: $(INSTALLED)
 	$(BIN)/pytest -m long tests/e2e/test_faults.py

@@ -44,6 +44,7 @@ class Comparison:
         self.graph: Literal["new", "cached", "reused", "none"] = "reused" if context.tally().graphs else "none"
         self.call: Call | None = None
         self.tap: Tap | None = None
+        self.passes_seen = 0
         self._evidence: Evidence | None = None
         self._eager_error: Exception | None = None
         self._sizes: Any = None
@@ -113,6 +114,7 @@ class Comparison:
             self.call = self.tap = None
 
     def before_backward(self) -> None:
+        self.passes_seen += 1
         if self.tap:
             with self._own_work("a call's state could not be read"):
                 self.tap.before_pass()

@@ -26,6 +26,7 @@ from compilecheck.worker.devices.base import Device
 from compilecheck.worker.hooks import new_graphs
 from compilecheck.worker.probes import Probes
 
+_PASSES_AWAITED = 3  # a result that the program only keeps must not slow every later backward pass
 _UNSEEN = "code that Inductor compiled by another route than torch.compile"
 
 
@@ -246,6 +247,8 @@ class Observer:
             for comparison in watched:
                 with self._schedule.charging(comparison.record, comparison.owed):
                     comparison.before_backward()
+                if comparison.passes_seen == _PASSES_AWAITED:
+                    self._tapped.discard(comparison)
 
     def _after_backward(self, partial: bool) -> None:
         with self._turns.taken():
