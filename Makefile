@@ -4,8 +4,10 @@ BIN = $(VENV)/bin
 INSTALLED = $(VENV)/.installed
 # Another torch for the tests, such as: make long TORCH=2.16.0 VENV=.venv-2.16
 TORCH ?=
+# uv installs no bytecode, and without any, every import takes several times as long.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint corpus models planted long versions faults cost bench card nightly schema
+.PHONY: demo test unit lint corpus models planted long versions faults cost bench card nightly schema
 
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -24,7 +26,10 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 test: lint
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist worksteal
+
+unit: $(INSTALLED)
+	$(BIN)/pytest tests/unit
 
 corpus: $(INSTALLED)
 	$(BIN)/pytest -n 2 -m '' tests/torch/test_corpus.py
@@ -45,7 +50,7 @@ versions: $(INSTALLED)
 	$(BIN)/pytest -m long tests/e2e/test_real_builds.py
 
 long: $(INSTALLED)
-	$(BIN)/pytest -n 2 -m '' --ignore tests/e2e/test_real_builds.py
+	$(BIN)/pytest -n 2 --dist worksteal -m '' --ignore tests/e2e/test_real_builds.py
 
 cost: $(INSTALLED)
 	$(BIN)/python benchmarks/cost.py $(ONLY)

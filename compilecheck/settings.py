@@ -8,7 +8,7 @@ from dataclasses import dataclass, fields, replace
 
 from compilecheck import privacy
 from compilecheck.errors import UsageError, suggest
-from compilecheck.privacy import without_credentials as without_credentials
+from compilecheck.privacy import without_credentials
 from compilecheck.protocol.jobs import Overrides
 from compilecheck.protocol.limits import Limits
 

@@ -23,7 +23,8 @@ from packaging.version import Version
 from compilecheck import folders, machine
 from compilecheck.builds import extras, index, installing, uv
 from compilecheck.builds.installing import BrokenBuild
-from compilecheck.settings import Settings, parse_bytes, without_credentials
+from compilecheck.privacy import without_credentials
+from compilecheck.settings import Settings, parse_bytes
 
 __all__ = ["BrokenBuild", "Cached", "already_built", "cached", "disk_use", "prune", "using"]
 DEFAULT_LIMIT = "40G"

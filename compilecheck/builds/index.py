@@ -12,7 +12,7 @@ from packaging.version import InvalidVersion, Version
 from compilecheck import machine
 from compilecheck.builds import listing, uv
 from compilecheck.errors import NoVerdict, UsageError
-from compilecheck.settings import without_credentials
+from compilecheck.privacy import without_credentials
 
 RELEASE_INDEX = "https://download.pytorch.org/whl"
 NIGHTLY_INDEX = f"{RELEASE_INDEX}/nightly"

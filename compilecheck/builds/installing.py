@@ -13,7 +13,7 @@ from compilecheck import folders
 from compilecheck.builds import extras, listing, uv
 from compilecheck.builds.index import Build
 from compilecheck.errors import NoVerdict
-from compilecheck.settings import without_credentials
+from compilecheck.privacy import without_credentials
 
 _TORCH_PACKAGES = ("torch", "triton", "pytorch-triton", *extras.COMPANIONS)
 

@@ -11,7 +11,7 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
 from compilecheck.errors import NoVerdict
-from compilecheck.settings import without_credentials
+from compilecheck.privacy import without_credentials
 
 if TYPE_CHECKING:
     from pypi_simple import PyPISimple
