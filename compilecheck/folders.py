@@ -10,6 +10,8 @@ import platformdirs
 
 from compilecheck.errors import UsageError
 
+written: set[str] = set()  # by this process, so that no program is blamed for them
+
 
 def cache() -> Path:
     return Path(os.environ.get("COMPILECHECK_CACHE") or platformdirs.user_cache_dir("compilecheck")).absolute()
@@ -38,6 +40,7 @@ def write_atomically(path: Path, text: str) -> None:
         path.write_bytes(data)
         return
     path = path.resolve()
+    written.add(str(path))
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:

@@ -5,6 +5,7 @@ import os
 from collections import deque
 from collections.abc import Sequence
 
+from compilecheck import folders
 from compilecheck.running.trial_log import SUFFIX
 
 _MOST_ENTRIES = 50_000  # the shallowest; a data set may have millions
@@ -13,12 +14,12 @@ _FOLDER = (0, 0, 0)
 
 
 class Listing:
-    def __init__(self, folders: Sequence[str], ours: Sequence[str] = ()) -> None:
+    def __init__(self, roots: Sequence[str], ours: Sequence[str] = ()) -> None:
         self._ours = tuple(ours)
         self._output = [os.fstat(fd) for fd in (1, 2)]  # the user may have sent it to a file here
         self._entries: dict[str, tuple[int, int, int]] = {}
         self._read: list[str] = []
-        pending = deque(folders)
+        pending = deque(roots)
         while pending and len(self._entries) < _MOST_ENTRIES:
             self._read.append(folder := pending.popleft())
             found = self._entries_in(folder)
@@ -45,4 +46,4 @@ class Listing:
         for folder in self._read:
             now |= self._entries_in(folder)
         changed = [path for path, state in self._entries.items() if state != _FOLDER and now.get(path) != state]
-        return sorted(changed), sorted(now.keys() - self._entries.keys())
+        return sorted(set(changed) - folders.written), sorted(now.keys() - self._entries.keys())

@@ -22,7 +22,6 @@ _DO_NOT_WAIT = 2  # SPLICE_F_NONBLOCK
 
 class PipedInput:
     def __init__(self) -> None:
-        self.was_read = False
         self._lock = threading.Lock()
         self._seen = tempfile.TemporaryFile()  # noqa: SIM115
         self._size, self._peeked, self._ended = 0, 0, False
@@ -55,7 +54,6 @@ class PipedInput:
             pause = 0.0002
             while _unread(pipe) and not done.wait(pause):
                 pause = min(2 * pause, 0.05)
-            self.was_read |= _unread(pipe) < sent
             position += sent
         os.close(pipe)
 

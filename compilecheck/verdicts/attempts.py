@@ -1,4 +1,4 @@
-"""Turns attempts into a verdict: reruns, the eager control, and the compiler's own random numbers."""
+"""Turns attempts into a verdict: the reruns of a failure, and the compiler's own random numbers."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -11,13 +11,13 @@ from compilecheck.protocol.attempt import Attempt
 from compilecheck.protocol.jobs import Job
 from compilecheck.protocol.locating import Located
 from compilecheck.protocol.timing import Timed
-from compilecheck.verdicts import commands, explanation, limits, signature
-from compilecheck.verdicts.culprits import Culprits, before_the_search
+from compilecheck.verdicts import limits, signature
+from compilecheck.verdicts.control import Run, judged
+from compilecheck.verdicts.culprits import Culprits
 from compilecheck.verdicts.judge import judge
-from compilecheck.verdicts.judgement import Judgement, inconclusive, summary
+from compilecheck.verdicts.judgement import Judgement, inconclusive
 
 _ATTEMPTS_WHEN_WAVERING = 5
-Run = Callable[[Job], Attempt]
 # Which failures run again: "always", but for compile errors that have repeated; only "new" signatures; or "never".
 Rerun = Literal["always", "new", "never"]
 
@@ -39,14 +39,14 @@ def decide(job: Job, run: Run, confirmed: set[str], rerun: Rerun, culprits: Culp
 
     With `culprits`, the rerun of a failure also looks for its culprit.
     """
-    judgement, attempt = _attempt(job, run)
+    judgement, attempt = judged(job, run)
     decision = Decision(judgement, attempt, warnings=list(dict.fromkeys(w.text for w in attempt.all(events.Warned))))
     if judgement.status == "pass" and (drawn := attempt.last(events.DrewRandom)):
         # The comparison made Inductor use eager's random numbers, but the user's program does not.
         alone = len(attempt.all(events.Tally)) == 1  # ending one process early would strand the others
         enough = drawn.calls if alone else None
         native = replace(job, role="native_random", calls=enough or job.calls)
-        own, own_attempt = _attempt(native, run)
+        own, own_attempt = judged(native, run)
         if own.status == "fail" and not own.needs_control:
             job, decision.judgement, decision.attempt = native, own, own_attempt
     if decision.judgement.status == "pass":
@@ -58,20 +58,26 @@ def decide(job: Job, run: Run, confirmed: set[str], rerun: Rerun, culprits: Culp
         return decision
     decision.failed_attempts, decision.ranks = 1, _ranks_with(found.id, decision.attempt, job)
     if found.id in limits.BY_THE_CLOCK:  # noise is no steadier for having struck at another point too
-        again = limits.too_slow(job, attempt, run)[0] if found.id == limits.SLOWDOWN else _attempt(job, run)[0]
+        again = limits.too_slow(job, attempt, run)[0] if found.id == limits.SLOWDOWN else judged(job, run)[0]
         _confirm_time(decision, again)
         return decision
+    settled = found.id in confirmed and (rerun == "new" or found.stage in stages.COMPILE_STAGES)
+    if not (rerun == "never" or settled or found.kind == "timeout"):
+        _confirm(decision, job, run, confirmed, culprits)
+    return decision
+
+
+def _confirm(decision: Decision, job: Job, run: Run, confirmed: set[str], culprits: Culprits | None) -> None:
+    found = decision.judgement.signature
+    assert found
     if wrong := decision.attempt.last(calls.WrongCall):
         job = replace(job, suspect_call=wrong.number)
-    settled = found.id in confirmed and (rerun == "new" or found.stage in stages.COMPILE_STAGES)
-    if rerun == "never" or settled or found.kind == "timeout":
-        return decision
     searching = culprits and culprits.asking(job, found, decision.attempt, found.id not in confirmed)
 
     def rerun_once() -> Judgement:
         nonlocal searching
         asked, searching = searching, None
-        judgement, attempt = _attempt(asked or job, run)
+        judgement, attempt = judged(asked or job, run)
         if asked and culprits and _name(judgement) == found.id:
             decision.located = culprits.learn(found, attempt)
         return judgement
@@ -89,7 +95,6 @@ def decide(job: Job, run: Run, confirmed: set[str], rerun: Rerun, culprits: Culp
             decision.located = None
         if decision.attempts == decision.failed_attempts == 2:
             confirmed.add(found.id)
-    return decision
 
 
 def _ranks_with(wanted: str, attempt: Attempt, job: Job) -> list[int]:
@@ -98,45 +103,6 @@ def _ranks_with(wanted: str, attempt: Attempt, job: Job) -> list[int]:
         (each.rank, replace(attempt, processes=[attempt.main, each])) for each in attempt.processes if each.went_wrong
     )
     return sorted({rank for rank, alone in troubled if rank is not None and _name(judge(alone, job)) == wanted})
-
-
-def _attempt(job: Job, run: Run) -> tuple[Judgement, Attempt]:
-    attempt = commands.with_its_error(before_the_search(run(job)))
-    judgement = judge(attempt, job)
-    return _against_control(judgement, attempt, job, run) if judgement.needs_control else judgement, attempt
-
-
-def _against_control(judgement: Judgement, attempt: Attempt, job: Job, run: Run) -> Judgement:
-    """Run the whole program with no compiler in it."""
-    eager_job = replace(job, role="eager_only")
-    control = commands.with_its_error(run(eager_job))
-    eager = judge(control, eager_job)
-    died_instead = attempt.outcome is None and attempt.decisive.eager.raised
-    error_went_missing = isinstance(attempt.outcome, outcomes.MissingError) or died_instead
-    if error_went_missing and control.decisive.eager.raised:
-        return judgement
-    if isinstance(attempt.outcome, calls.OtherError) and control.decisive.eager.raised and eager.status == "pass":
-        return judgement  # the program catches eager's error
-    if error_went_missing or (attempt.decisive.eager.raised and eager.status == "pass"):
-        return inconclusive(f"a call could not be replayed in eager mode ({summary(judgement.traceback)})")
-    raised_in_eager = any(each.raised for each in control.all(events.EagerRan))
-    if isinstance(attempt.outcome, outcomes.UnreplayedError) and raised_in_eager and eager.status == "pass":
-        return inconclusive(
-            f"a call raises in eager mode too, and the program catches it ({summary(judgement.traceback)})"
-        )
-    if eager.status != "pass":
-        return Judgement("invalid", f"eager fails too: {summary(eager.traceback)}") if eager.signature else eager
-    if not isinstance(attempt.outcome, outcomes.ScriptError):
-        return judgement
-    assert judgement.signature
-    own_check = judgement.signature.exception in ("AssertionError", "SystemExit") and not judgement.signature.place
-    if own_check and (attempt.last(events.Inexact) or job.device.emulated):
-        return inconclusive(
-            "the script's own check fails, but compiled results differ from eager's only by rounding or ties "
-            f"({summary(judgement.traceback)})"
-        )
-    reason = "the script fails after a compiled call, and runs to its end in eager mode"
-    return replace(judgement, reason=reason, signature=explanation.blame_layout(judgement.signature, attempt))
 
 
 def _repeat(decision: Decision, attempt: Callable[[], Judgement]) -> None:

@@ -1,0 +1,52 @@
+"""Judges an attempt. A failure that the program might have by itself is held against a run with no compiler."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from compilecheck.protocol import calls, events, outcomes
+from compilecheck.protocol.attempt import Attempt
+from compilecheck.protocol.jobs import Job
+from compilecheck.verdicts import commands, explanation
+from compilecheck.verdicts.culprits import before_the_search
+from compilecheck.verdicts.judge import judge
+from compilecheck.verdicts.judgement import Judgement, inconclusive, summary
+
+Run = Callable[[Job], Attempt]
+
+
+def judged(job: Job, run: Run) -> tuple[Judgement, Attempt]:
+    attempt = commands.with_its_error(before_the_search(run(job)))
+    judgement = judge(attempt, job)
+    return _against_control(judgement, attempt, job, run) if judgement.needs_control else judgement, attempt
+
+
+def _against_control(judgement: Judgement, attempt: Attempt, job: Job, run: Run) -> Judgement:
+    eager_job = replace(job, role="eager_only")
+    control = commands.with_its_error(run(eager_job))
+    eager = judge(control, eager_job)
+    died_instead = attempt.outcome is None and attempt.decisive.eager.raised
+    error_went_missing = isinstance(attempt.outcome, outcomes.MissingError) or died_instead
+    if error_went_missing and control.decisive.eager.raised:
+        return judgement
+    if isinstance(attempt.outcome, calls.OtherError) and control.decisive.eager.raised and eager.status == "pass":
+        return judgement  # the program catches eager's error
+    if error_went_missing or (attempt.decisive.eager.raised and eager.status == "pass"):
+        return inconclusive(f"a call could not be replayed in eager mode ({summary(judgement.traceback)})")
+    raised_in_eager = any(each.raised for each in control.all(events.EagerRan))
+    if isinstance(attempt.outcome, outcomes.UnreplayedError) and raised_in_eager and eager.status == "pass":
+        return inconclusive(
+            f"a call raises in eager mode too, and the program catches it ({summary(judgement.traceback)})"
+        )
+    if eager.status != "pass":
+        return Judgement("invalid", f"eager fails too: {summary(eager.traceback)}") if eager.signature else eager
+    if not isinstance(attempt.outcome, outcomes.ScriptError):
+        return judgement
+    assert judgement.signature
+    own_check = judgement.signature.exception in ("AssertionError", "SystemExit") and not judgement.signature.place
+    if own_check and (attempt.last(events.Inexact) or job.device.emulated):
+        return inconclusive(
+            "the script's own check fails, but compiled results differ from eager's only by rounding or ties "
+            f"({summary(judgement.traceback)})"
+        )
+    reason = "the script fails after a compiled call, and runs to its end in eager mode"
+    return replace(judgement, reason=reason, signature=explanation.blame_layout(judgement.signature, attempt))
