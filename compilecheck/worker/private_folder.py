@@ -82,6 +82,7 @@ def _mount_overlay(folder: Path, layers: str) -> None:
             stack.callback(os.close, fd)
         options = ",".join(f"{name}=/proc/self/fd/{fd}" for name, fd in fds.items())
         _call("mount", "overlay", str(folder), "overlay", 0, f"{options},userxattr")
+    (paths["workdir"] / "work").chmod(0o700)  # the kernel leaves it so that only root could remove it
 
 
 def _mount_points() -> list[Path]:

@@ -5,6 +5,9 @@ from pathlib import Path
 import pytest
 from made_up import PASSES, crashes
 
+from compilecheck import folders
+from compilecheck.running.file_changes import Listing
+
 
 @pytest.fixture(autouse=True)
 def files():
@@ -38,12 +41,12 @@ def test_a_file_that_the_trials_made_themselves_stops_nothing(cli, workers):
     assert cli("sweep", "s.py", "-p", "n=2,3,4").code == 0
 
 
-def test_our_own_output_is_not_the_programs_doing(cli, workers):
-    Path("s.py").write_text("n = 1\nm = 2\nk = 3\n")
-    Path("reduced.py").write_text("# from an earlier run")
-    workers(lambda job: crashes(), no_private_folders="Operation not permitted")
-    run = cli("reduce", "s.py")
-    assert "earlier run" not in Path("reduced.py").read_text() and "existing files" not in run.text
+def test_our_own_output_is_not_the_programs_doing():
+    before = Listing([str(Path.cwd())])
+    folders.write_atomically(Path("s.py"), "reduced")
+    Path("ckpt.pt").unlink()
+    Path("runs/1").mkdir(parents=True)
+    assert before.since() == ([str(Path.cwd() / "ckpt.pt")], [str(Path.cwd() / "runs")])
 
 
 def test_a_failure_stands_although_its_rerun_would_do_harm(cli, workers):
