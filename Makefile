@@ -61,7 +61,7 @@ bench: $(INSTALLED)
 
 # Needs a GPU. It compares the simulated h100 with it.
 card: $(INSTALLED)
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable '.[models]'
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable '.[models,card]'
 	$(BIN)/python benchmarks/card/compare.py $$(mktemp -d) $(OPTIONS)
 
 nightly: $(INSTALLED)
