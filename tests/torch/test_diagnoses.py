@@ -111,3 +111,28 @@ def test_a_script_is_reduced_with_its_neighbour_written_in(session, request_for)
     result = session.report().reduction
     assert result.verified and "class Tally" in result.source
     assert not any(word in result.source for word in ("layers", "unused", "noise", "32")), result.source
+
+
+@pinned
+@pytest.mark.long
+def test_the_diagnoses_work_on_a_recording_and_start_the_program_no_more(session, request_for, tmp_path_factory):
+    starts = tmp_path_factory.mktemp("apart") / "starts"
+    session.oracle.culprits.record_in = str(starts.parent)
+    script = f"""
+        import torch.nn.functional as F
+        from torch.utils.checkpoint import checkpoint
+        print(file=open({str(starts)!r}, "a"), flush=True)
+        def block(x):
+            return F.avg_pool1d(F.dropout(x.sin(), 0.1), 3, 3, ceil_mode=True)
+        step = torch.compile(lambda x: checkpoint(block, x, use_reentrant=False).cos())
+        step(torch.randn(1, 1, 5, requires_grad=True)).sum().backward()
+    """
+    found = establish(session, request_for(script)).answer
+    reduced = reduce.reduce(session, found).answer
+    assert reduced.reduction.verified and "AssertionError" in reduced.reduction.error
+    assert "assert_close(compiled, float64" in reduced.reduction.source and reduced.reduction.lines <= 25
+    assert "checkpoint" not in reduced.reduction.source
+    ablation = stage.ablate(session, found).answer.ablation
+    assert ablation.culprit == "the lowering of aten.avg_pool2d_backward.default"
+    assert (ablation.direction, ablation.user_line) == ("backward", found.failure.user_line)
+    assert starts.read_text() == "\n\n"
