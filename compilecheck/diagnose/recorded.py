@@ -33,7 +33,10 @@ class Candidates:
         plain = plain.with_limits(self.found.request.limits)
         target = recording.of_text(source, place.device.generates_cuda, self.writes_files)
         # A wrong value is known by its function's name, which the script does not keep.
-        request = Request(target, replace(place, settings=plain), function=failure.raised_in, needs_analysis=True)
+        recipe = replace(place.recipe, imports_torch=True)  # a command's worker leaves that to the command
+        request = Request(
+            target, replace(place, settings=plain, recipe=recipe), function=failure.raised_in, needs_analysis=True
+        )
         signs = self.from_recording and failure.kind == "mismatch" and failure.id != signature.CORRUPTION
         return Finding(replace(request, stands_for=failure.id if signs else None), failure)
 

@@ -75,9 +75,12 @@ def _watch_inductor(patches: Patches, listener: Listener) -> None:
         return original(*args, inner_compile=functools.partial(watched, inner_compile), **kwargs)
 
     def compile_to_module(lowering: Any) -> Any:
-        wrapper = build(lowering)
+        try:
+            wrapper = build(lowering)
+        finally:
+            if compiling:
+                _describe_buffers(compiling[-1], lowering)
         if compiling:
-            _describe_buffers(compiling[-1], lowering)
             compiling[-1].wrapper, by_key[lowering.cache_key] = wrapper, compiling[-1]
         return wrapper
 
@@ -141,7 +144,9 @@ def _copy(module: Any) -> Graph:
                 made[node] = first[node.args[1]]
             else:
                 made[node] = copy.node_copy(node, made.__getitem__)
-                if node.op in ("get_attr", "call_module"):
+                if node.target is torch.ops.aten.view.default:  # eager's layouts may differ from the compiler's
+                    made[node].target = torch.ops.aten.reshape.default
+                elif node.op in ("get_attr", "call_module"):
                     made[node].target = (prefix + node.target).replace(".", "_")
                     constants[made[node].target] = attrgetter(node.target)(source)
         return None

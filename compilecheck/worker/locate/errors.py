@@ -1,6 +1,7 @@
 """Finds the operators behind a compile error, and behind a kernel that raises, overflows or crashes."""
 
 import contextlib
+import linecache
 import mmap
 import pickle
 import traceback
@@ -22,6 +23,7 @@ _SHARED_BYTES = 1 << 16
 
 
 def narrow(run: Run, symptom: Symptom, deadline: float) -> Group | None:
+    run = replace(run, launch=run.launch or _unbuilt(run))
     values = pieces.MadeUp(run.graph) if run.inputs is None else pieces.evaluate(run)
     bench = Bench(run, values, symptom, deadline)
     everything = pieces.operations(run.graph.nodes)
@@ -42,6 +44,18 @@ def launched(run: Run) -> list[Any]:
     buffers = run.launch.buffers if run.launch else ()
     names = {name for buffer in buffers for name in run.graph.computes.get(buffer, ())}
     return pieces.operations([node for node in run.graph.nodes if node.name in names])
+
+
+def _unbuilt(run: Run) -> kernels.Launch | None:
+    """The kernel that the generated module was building, or waiting for, as it was loaded."""
+    frames = list(_frames(run.error))
+    for frame in frames if run.graph.computes else ():
+        if frame.f_code.co_name == "<module>" and "async_compile" in frame.f_globals:
+            path = frame.f_code.co_filename
+            waited = [each.f_locals.get("key") for each in frames if each.f_code.co_name == "_wait_futures"]
+            name = waited[0] if waited else linecache.getline(path, frame.f_lineno).partition(" =")[0]
+            return kernels.first_launch(path, name)
+    return None
 
 
 def _at_work(run: Run) -> list[list[Any]]:

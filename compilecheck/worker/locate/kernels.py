@@ -21,6 +21,22 @@ class Launch:
     buffers: tuple[str, ...]  # those that no earlier kernel was given, and that this one therefore writes
 
 
+def _launch(line: str, written: set[str]) -> Launch | None:
+    text = line.partition("#")[0]
+    if not (found := _STATEMENT.match(text)) or _NO_KERNEL.search(found[1] or ""):
+        return None
+    new = tuple(name for name in dict.fromkeys(re.findall(r"\bbuf\d+\b", text)) if name not in written)
+    written.update(new)
+    return Launch(found[1], new)
+
+
+def first_launch(path: str, kernel: str) -> Launch | None:
+    """Read from generated code that never ran."""
+    written: set[str] = set()
+    launches = (_launch(line, written) for line in linecache.getlines(path))
+    return next((each for each in launches if each and each.kernel == kernel), None)
+
+
 @contextlib.contextmanager
 def following(
     graph: Graph, before: Callable[[Launch], None], after: Callable[[Launch, dict[str, Any]], None]
@@ -38,13 +54,10 @@ def following(
             running.clear()
         while running:
             after(running.pop(), frame.f_locals)
-        text = linecache.getline(path, frame.f_lineno).partition("#")[0] if event == "line" else ""
-        if (found := _STATEMENT.match(text)) and not _NO_KERNEL.search(found[1] or ""):
-            new = tuple(name for name in dict.fromkeys(re.findall(r"\bbuf\d+\b", text)) if name not in written)
-            written.update(new)
-            running.append(Launch(found[1], new))
-            if found[1]:
-                before(running[0])
+        if event == "line" and (launch := _launch(linecache.getline(path, frame.f_lineno), written)):
+            running.append(launch)
+            if launch.kernel:
+                before(launch)
         return step
 
     earlier = sys.gettrace()

@@ -31,6 +31,8 @@ def operator_of(node: Any) -> str:
     if node.op == "call_method":
         return f"Tensor.{target}"
     name, module = getattr(target, "__name__", str(target)), getattr(target, "__module__", None) or "torch"
+    if isinstance(target, torch._ops.HigherOrderOperator):
+        return f"higher_order.{name}"
     return f"{'torch.nn.functional' if module == 'torch._C._nn' else module.lstrip('_')}.{name}"
 
 
