@@ -37,7 +37,6 @@ def _end_only_the_piece(outcome: Outcome) -> NoReturn:
 class _Locator:
     def __init__(self, job: Job, wanted: Locate, device: Device, call: Callable[[], int]) -> None:
         self._job, self._wanted, self._device = job, wanted, device
-        self._settings = recording.Settings()
         self.runs = Runs(wanted, call, device.settle, self._before_crash)
 
     def finishing(self, outcome: Outcome) -> None:
@@ -91,14 +90,12 @@ class _Locator:
         """In a new thread, which is free of the modes and the exception that the failing call is in the midst of."""
         self.runs.paused = True
         card = torch.cuda.current_device() if torch.cuda.is_initialized() else -1
-        thread = threading.Thread(
-            target=self._report, args=(lambda *first: find(*first, *args), card, self._settings.changed())
-        )
+        thread = threading.Thread(target=self._report, args=(lambda *first: find(*first, *args), card))
         with channel.before_finish(_end_only_the_piece):
             thread.start()
             thread.join()
 
-    def _report(self, find: Callable[[Progress, float], None], card: int, settings: list[str]) -> None:
+    def _report(self, find: Callable[[Progress, float], None], card: int) -> None:
         progress, culprit = Progress(), None
         with torch.cuda.device(card), torch.compiler.set_stance("default"):
             try:
@@ -112,4 +109,4 @@ class _Locator:
             channel.send(Located(progress.call, culprit, progress.note, progress.layers))
             if progress.group and self._wanted.record_in:
                 with contextlib.suppress(Exception, alone.Ended):  # the diagnoses then work on the program itself
-                    channel.send(recording.record(progress.group, settings, self._wanted.record_in))
+                    channel.send(recording.record(progress.group, self._wanted.record_in))

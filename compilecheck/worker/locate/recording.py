@@ -1,6 +1,7 @@
 """Writes down the failing part of a graph, its inputs and the program's settings, so that only torch is needed."""
 
 import contextlib
+import importlib
 import os
 import tempfile
 from dataclasses import replace
@@ -20,32 +21,26 @@ _CONFIGS = ("torch._inductor.config", "torch._functorch.config", "torch._dynamo.
 _NOT_THE_PROGRAMS = ("trace.", "_", "fallback_random", "compile_threads")
 
 
-class Settings:
-    """torch's global settings as they were before the program."""
-
-    def __init__(self) -> None:
-        self._before = set(self._lines())
-
-    def changed(self) -> list[str]:
-        return [line for line in self._lines() if line not in self._before]
-
-    @staticmethod
-    def _lines() -> list[str]:
-        lines = [
-            f"torch.set_default_dtype({torch.get_default_dtype()})",
-            f"torch.set_num_threads({torch.get_num_threads()})",
-            f"torch.use_deterministic_algorithms({torch.are_deterministic_algorithms_enabled()})",
-        ]
-        with contextlib.suppress(RuntimeError):  # raised if the program has used the newer switches
-            lines.append(f"torch.set_float32_matmul_precision({torch.get_float32_matmul_precision()!r})")
-        for name in _CONFIGS:
-            for key, value in eval(name).get_config_copy().items():
-                if isinstance(value, bool | int | float | str) and not key.startswith(_NOT_THE_PROGRAMS):
-                    lines.append(f"{name}.{key} = {value!r}")
-        return lines
+def _changed_settings() -> list[str]:
+    """A line of Python for each of torch's global settings that does not have its default."""
+    lines = []
+    if (dtype := torch.get_default_dtype()) != torch.float32:
+        lines.append(f"torch.set_default_dtype({dtype})")
+    if torch.are_deterministic_algorithms_enabled():
+        lines.append("torch.use_deterministic_algorithms(True)")
+    with contextlib.suppress(RuntimeError):  # raised if the program has used the newer switches
+        if (precision := torch.get_float32_matmul_precision()) != "highest":
+            lines.append(f"torch.set_float32_matmul_precision({precision!r})")
+    for name in _CONFIGS:
+        config = importlib.import_module(name)
+        for key, value in config.get_config_copy().items():
+            is_plain = isinstance(value, bool | int | float | str) and not key.startswith(_NOT_THE_PROGRAMS)
+            if is_plain and not config._is_default(key):
+                lines.append(f"{name}.{key} = {value!r}")
+    return lines
 
 
-def record(group: Group, settings: list[str], folder: str) -> Recorded:
+def record(group: Group, folder: str) -> Recorded:
     parts = [_part(group.bench, group.nodes, folder)]
     run = group.bench.run
     if (parent := run.parent) is not None:  # the user's own operators say more to a reader than ATen's
@@ -54,7 +49,7 @@ def record(group: Group, settings: list[str], folder: str) -> Recorded:
             values = pieces.MadeUp(parent.graph) if parent.inputs is None else pieces.evaluate(parent)
             bench = replace(group.bench, run=parent, values=values, backward=run.graph.is_backward)
             parts[:0] = [_part(bench, nodes, folder)] if nodes else []
-    return Recorded(parts, settings)
+    return Recorded(parts, _changed_settings())
 
 
 def _part(bench: Bench, nodes: list[Any], folder: str) -> RecordedPart:
