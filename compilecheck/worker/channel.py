@@ -8,7 +8,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import NoReturn
 
@@ -139,14 +139,13 @@ def describe(error: BaseException) -> str:
     return "".join(traceback.format_exception(error))
 
 
-@contextmanager
-def before_finish(hear: Callable[[Outcome], None]) -> Iterator[None]:
+def before_finish(hear: Callable[[Outcome], None]) -> ExitStack:
     """Only the innermost listener hears of the outcome."""
+    # Not a generator, which would be closed as soon as a process that never leaves the block drops it.
+    listening = ExitStack()
     _before_finish.append(hear)
-    try:
-        yield
-    finally:
-        _before_finish.remove(hear)
+    listening.callback(_before_finish.remove, hear)
+    return listening
 
 
 def finish(outcome: Outcome) -> NoReturn:
