@@ -54,6 +54,8 @@ class Wobble(TorchDispatchMode):
                     if name == "mul":
                         self._products[output] = rounded
             self._cancel_differently(op, args, outputs[0])
+            if "batch_norm" in name and _is_float(outputs[0]) and outputs[0].dim() > 1 and outputs[0].numel():
+                self._shift_channels(outputs[0])
         return result
 
     def _source(self, device: torch.device) -> torch.Generator:
@@ -102,6 +104,12 @@ class Wobble(TorchDispatchMode):
         for term in terms:
             eps = torch.finfo(torch.promote_types(output.dtype, torch.float32)).eps
             output.add_((self._noise(output) * eps * term).nan_to_num(0, 0, 0).to(output.dtype))
+
+    def _shift_channels(self, output: torch.Tensor) -> None:
+        """A mean that is rounded differently moves its whole channel one way, which no later sum averages out."""
+        size = output.abs().mean([0, *range(2, output.dim())], keepdim=True)
+        eps = torch.finfo(torch.promote_types(output.dtype, torch.float32)).eps
+        output.add_((self._noise(size) * 8 * eps * size).nan_to_num(0, 0, 0).to(output.dtype))
 
     def _choose_again(self, op: Any, args: Any, kwargs: dict[str, Any], selection: Selection) -> Any:
         values, dim = selection.values, selection.dim
