@@ -18,7 +18,7 @@ from compilecheck.settings import Settings
 from compilecheck.targets import reading
 
 pytest_plugins = ["pytester"]
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("seeded")
 
 

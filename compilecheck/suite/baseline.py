@@ -51,7 +51,8 @@ class Baseline(Record):
 
     def text(self) -> str:
         # An old baseline is written back as it was.
-        fields = self.savable().model_dump(exclude=None if self.graph_breaks else {"graph_breaks", "recompiles"})
+        unused = {name for name in ("graph_breaks", "recompiles", "identities") if not getattr(self, name)}
+        fields = self.savable().model_dump(exclude=unused)
         return escaped_json(json.dumps(fields, indent=2, sort_keys=True, ensure_ascii=False)) + "\n"
 
 

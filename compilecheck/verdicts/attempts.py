@@ -15,7 +15,7 @@ from compilecheck.verdicts import limits, signature
 from compilecheck.verdicts.control import Run, judged
 from compilecheck.verdicts.culprits import Culprits
 from compilecheck.verdicts.judge import judge
-from compilecheck.verdicts.judgement import Judgement, inconclusive
+from compilecheck.verdicts.judgement import Judgement, inconclusive, summary
 
 _ATTEMPTS_WHEN_WAVERING = 5
 # Which failures run again: "always", but for compile errors that have repeated; only "new" signatures; or "never".
@@ -49,6 +49,12 @@ def decide(job: Job, run: Run, confirmed: set[str], rerun: Rerun, culprits: Culp
         own, own_attempt = judged(native, run)
         if own.status == "fail" and not own.needs_control:
             job, decision.judgement, decision.attempt = native, own, own_attempt
+    suspect = rerun != "never" and _may_be_our_doing(judgement, attempt, confirmed)
+    if suspect and judged(replace(job, role="native_random"), run)[0].status == "pass":
+        decision.judgement = inconclusive(
+            "it compiles as it is, but not with fallback_random=True, which comparing random numbers with eager's "
+            f"needs ({summary(judgement.traceback)})"
+        )
     if decision.judgement.status == "pass":
         decision.judgement, timing = limits.too_slow(job, attempt, run)
         decision.timed = timing.all(Timed)
@@ -65,6 +71,13 @@ def decide(job: Job, run: Run, confirmed: set[str], rerun: Rerun, culprits: Culp
     if not (rerun == "never" or settled or found.kind == "timeout"):
         _confirm(decision, job, run, confirmed, culprits)
     return decision
+
+
+def _may_be_our_doing(judgement: Judgement, attempt: Attempt, confirmed: set[str]) -> bool:
+    """Whether a compile failed after the comparison had changed how random numbers are compiled."""
+    found = judgement.signature
+    is_new_error = found and found.kind == "exception" and found.id not in confirmed
+    return bool(is_new_error and (attempt.last(events.DrewRandom) or attempt.last(events.Ranked)))
 
 
 def _confirm(decision: Decision, job: Job, run: Run, confirmed: set[str], culprits: Culprits | None) -> None:

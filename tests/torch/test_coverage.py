@@ -121,3 +121,19 @@ def test_a_replay_prints_nothing(verdict):
         "assert out.getvalue() == 'once\\n'"
     )
     assert verdict(script).trial.status == "pass"
+
+
+def test_many_compiled_functions_in_a_loop_that_breaks_the_graph(verdict):
+    functions = ", ".join(f"lambda x: x + {n}" for n in range(12))
+    script = f"""
+        inner = [torch.compile(function, backend="eager") for function in ({functions})]
+        @torch.compile(backend="eager")
+        def outer(x):
+            for function in inner:
+                x = function(x)
+                torch._dynamo.graph_break()
+            return x
+        outer(torch.ones(2))
+    """
+    trial = verdict(script).trial
+    assert (trial.status, trial.coverage.graphs, trial.coverage.recompiles) == ("pass", 12, 0), trial

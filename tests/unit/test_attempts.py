@@ -82,3 +82,9 @@ def test_a_kernel_too_large_for_the_card_is_the_compilers_fault():
     said = "RuntimeError: No valid triton configs. OutOfMemoryError: out of resource: shared memory, Required: 196608"
     too_large = attempt(CompiledError(traceback(said)))
     assert decided(too_large, too_large)[0].judgement.status == "fail"
+
+
+def test_an_error_that_only_eagers_random_numbers_bring_is_not_the_users():
+    crash = attempt(DrewRandom(), *crashes())
+    assert "fallback_random" in decided(crash, PASS)[0].judgement.reason
+    assert counts(decided(crash, crash, crash)[0]) == ("fail", 2, 2)

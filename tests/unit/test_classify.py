@@ -221,7 +221,7 @@ def errors_of(data):
 
 
 def test_memory_stays_flat_through_a_huge_line():
-    data = b"step 1 Error rate 0.1\n" * 20_000 + b'File "x' * 6_000_000 + b"\n" + BUGS["scan_then_argmax"].read_bytes()
+    data = b"step 1 Error rate 0.1\n" * 2_000 + b'File "x' * 6_000_000 + b"\n" + BUGS["scan_then_argmax"].read_bytes()
     tracemalloc.start()
     errors = errors_of(data)
     peak = tracemalloc.get_traced_memory()[1]

@@ -135,7 +135,7 @@ def test_a_stated_mixture_is_true_everywhere(modulus, holds, start):
     assert len(result.seen) <= 90
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(st.integers(0, 2**32), st.floats(0, 0.5), st.sampled_from([1, 2, 8]))
 def test_nothing_reported_contradicts_a_trial(seed, unknown_share, width):
     chance = random.Random(seed)

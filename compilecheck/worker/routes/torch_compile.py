@@ -6,7 +6,7 @@ import os
 import sys
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -105,6 +105,9 @@ class TorchCompile(Route):
                 return original(*args, **kwargs)
             return run_call(args, kwargs)
 
+        # After a graph break, Dynamo would compile this one code object for every inner function, up to its limit.
+        frames, code = torch._dynamo.eval_frame, cast(types.FunctionType, observed).__code__
+        frames.set_code_exec_strategy(code, frames.FrameExecStrategy(*[frames.FrameAction.SKIP] * 2))
         vars(observed).update(__wrapped__=original, _compilecheck_observed=True)
         return observed
 
