@@ -50,6 +50,7 @@ def main(folder: Path, names: list[str]) -> None:
 
     def sweeps(target: str, script: Callable[..., str], **axes: Sequence[Any]) -> Race:
         options = [word for name, values in axes.items() for word in ("-p", f"{name}={','.join(map(str, values))}")]
+        options.append("--compile-only")  # under a profile, the baseline runs no kernel either
         scripts = [script(**dict(zip(axes, point))) for point in itertools.product(*axes.values())]
 
         def own() -> str:
@@ -57,7 +58,12 @@ def main(folder: Path, names: list[str]) -> None:
 
         return Race(scripts[0], lambda: plain.sweep(scripts, jobs), own)
 
+    def second_check() -> str:
+        Path(folder, "small.py").write_text(baselines.byte_min(3))
+        return ours(folder, "check", "small.py")["trials"][0]["status"]
+
     races = {
+        "check": Race(baselines.byte_min(3), lambda: plain.sweep([baselines.byte_min(3)], 1), second_check),
         "bisect": Race(
             baselines.scan(3),
             lambda: plain.binary_search(lambda n: baselines.scan(n, cubins=False), 1, 65536),
