@@ -9,6 +9,7 @@ from unittest import mock
 
 from compilecheck.worker.patches import Patches
 
+_REMOTE = ("fx_graph", "autotune", "bundled_autotune")
 _NOT_RESULTS = shutil.ignore_patterns("precompiled_headers", "locks", "triton")
 
 
@@ -29,10 +30,21 @@ def install(patches: Patches, folder: str, warm: Sequence[str] = ()) -> None:
     for source, name in zip(warm, ("inductor", "triton")):
         with contextlib.suppress(FileNotFoundError, shutil.Error):  # a file that cannot be read is a cache miss
             shutil.copytree(source, f"{folder}/{name}", ignore=_NOT_RESULTS, dirs_exist_ok=True)
-    patches.set(_TritonKey, "exact", bool(warm))
+    if warm:
+        _use_the_users_keys(patches)
     patches.enter_context(mock.patch.dict(os.environ, variables))
     patches.set(tempfile, "tempdir", folder)
     utils.clear_caches()  # these remember paths in the parent's folder
+
+
+def _use_the_users_keys(patches: Patches) -> None:
+    """Every setting is part of a cache key. A remote cache that is unset, as the user's is, stays off too."""
+    from torch._functorch import config as autograd_config
+    from torch._inductor import config
+
+    patches.set(_TritonKey, "exact", True)
+    patches.enter_context(autograd_config.patch(enable_remote_autograd_cache=None))
+    patches.enter_context(config.patch({f"{name}_remote_cache": None for name in _REMOTE}))
 
 
 def skip_hashing_triton(patches: Patches) -> None:
