@@ -69,7 +69,8 @@ class _Reducer:
             self.keep(shown.script(shown.nodes))
         if shown:
             self.graph, self.nodes = graph.shrink_graph(shown, self.first_that_fails)
-            self.keep(passes.name_sizes(passes.shrink_sizes(self.graph.script(self.nodes), self.first_that_fails)))
+            # Named first: sizes that have shrunk to the same number would pass for one.
+            self.keep(passes.shrink_sizes(passes.name_sizes(self.graph.script(self.nodes)), self.first_that_fails))
             return
         request = self.found.request
         if isinstance(request.target, SourceFile):

@@ -75,9 +75,10 @@ def _opening(failure: Failure, place: str) -> Iterator[Block]:
 
 
 def _as_seen_by_others(report: Report) -> Report:
-    """Without the user's own lines, and without what only describes the script above."""
+    """Without the user's own lines, a search that tried nothing, or what only describes the script above."""
     ablation = report.ablation.model_copy(update={"user_line": None})
-    return report.model_copy(update={"ablation": ablation, "reduction": None})
+    searches = [each for each in report.searches if each.seen]
+    return report.model_copy(update={"ablation": ablation, "reduction": None, "searches": searches})
 
 
 def _simulation(report: Report) -> Iterator[Block]:

@@ -51,3 +51,8 @@ def test_checks_are_added_to_torch_compile_only():
     *_, function, call = ast.parse(standalone.asserting(source)).body
     assert ast.unparse(function) == "@torch.compiler.disable\ndef g():\n    print('torch.compile')"
     assert ast.unparse(call) == "checked_compile(g)()"
+
+
+def test_sizes_that_shrink_to_one_number_stay_apart():
+    named = passes.name_sizes("import torch\nx = torch.randn(4, 14)\ntorch.compile(torch.sin)(x)\n")
+    assert "x_dim0, x_dim1 = 2, 2\nx = torch.randn(x_dim0, x_dim1)" in passes.shrink_sizes(named, lambda scripts: 0)
