@@ -10,13 +10,14 @@ from dataclasses import fields
 from typing import Any
 
 from compilecheck import privacy
+from compilecheck.authoring import Value
 from compilecheck.diagnose import bisect as bisecting
 from compilecheck.diagnose import classify as classifying
 from compilecheck.diagnose import sweep as sweeping
 from compilecheck.diagnose.session import Session
 from compilecheck.errors import UsageError, suggest
 from compilecheck.report.build import Run, build
-from compilecheck.report.model import Report, Value
+from compilecheck.report.model import Report
 from compilecheck.report.result import Result
 from compilecheck.settings import Settings
 from compilecheck.targets import reading

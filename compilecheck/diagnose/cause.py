@@ -10,7 +10,8 @@ from concurrent.futures import Future
 from compilecheck.diagnose.session import Session
 from compilecheck.protocol.jobs import Cubins
 from compilecheck.protocol.probes import Branch, BranchesTaken, ForceBranch, KernelDefined, Reach, TraceBranches
-from compilecheck.report.model import Boundary, Cause, Failure
+from compilecheck.report.model import Failure
+from compilecheck.report.searches import Boundary, Cause
 from compilecheck.running.request import Answer, Request, Verdict
 from compilecheck.search import sizes, traces
 from compilecheck.search.traces import Parting, Visit

@@ -3,7 +3,7 @@
 import math
 import statistics
 
-from compilecheck.report.model import Growth
+from compilecheck.report.searches import Growth
 from compilecheck.running.request import Verdict
 
 

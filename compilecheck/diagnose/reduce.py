@@ -14,8 +14,8 @@ from compilecheck.protocol.events import CompiledWith, RanBackward
 from compilecheck.protocol.probes import CapturedGraph, CaptureGraphs
 from compilecheck.reduction import graph, passes, standalone
 from compilecheck.render.scrub import scrub
-from compilecheck.report.model import Reduction
 from compilecheck.report.result import Result
+from compilecheck.report.searches import Reduction
 from compilecheck.running.request import Answer
 from compilecheck.targets.target import SourceFile
 from compilecheck.verdicts import signature

@@ -1,11 +1,12 @@
 """`--scope`: which of the other parameters the failure needs."""
 
+from compilecheck.authoring import Value
 from compilecheck.diagnose import size
 from compilecheck.diagnose.finding import Finding
 from compilecheck.diagnose.session import Session
 from compilecheck.diagnose.size import Sizes
-from compilecheck.report.model import Scope, Value
 from compilecheck.report.result import Result
+from compilecheck.report.searches import Scope
 from compilecheck.running.request import Answer
 
 

@@ -11,8 +11,9 @@ from compilecheck.diagnose.finding import Finding
 from compilecheck.diagnose.session import Session
 from compilecheck.errors import UsageError
 from compilecheck.protocol.jobs import Cubins
-from compilecheck.report.model import Boundary, EdgeRange, Failure, Growth, Rule, Scope, Search
+from compilecheck.report.model import Failure
 from compilecheck.report.result import Conclusion, Result
+from compilecheck.report.searches import Boundary, EdgeRange, Growth, Rule, Scope, Search
 from compilecheck.running.oracle import OutOfBudget
 from compilecheck.running.request import Request, Verdict
 from compilecheck.search import sizes, traces

@@ -10,8 +10,10 @@ from compilecheck.diagnose.session import Session
 from compilecheck.frames import Frame
 from compilecheck.protocol.events import CompiledWith, Loaded
 from compilecheck.protocol.probes import KernelWrites, SteerSteps, Step, WatchMutations
-from compilecheck.report.model import Ablation, Failure, Line, Mutation
+from compilecheck.report.model import Failure
+from compilecheck.report.record import Line
 from compilecheck.report.result import Result
+from compilecheck.report.searches import Ablation, Mutation
 from compilecheck.running.request import Answer, Request, Verdict
 from compilecheck.search import ordered
 

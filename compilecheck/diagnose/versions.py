@@ -16,8 +16,8 @@ from compilecheck.diagnose import recorded
 from compilecheck.diagnose.finding import Finding
 from compilecheck.diagnose.session import Session
 from compilecheck.errors import NoVerdict, UsageError
-from compilecheck.report.model import Transition
 from compilecheck.report.result import Result
+from compilecheck.report.searches import Transition
 from compilecheck.running import placement
 from compilecheck.running.request import Request, Verdict
 from compilecheck.search import ordered

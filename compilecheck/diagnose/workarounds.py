@@ -7,8 +7,8 @@ from compilecheck.diagnose import recorded, stage
 from compilecheck.diagnose.finding import Finding
 from compilecheck.diagnose.session import Session
 from compilecheck.protocol.probes import Setup
-from compilecheck.report.model import Workaround
 from compilecheck.report.result import Result
+from compilecheck.report.searches import Workaround
 from compilecheck.running.request import Answer, Request, Verdict
 from compilecheck.search.shrink import shrink
 

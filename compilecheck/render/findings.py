@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from compilecheck.render import phrases
 from compilecheck.render.document import Block, Code, Table, Text, facts
-from compilecheck.report.model import Boundary, EdgeRange, Growth, Report, Search
+from compilecheck.report.model import Report
+from compilecheck.report.searches import Boundary, EdgeRange, Growth, Search
 
 
 def findings(report: Report, brief: bool = False) -> Iterator[Block]:

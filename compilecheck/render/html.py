@@ -11,8 +11,9 @@ import jinja2
 from compilecheck.render import layer_plot, phrases
 from compilecheck.render.document import inert, printable
 from compilecheck.render.sections import sections
-from compilecheck.report.model import Report, Search
+from compilecheck.report.model import Report
 from compilecheck.report.performance import Timing
+from compilecheck.report.searches import Search
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 50, 700, 20, 150
 

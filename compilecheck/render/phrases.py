@@ -6,7 +6,8 @@ import string
 from pathlib import PureWindowsPath
 
 from compilecheck.render.document import Text
-from compilecheck.report.model import Coverage, Environment, Failure, Line, Params, Report, Trial
+from compilecheck.report.model import Coverage, Environment, Failure, Params, Report, Trial
+from compilecheck.report.record import Line
 
 _STAGES = {
     "export": "torch.export",

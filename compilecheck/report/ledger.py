@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-from compilecheck.report.model import Environment, Failure, Record, Trial
+from compilecheck.report.model import Environment, Failure, Trial
+from compilecheck.report.record import Record
 
 
 class Entry(Record):

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from compilecheck.protocol.locating import Culprit, Located
 from compilecheck.report.ledger import Entry
-from compilecheck.report.model import LayerError, Line, Location
+from compilecheck.report.model import LayerError, Location
+from compilecheck.report.record import Line
 from compilecheck.running.request import Request
 from compilecheck.targets.target import SourceFile
 from compilecheck.verdicts import culprits

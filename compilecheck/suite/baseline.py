@@ -8,7 +8,8 @@ from pydantic import field_validator
 from compilecheck import privacy
 from compilecheck.diagnose.size import Sizes
 from compilecheck.render import phrases
-from compilecheck.report.model import SCHEMA_VERSION, Record, Report, Trial, escaped_json, parse_saved, read_saved
+from compilecheck.report.model import SCHEMA_VERSION, Report, Trial, parse_saved, read_saved
+from compilecheck.report.record import Record, escaped_json
 from compilecheck.running import trial_log
 
 PASS = "pass"

@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from compilecheck import privacy, toml
+from compilecheck.authoring import Value
 from compilecheck.errors import UsageError, suggest
 from compilecheck.protocol.limits import Limits
-from compilecheck.report.model import Value
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=0)]

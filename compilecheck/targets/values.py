@@ -6,8 +6,8 @@ import decimal
 import re
 from dataclasses import dataclass
 
+from compilecheck.authoring import Value
 from compilecheck.errors import UsageError
-from compilecheck.report.model import Value
 
 _RANGE = re.compile(r"(?:([^=:]+)=)?([^=:]+):([^=:]+)")
 _LARGEST = 10**18

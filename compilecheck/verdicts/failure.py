@@ -2,7 +2,8 @@
 
 import re
 
-from compilecheck.report.model import Failure, Line
+from compilecheck.report.model import Failure
+from compilecheck.report.record import Line
 from compilecheck.verdicts.catalogue import Catalogue
 from compilecheck.verdicts.signature import Signature
 

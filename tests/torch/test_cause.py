@@ -4,7 +4,7 @@ import pytest
 from support import CASES, pinned
 
 from compilecheck.diagnose import cause
-from compilecheck.report.model import Boundary
+from compilecheck.report.searches import Boundary
 from compilecheck.search import traces
 from compilecheck.search.traces import Visit
 

@@ -1,0 +1,131 @@
+"""What the searches find, as a report holds it."""
+
+from typing import Literal
+
+from compilecheck.authoring import Value
+from compilecheck.report.record import Line, Record
+
+
+class Cause(Line):
+    """A branch in torch. Forcing it the passing way made the failing size pass."""
+
+    passing_values: dict[str, int | bool] = {}
+    failing_values: dict[str, int | bool] = {}
+
+
+class Boundary(Record):
+    """Adjacent values, in either order, each confirmed in a fresh process."""
+
+    target: str = ""
+    param: str
+    passing: int
+    failing: int
+    signature: str
+    cause: Cause | None = None
+    passing_kernels: list[str] = []
+    failing_kernels: list[str] = []
+
+
+class EdgeRange(Record):
+    """An edge that lies somewhere between two values."""
+
+    target: str = ""
+    param: str
+    passing: int
+    failing: int
+    signature: str
+    reason: str
+
+
+class Rule(Record):
+    """The values that fail. No trial contradicts it, and new points were tried to break it."""
+
+    target: str = ""
+    param: str
+    text: str
+    signature: str = ""
+    support: int = 0
+
+
+class Search(Record):
+    """One search over a size, and why it stopped."""
+
+    target: str = ""
+    param: str
+    low: int
+    high: int
+    stopped: str
+    seen: dict[int, str] = {}
+    """Each value tried: a signature, `pass`, or the status that left it unknown."""
+
+
+class Scope(Record):
+    """Whether another parameter matters to the failure."""
+
+    param: str
+    matters: bool | None
+    text: str
+    passing: list[Value] = []
+    failing: list[Value] = []
+
+
+class Growth(Record):
+    """How a compile that times out grows with a size."""
+
+    param: str
+    points: list[tuple[int, float, int | None]]
+    """The size, the seconds and the graph nodes of each trial that finished."""
+    timed_out: int
+    nodes_per_element: float | None = None
+    time_exponent: float | None = None
+    time_spent: dict[str, float] = {}
+    """Each stage's share of the trial that timed out."""
+
+
+class Mutation(Record):
+    kernel: str
+    believed: list[str]
+    """The arguments that torch believes the kernel writes to."""
+    never_stored: list[str]
+    """Those of them that its source never stores through."""
+
+
+class Ablation(Record):
+    first_failing_backend: str | None = None
+    culprit: str | None = None
+    subsystem: str | None = None
+    direction: str | None = None
+    user_line: Line | None = None
+    outcomes: dict[str, str] = {}
+    """For each variation: `pass`, `same failure`, or what else happened."""
+    mutations: list[Mutation] = []
+
+
+class Workaround(Record):
+    title: str
+    code: str
+    values_compared: bool
+
+
+class Transition(Record):
+    target: str = ""
+    before: str
+    after: str
+    change: Literal["broke", "fixed", "changed"]
+    signature_before: str | None = None
+    signature_after: str | None = None
+    untested: list[str] = []
+    """Builds between the two that gave no verdict. The change is in one of them, or in `after`."""
+    compare_url: str | None = None
+
+
+class Reduction(Record):
+    source: str
+    path: str | None = None
+    lines: int
+    operators: int | None = None
+    verified: str | None = None
+    """How the result was checked, or None if it was not."""
+    error: str | None = None
+    """What it printed as it failed with plain `python`."""
+    stopped: str
