@@ -39,7 +39,7 @@ class TrialLog:
         earlier = _text_of(self._path) if self._append else ""
         if earlier:  # in UTF-8 like the lines to come, however it was saved since
             folders.write_atomically(self._path, earlier)
-        else:
+        elif self._path.is_file() or not self._append:
             self._path.unlink(missing_ok=True)
         self._fd = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
         # After a kill, the last line may be cut short: never continue it.

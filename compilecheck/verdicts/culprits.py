@@ -37,6 +37,8 @@ class Culprits:
             wanted = Locate("mismatch", wrong.number, wrong.number, seconds, known)
         elif not is_new or found.stage == "dynamo":
             return None
+        elif isinstance(outcome, outcomes.UnreplayedError) and process.rank is not None:
+            return None  # the search would run the graph's collectives on one rank
         elif isinstance(outcome, outcomes.CompiledError | outcomes.Overflow):
             wanted = Locate(
                 "compile error" if found.stage in stages.COMPILE_STAGES else "run-time error", first, last, seconds

@@ -37,7 +37,7 @@ def observe(patches: Patches, job: Job, device: Device, folder: str, toolchain: 
         route.install(patches)
         AotInductor(observer).install(patches)
         device.enter(patches, job)
-        locator.install(patches, job, device, lambda: observer.current_call)
+        locator.install(patches, observer, lambda: observer.current_call)
     except ProtocolError:
         raise
     except Exception as error:

@@ -41,7 +41,7 @@ def test_three_nights(index, cli, monkeypatch):
     )
     Path("compilecheck.toml").write_text(SUITE.format(url=index.url))
     nothing = cli("nightly")
-    assert nothing.code == 3 and "lists no torch nightly" in nothing.text
+    assert nothing.code == 3 and "lists no CPU build of torch nightly" in nothing.text
 
     publish(index, 7)
     assert cli("nightly", "--update-baseline").code == 0

@@ -57,7 +57,8 @@ def test_a_call_is_seen(verdict, route):
     calls, script = ROUTES[route]
     healthy = verdict(BACKEND.format(wrong=False) + script).trial
     assert (healthy.status, healthy.coverage.compared) == ("pass", calls), healthy
-    assert verdict(BACKEND.format(wrong=f"len(runs) == {calls}") + script).trial.kind == "mismatch"
+    wrong = verdict(BACKEND.format(wrong=f"len(runs) == {calls}") + script)
+    assert wrong.trial.kind == "mismatch" and "ran out of time" not in str(wrong.failure.location)
 
 
 def test_an_unknown_route_is_no_pass(verdict):

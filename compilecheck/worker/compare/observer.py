@@ -100,6 +100,10 @@ class Observer:
             # Its graphs were counted as calls, if it had any.
             self.count(graphs=counters["stats"]["unique_graphs"] - graphs, calls=self._tally.calls == calls)
 
+    def looking_away(self) -> contextlib.AbstractContextManager[None]:
+        """Surrounds compiles of our own on a new thread, which must not wait for the turn of the failing call."""
+        return self._turns.running("compiled", "compare")
+
     @property
     def watches_graphs(self) -> bool:
         return self._running.graph_by_graph and not self._turns.mode

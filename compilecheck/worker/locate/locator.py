@@ -8,11 +8,10 @@ from typing import NoReturn
 
 import torch
 
-from compilecheck.protocol.jobs import Job
 from compilecheck.protocol.locating import Locate, Located, Locating
 from compilecheck.protocol.outcomes import CompiledError, Mismatch, Outcome, Overflow
 from compilecheck.worker import channel
-from compilecheck.worker.devices.base import Device
+from compilecheck.worker.compare.observer import Observer
 from compilecheck.worker.hooks import graph_runs
 from compilecheck.worker.locate import alone, errors, recording, wrong_values
 from compilecheck.worker.locate.alone import Bench, Symptom
@@ -21,10 +20,10 @@ from compilecheck.worker.locate.runs import Run, Runs
 from compilecheck.worker.patches import Patches
 
 
-def install(patches: Patches, job: Job, device: Device, call: Callable[[], int]) -> None:
+def install(patches: Patches, observer: Observer, call: Callable[[], int]) -> None:
     """`call` gives the number of the compiled call that is running."""
-    for wanted in (probe for probe in job.probes if isinstance(probe, Locate)):
-        locator = _Locator(job, wanted, device, call)
+    for wanted in (probe for probe in observer.job.probes if isinstance(probe, Locate)):
+        locator = _Locator(observer, wanted, call)
         with contextlib.suppress(AttributeError, ImportError):  # no verdict depends on the location
             graph_runs.install(patches, locator.runs)
             patches.enter_context(channel.before_finish(locator.finishing))
@@ -35,9 +34,9 @@ def _end_only_the_piece(outcome: Outcome) -> NoReturn:
 
 
 class _Locator:
-    def __init__(self, job: Job, wanted: Locate, device: Device, call: Callable[[], int]) -> None:
-        self._job, self._wanted, self._device = job, wanted, device
-        self.runs = Runs(wanted, call, device.settle, self._before_crash)
+    def __init__(self, observer: Observer, wanted: Locate, call: Callable[[], int]) -> None:
+        self._observer, self._wanted, self._device = observer, wanted, observer.device
+        self.runs = Runs(wanted, call, self._device.settle, self._before_crash)
 
     def finishing(self, outcome: Outcome) -> None:
         if not isinstance(outcome, Mismatch | CompiledError | Overflow) or self._wanted.expect == "crash":
@@ -59,7 +58,7 @@ class _Locator:
 
     def _find_wrong_value(self, progress: Progress, deadline: float, gradient: bool) -> None:
         progress.call = self._wanted.first_call
-        search = wrong_values.Search(alone.differs(self._job), deadline, self._wanted.known, progress)
+        search = wrong_values.Search(alone.differs(self._observer.job), deadline, self._wanted.known, progress)
         search.run(self.runs.kept, gradient)
 
     def _narrow(self, progress: Progress, deadline: float, runs: list[Run], symptom: Symptom) -> None:
@@ -97,7 +96,7 @@ class _Locator:
 
     def _report(self, find: Callable[[Progress, float], None], card: int) -> None:
         progress, culprit = Progress(), None
-        with torch.cuda.device(card), torch.compiler.set_stance("default"):
+        with torch.cuda.device(card), torch.compiler.set_stance("default"), self._observer.looking_away():
             try:
                 find(progress, time.monotonic() + self._wanted.seconds)
                 culprit = progress.group.culprit() if progress.group else progress.known
