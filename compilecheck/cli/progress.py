@@ -64,7 +64,7 @@ class Display(Progress):
         if self._counts:  # among many trials, the count of verdicts says more
             return
         state = (
-            f"{phrases.count(news.calls, 'compiled call')}, {news.compared:,} compared" if news.calls else "starting"
+            f"{phrases.count(news.calls, 'compiled call')}, {news.compared:,} compared" if news.calls else "running"
         )
         self._show(f"compiling: {phrases.stage(news.stage)}" if news.stage != "runtime" else state)
 
