@@ -88,7 +88,7 @@ def describe(runner: Runner, python: str, target: Scenario) -> Mapping[str, Scen
     """The scenarios in the target's file."""
     # Reading takes an import of torch. A user's file may depend on anything, but ours only on its text.
     built_in = target.path.parent == built_in_folder().resolve()
-    saved = folders.cache() / "scenarios" / _digest(compilecheck.__version__, python, target.digest)
+    saved = folders.cache() / "described" / _digest(compilecheck.__version__, python, target.digest)
     with contextlib.suppress(OSError, messages.ProtocolError):
         if built_in:
             return messages.decode(saved.read_bytes(), Described).scenarios
