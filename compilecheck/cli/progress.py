@@ -63,9 +63,7 @@ class Display(Progress):
             self._console.print(inert(printable(line)), soft_wrap=True)
         if self._counts:  # among many trials, the count of verdicts says more
             return
-        state = (
-            f"{phrases.count(news.calls, 'compiled call')}, {news.compared:,} compared" if news.calls else "running"
-        )
+        state = f"{phrases.count(news.calls, 'compiled call')}, {news.compared:,} compared" if news.calls else "running"
         self._show(f"compiling: {phrases.stage(news.stage)}" if news.stage != "runtime" else state)
 
     def _show(self, state: str) -> None:
