@@ -10,6 +10,7 @@ from compilecheck.running.trial_log import SUFFIX
 
 _MOST_ENTRIES = 50_000  # the shallowest; a data set may have millions
 _NOT_THE_PROGRAMS = (".git", "__pycache__", "node_modules", "site-packages")
+_OF_REPORTS = (SUFFIX, ".json.lock")  # another run of ours may be going on in the same folder
 _FOLDER = (0, 0, 0)
 
 
@@ -30,7 +31,11 @@ class Listing:
         found = {}
         with contextlib.suppress(OSError), os.scandir(folder) as entries:
             for entry in entries:
-                if entry.name in _NOT_THE_PROGRAMS or entry.name.endswith(SUFFIX) or entry.path.startswith(self._ours):
+                if (
+                    entry.name in _NOT_THE_PROGRAMS
+                    or entry.name.endswith(_OF_REPORTS)
+                    or entry.path.startswith(self._ours)
+                ):
                     continue
                 with contextlib.suppress(OSError):
                     state = entry.stat(follow_symlinks=False)

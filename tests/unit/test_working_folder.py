@@ -42,7 +42,9 @@ def test_a_file_that_the_trials_made_themselves_stops_nothing(cli, workers):
 
 
 def test_our_own_output_is_not_the_programs_doing():
+    (lock := Path(".other-run.json.lock")).touch()
     before = Listing([str(Path.cwd())])
+    lock.unlink()
     folders.write_atomically(Path("s.py"), "reduced")
     Path("ckpt.pt").unlink()
     Path("runs/1").mkdir(parents=True)
