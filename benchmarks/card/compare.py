@@ -40,7 +40,7 @@ def programs(group: str, folder: Path, values: Path) -> Iterator[tuple[str, Path
     if group == "cases":
         yield from ((path.stem, path, (), {}) for path in sorted((TESTS / "cases" / "cuda").glob("*.py")))
     elif group == "models":
-        yield "resnet_tf32", TESTS / "models" / "resnet_tf32.py", ("cuda",), {}
+        yield "resnet_tf32", TESTS / "cases" / "programs" / "resnet_tf32.py", (), {}
         for name in runpy.run_path(str(TESTS / "models" / "suite.py"))["PROGRAMS"]:
             yield name, TESTS / "models" / "program.py", ("cuda",), {"name": name}
     else:

@@ -52,6 +52,11 @@ def test_layouts_keep_the_values_and_the_others_do_what_they_say():
     assert fused.fn(*fused.inputs).equal(-x.sum(1))
 
 
+def test_a_stretch_that_would_give_a_huge_result_is_passed_over():
+    with pytest.raises(ValueError, match="too many elements"):
+        varied(torch.unbind, torch.randn(4), stretch=8193)
+
+
 def test_what_eager_rejects_raises_eagers_error():
     with pytest.raises(RuntimeError, match="must be even"):
         varied(torch.nn.functional.glu, torch.randn(4), stretch=9)

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.overrides import TorchFunctionMode
@@ -35,23 +35,54 @@ def run_wide(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     return op(*_cast_floats(args, wide_dtype), **_cast_floats(kwargs, wide_dtype))
 
 
-class Float64(TorchDispatchMode):
-    """Keeps every value in double precision, whatever dtypes the program asks for."""
+class Draw(NamedTuple):
+    """One use of a random generator. The numbers that it gives depend on the dtype too."""
 
-    def __init__(self, narrow: torch.dtype) -> None:
+    op: Any
+    shape: Any
+    dtype: torch.dtype | None
+
+
+def _draw(op: Any, args: Any) -> Draw:
+    first = next((each for each in args if isinstance(each, torch.Tensor)), None)
+    return Draw(op, None, None) if first is None else Draw(op, first.shape, first.dtype)
+
+
+class Draws(TorchDispatchMode):
+    def __init__(self) -> None:
         super().__init__()
-        self.narrow = narrow
+        self.found: list[Draw] = []
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if is_random(op):
+            self.found.append(_draw(op, args))
+        return op(*args, **(kwargs or {}))
+
+
+class Float64(TorchDispatchMode):
+    """Keeps every value in double precision, whatever dtypes the program asks for, and repeats eager's `draws`."""
+
+    def __init__(self, draws: list[Draw]) -> None:
+        super().__init__()
+        self._draws = iter(draws)
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if op.is_view:
             return op(*args, **kwargs)
-        if is_random(op):  # the stream of random numbers depends on the dtype
-            result = op(*_cast_floats(args, lambda dtype: self.narrow if dtype.is_floating_point else dtype), **kwargs)
-            return args[0].copy_(result) if op._schema.is_mutable else _cast_floats(result, wide_dtype)
+        if is_random(op):
+            return self._draw_again(op, args, kwargs)
         if op._schema.is_mutable:
             return op(*args, **kwargs)
         return _cast_floats(run_wide(op, args, kwargs), wide_dtype)
+
+    def _draw_again(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        eagers = next(self._draws, None)
+        if eagers is None or eagers[:2] != _draw(op, args)[:2]:  # a GPU's attention has no float64 kernel with dropout
+            raise RuntimeError("in float64, other random numbers would be drawn")
+        narrow = eagers.dtype if eagers.dtype and eagers.dtype.is_floating_point else torch.get_default_dtype()
+        result = op(*_cast_floats(args, lambda dtype: narrow if dtype.is_floating_point else dtype), **kwargs)
+        return args[0].copy_(result) if op._schema.is_mutable else _cast_floats(result, wide_dtype)
 
 
 @dataclasses.dataclass

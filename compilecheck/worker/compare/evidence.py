@@ -33,10 +33,12 @@ class Evidence:
 
     @functools.cached_property
     def float64(self) -> Results:
-        dtypes = [tensor.dtype for tensor in self.call.snapshot.originals.values() if tensor.is_floating_point()]
-        mode = eager_variants.Float64(dtypes[0] if dtypes else torch.get_default_dtype())
+        draws = eager_variants.Draws()
+        if self.call.is_random:
+            self._attempt(draws)
+        results = self._attempt(eager_variants.Float64(draws.found), widen=True)
         # Higher-order operators, such as flex_attention, refuse a mode but take wide inputs.
-        return self._attempt(mode, widen=True) or self._attempt(None, widen=True)
+        return results if results or self.call.is_random else self._attempt(None, widen=True)
 
     @functools.cached_property
     def wobbled(self) -> list[Results]:

@@ -127,11 +127,20 @@ def _difference(path: str, value: Any, evidence: Evidence, tolerance: Tolerance)
     if got is None or eager is None or (got.dtype == eager.dtype and torch.equal(got, eager)):
         return None
     channel.send(Inexact())
+    if not tolerance.given and _rounds_as_before(got, eager, evidence.call.rounding.get((path, eager.shape), 0)):
+        return None
     # A Python float may well have come from a float32 tensor.
     precision = eager.dtype if isinstance(expected, torch.Tensor) else torch.float32
     values = _Values(path, got, eager, evidence)
     wrong = values.wrong_floats(precision, tolerance) if eager.is_floating_point() else values.wrong_integers()
     return values.explain(wrong) if wrong.any() else None
+
+
+def _rounds_as_before(got: torch.Tensor, eager: torch.Tensor, known: float) -> bool:
+    """Settles most results of a long run, in few passes and with no copy in float64."""
+    if not known or eager.element_size() == 1:  # float8 has no arithmetic
+        return False
+    return float((got - eager).abs_().max()) <= WORSE * known * measures.ordinary_largest(eager)
 
 
 class _Values:

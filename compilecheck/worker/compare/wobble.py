@@ -70,7 +70,8 @@ class Wobble(TorchDispatchMode):
         )
 
     def _exact(self, op: Any, args: Any, kwargs: dict[str, Any], count: int) -> list[Any]:
-        if op._schema.is_mutable or "batch_norm" in op.__name__:  # running these twice changes state
+        has_state = "batch_norm" in op.__name__ or torch.Tag.nondeterministic_seeded in op.tags
+        if op._schema.is_mutable or has_state:  # running these twice would change what follows
             return [None] * count
         try:
             return pytree.tree_leaves(run_wide(op, args, kwargs))

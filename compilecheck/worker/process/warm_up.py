@@ -12,7 +12,7 @@ from compilecheck.worker.devices.base import Device
 from compilecheck.worker.devices.cpu import CpuDevice
 from compilecheck.worker.devices.gpu import GpuDevice
 from compilecheck.worker.devices.profile import ProfileDevice
-from compilecheck.worker.hooks import private_caches, shared_toolchain
+from compilecheck.worker.hooks import fast_linker, private_caches, shared_toolchain
 from compilecheck.worker.patches import Patches
 
 # Imported during the first compile otherwise. Not every torch has all of them.
@@ -46,6 +46,7 @@ def set_up(wanted: devices.Device, toolchain: str) -> Device:
     private_caches.skip_hashing_triton(patches)
     device.prepare(patches)
     shared_toolchain.install(patches, Path(toolchain))
+    fast_linker.install(patches)
     return device
 
 

@@ -72,7 +72,8 @@ def matching(name: str) -> list[str]:
 
 
 def _samples(op: Any, dtype: torch.dtype, device: str) -> Any:
-    return op.sample_inputs(device, dtype, requires_grad=op.supports_autograd and dtype.is_floating_point)
+    """Not through `sample_inputs`, which gives every seed the same values."""
+    return op.sample_inputs_func(op, device, dtype, op.supports_autograd and dtype.is_floating_point)
 
 
 def case(name: str, dtype: str, sample: int, device: str) -> Case:

@@ -10,9 +10,10 @@ from torch.utils import _pytree as pytree
 from compilecheck.authoring import Case
 from compilecheck.errors import suggest
 from compilecheck.search.spread import VARIATIONS
-from compilecheck.worker.samples.resizing import Leaves, is_dense, refilled, resized
+from compilecheck.worker.samples.resizing import MOST_ELEMENTS, Leaves, is_dense, refilled, resized
 
 _SPECIAL = (math.inf, -math.inf, math.nan, 0.0, -0.0)
+_MOST_OUTPUTS = 130  # a split into thousands takes minutes to compile, and shows no more
 
 
 def rank_of(inputs: Any) -> int | None:
@@ -72,6 +73,8 @@ class _Example:
             except Exception as error:
                 errors.append(error)
                 continue
+            if leaves is not self.leaves and _is_huge(outputs):
+                continue
             if all(output.element_size() == 1 or output.isfinite().all() for output in outputs):
                 return leaves
             overflowing.append(leaves)
@@ -89,6 +92,10 @@ class _Example:
             if isinstance(self.fn, torch.nn.Module):
                 self.fn.zero_grad()
         return bool(outputs)
+
+
+def _is_huge(outputs: list[torch.Tensor]) -> bool:
+    return len(outputs) > _MOST_OUTPUTS or sum(each.numel() for each in outputs) > 2 * MOST_ELEMENTS
 
 
 def _copies(leaves: Leaves) -> Leaves:
