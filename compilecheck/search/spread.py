@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 Point = dict[str, bool | int | float | str | None]
 
-VARIATIONS = ("plain", "noncontiguous", "transposed", "dynamic", "special", "empty", "single", "fused")
+VARIATIONS = ("plain", "noncontiguous", "transposed", "dynamic", "special", "extreme", "empty", "single", "fused")
+ODD_VALUES = ("special", "extreme")
 FLOATS = ("float32", "bfloat16", "float16", "float64")
 DTYPES = (*FLOATS, "int64", "int32", "int8", "uint8", "bool", "complex64")
 # Around vector widths, block sizes, and the lengths at which Inductor splits a reduction or a scan.
@@ -55,7 +56,7 @@ def _points(look: Callable[[], Subject], given: Mapping[str, Sequence[object]], 
         return
     # Seeded by the subject, so that an operator gets the same points alone as among all the others.
     chance = random.Random(f"{seed} {subject.params}")
-    kinds = _shuffled([_samples, _longest, _stretched, _stretched, _reshaped, _reshaped], chance)
+    kinds = _shuffled([_samples, _longest, _stretched, _stretched, _reshaped, _reshaped, _odd, _odd], chance)
     seen, repeats = set(), 0
     for drawn in itertools.chain.from_iterable(zip(*(kind(subject, chance) for kind in kinds))):
         repeats += 1
@@ -82,10 +83,10 @@ def _tidied(subject: Subject, drawn: dict[str, Any]) -> Point | None:
         return None
     if (variation == "transposed" and (rank or 0) < 2) or (resizes and drawn["stretch"]):
         return None
-    if variation == "special" and (rank is None or dtype not in FLOATS):
+    if variation in ODD_VALUES and (rank is None or dtype not in FLOATS):
         return None
     # The gradient at an infinity or a NaN is not defined.
-    backward = drawn["backward"] and subject.differentiable and dtype in FLOATS and variation != "special"
+    backward = drawn["backward"] and subject.differentiable and dtype in FLOATS and variation not in ODD_VALUES
     has_axis = rank and (drawn["stretch"] or resizes or variation == "fused")
     own = {"dtype": dtype, "sample": drawn["sample"]} if subject.dtypes else {}
     axis = drawn["axis"] % rank if rank and has_axis else 0
@@ -110,13 +111,25 @@ def _longest(subject: Subject, chance: random.Random) -> Iterator[dict[str, Any]
 
 def _reshaped(subject: Subject, chance: random.Random) -> Iterator[dict[str, Any]]:
     for point, variation in zip(_samples(subject, chance), itertools.cycle(_shuffled(VARIATIONS, chance))):
-        dtypes = [each for each in subject.dtypes or FLOATS[:1] if each in FLOATS or variation != "special"]
+        dtypes = [each for each in subject.dtypes or FLOATS[:1] if each in FLOATS or variation not in ODD_VALUES]
         dtype = chance.choice(dtypes or FLOATS)
         yield point | {
             "variation": variation,
             "dtype": dtype,
             "axis": chance.randrange(60),
             "backward": chance.random() < 0.5,
+        }
+
+
+def _odd(subject: Subject, chance: random.Random) -> Iterator[dict[str, Any]]:
+    """These get a share of their own, because torch's tests seldom give a compiled operator such values."""
+    floats = [each for each in subject.dtypes or FLOATS[:1] if each in FLOATS] or FLOATS
+    for point in _samples(subject, chance):
+        yield point | {
+            "variation": chance.choice(ODD_VALUES),
+            "dtype": chance.choice(floats),
+            "stretch": chance.choice([0, *LENGTHS[5:9]]),
+            "axis": chance.randrange(60),
         }
 
 

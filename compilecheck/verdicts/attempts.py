@@ -93,6 +93,8 @@ def _confirm(decision: Decision, job: Job, run: Run, confirmed: set[str], culpri
         judgement, attempt = judged(asked or job, run)
         if asked and culprits and _name(judgement) == found.id:
             decision.located = culprits.learn(found, attempt)
+        elif asked and judgement.traceback:  # another error may come from the search, and so must not count
+            return rerun_once()
         return judgement
 
     if isinstance(decision.attempt.outcome, outcomes.Overflow):

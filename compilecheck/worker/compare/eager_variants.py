@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import math
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -100,8 +101,9 @@ def selection_of(op: Any, args: Any, kwargs: dict[str, Any], result: Any) -> Sel
     indices = result[-1] if isinstance(result, tuple) else result
     if op.namespace != "aten" or not isinstance(indices, torch.Tensor) or indices.dtype != torch.int64:
         return None
-    if name == "max_pool2d_with_indices":
-        return Selection(args[0].flatten(-2).clone(), -1, indices.flatten(-2).clone(), False)
+    if pool := re.fullmatch(r"(?:adaptive_|fractional_)?max_pool([23])d(?:_with_indices)?", name):
+        first = -int(pool[1])
+        return Selection(args[0].flatten(first).clone(), -1, indices.flatten(first).clone(), False)
     if name not in SELECTING or not (name.startswith("arg") or isinstance(result, tuple)):
         return None
     named = dict(zip((argument.name for argument in op._schema.arguments), args)) | kwargs

@@ -18,7 +18,7 @@ from compilecheck.protocol.locating import Origin
 from compilecheck.protocol.outcomes import UserLine
 
 _FRAME = re.compile(r'File "([^"]+)", line (\d+), in (\S+)')
-_PLUMBING = re.compile(r"/torch/_dynamo/eval_frame|/compilecheck/worker/")
+_PLUMBING = re.compile(r"/torch/_dynamo/eval_frame|/compilecheck/worker/(?!samples/)")
 _WRAPPERS = re.compile(r"(^|\.)(_orig_mod|_checkpoint_wrapped_module|_fsdp_wrapped_module)(?=\.|$)")
 
 
@@ -30,7 +30,7 @@ class Scope:
         self.call = call
         self._frames = [Frame(each.f_code.co_filename, line, each.f_code.co_name) for each, line in reversed(stack)]
         if names is None:
-            caller = next(each for each, _ in stack if not _PLUMBING.search(each.f_code.co_filename))
+            caller = next((each for each, _ in stack if not _PLUMBING.search(each.f_code.co_filename)), stack[0][0])
             names = {"L": caller.f_locals, "G": caller.f_globals}
         kept = {name: value for name, value in names["L"].items() if not isinstance(value, torch.Tensor)}
         self._names = {"L": kept, "G": names["G"]}

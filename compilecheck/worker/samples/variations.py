@@ -33,7 +33,8 @@ def vary(case: Case, variation: str, stretch: int, axis: int, backward: bool) ->
             raise ValueError("the example has no dimension whose length could be changed")
         guesses = _resized(leaves, variation, stretch, axis % rank)
     changed = example.accepted(guesses)
-    if change := {"special": _special, "noncontiguous": _every_other, "transposed": _transposed}.get(variation):
+    changes = {"special": _special, "extreme": _extreme, "noncontiguous": _every_other, "transposed": _transposed}
+    if change := changes.get(variation):
         changed = example.accepted([[change(leaf) if is_dense(leaf) else leaf for leaf in changed]])
     backward = backward and case.backward and example.differentiable(changed)
     inputs = example.inputs(changed, backward)
@@ -118,12 +119,22 @@ def _resized(leaves: Leaves, variation: str, stretch: int, axis: int) -> Iterato
 
 
 def _special(tensor: torch.Tensor) -> torch.Tensor:
+    return _sprinkled(tensor, _SPECIAL) if tensor.is_floating_point() else tensor
+
+
+def _extreme(tensor: torch.Tensor) -> torch.Tensor:
+    """Values whose squares overflow or vanish, while their sums do not."""
     if not tensor.is_floating_point():
         return tensor
-    values = torch.tensor(_SPECIAL, device=tensor.device).to(tensor.dtype)
+    huge = torch.finfo(tensor.dtype).max ** 0.6
+    return _sprinkled(tensor, (huge, -0.7 * huge, 1 / huge, -0.7 / huge))
+
+
+def _sprinkled(tensor: torch.Tensor, odd: tuple[float, ...]) -> torch.Tensor:
+    values = torch.tensor(odd, dtype=tensor.dtype, device=tensor.device)
     planted = tensor.detach().flatten().clone()
     # Few enough that some rows of a reduction stay finite.
-    count = min(len(planted), max(len(_SPECIAL), len(planted) // 8))
+    count = min(len(planted), max(len(odd), len(planted) // 8))
     places = torch.randperm(len(planted), device=tensor.device)[:count]
     planted[places] = values[torch.randperm(max(count, len(values)), device=tensor.device)[:count] % len(values)]
     return planted.reshape(tensor.shape)
