@@ -163,6 +163,11 @@ class Session:
                 f"The target names CUDA and there is no GPU, so the {where.environment.place} is checked. "
                 "To check the CPU instead, add --device cpu."
             )
+        if settings.device == "auto" and not where.device.generates_cuda and target.may_choose_cuda:
+            self.note(
+                "The command's code names CUDA, but there is no GPU, so the CPU is checked. "
+                "To check CUDA on a simulated GPU instead, add --gpu-profile h100."
+            )
         self.progress.step(
             "starting the command" if target.own_process else f"starting torch {where.environment.torch}"
         )

@@ -162,16 +162,6 @@ class LeftSimulation(Event):
 
 
 @dataclass(frozen=True)
-class LaunchedKernel(Event):
-    """The latest of the program's own Triton kernels that the simulator ran."""
-
-    keep = "latest"
-    name: str
-    path: str
-    line: int
-
-
-@dataclass(frozen=True)
 class MixedDevices(Event):
     """A call works on CPU and CUDA tensors, and a GPU profile compiles all of it for CUDA."""
 

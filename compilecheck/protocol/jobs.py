@@ -115,6 +115,10 @@ class Job(Task):
     stands_for: str | None = None  # the signature of any wrong value: a recording may show a gradient as an output
     needs_analysis: bool = False  # a failure counts only if torch could analyse every Triton kernel
 
+    @property
+    def redirects_cuda(self) -> bool:
+        return self.names_cuda and not self.device.takes_gpu
+
 
 @dataclass(frozen=True)
 class Order(Message):

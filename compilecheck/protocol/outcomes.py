@@ -120,3 +120,11 @@ class Unfaithful(Outcome):
     """A GPU profile cannot show what a real GPU would do with this program."""
 
     reason: str
+
+
+@dataclass(frozen=True)
+class LaunchedKernel(Event):
+    """One of the program's own Triton kernels that the simulator ran."""
+
+    definition: UserLine
+    direction: Direction

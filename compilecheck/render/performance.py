@@ -39,7 +39,8 @@ def _trial_to_explain(report: Report, own: list[Trial]) -> Trial | None:
     edges = [(edge.param, edge.failing) for edge in report.boundaries]
     beyond = [trial for trial in own if trial.kind == "limit"]
     at_edges = [trial for trial in beyond if any(trial.params.get(name) == size for name, size in edges)]
-    unfailed = own if report.action in ("check", "sweep") and not any(trial.failed for trial in own) else []
+    is_quiet = report.action in ("check", "sweep") and not (report.sampled or any(trial.failed for trial in own))
+    unfailed = own if is_quiet else []
     notable = [trial for trial in unfailed if trial.graph_breaks or trial.recompiles or len(own) == 1]
     return next(iter([*at_edges, *beyond, *notable]), None)
 

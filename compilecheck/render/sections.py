@@ -196,7 +196,7 @@ def limits(report: Report) -> Iterator[Block]:
         lines.append(f"{phrases.count(resumed, 'trial')} came from the earlier run's log.")
     # That a trial which did not compile ran no kernel goes without saying, beside others that were simulated.
     simulated = any(trial.simulated for trial in own)
-    if any(trial.compile_only and (trial.status == "pass" or not simulated) for trial in own):
+    if any(trial.compile_only and (trial.status == "pass" or (trial.failed and not simulated)) for trial in own):
         lines.append(COMPILE_ONLY)
     if simulated:
         lines.append(SIMULATED)

@@ -81,7 +81,11 @@ def ask_warm(runner: Runner, where: Place, task: Task, kind: type[Answer]) -> An
 
 
 def _problem(attempt: Attempt) -> str:
-    return summary(attempt.outcome.traceback) if isinstance(attempt.outcome, Raised) else attempt.output.strip()[-300:]
+    if isinstance(attempt.outcome, Raised):
+        return summary(attempt.outcome.traceback)
+    if attempt.processes and (signal := attempt.main.signal):
+        return f"the process was killed by {signal}. {attempt.main.stack[:600]}"
+    return attempt.output.strip()[-300:]
 
 
 def describe(runner: Runner, python: str, target: Scenario) -> Mapping[str, ScenarioInfo]:

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import itertools
 import json
 import os
 import re
@@ -78,6 +79,15 @@ class Command(Target):
     @property
     def written_folders(self) -> list[str]:
         return [self.folder or os.getcwd()]
+
+    @property
+    def may_choose_cuda(self) -> bool:
+        modules = [word.replace(".", "/") for flag, word in itertools.pairwise(self.words) if flag == "-m"]
+        names = [*self.words, *(module + end for module in modules for end in (".py", "/__main__.py"))]
+        files = (Path(self.folder or "", name) for name in names if name.endswith((".py", ".sh")))
+        return not cuda.told_cpu(self.words) and any(
+            os.path.isfile(file) and b"cuda" in file.read_bytes() for file in files
+        )
 
     @functools.cached_property
     def digest(self) -> str:

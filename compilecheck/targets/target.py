@@ -56,6 +56,11 @@ class Target(abc.ABC):
         """Where the program may write, starting with the folder that it works in."""
         return []
 
+    @property
+    def may_choose_cuda(self) -> bool:
+        """Whether a target that chooses its own device looks as if it would take a GPU if it found one."""
+        return False
+
     def knowing(self, given: Mapping[str, Sequence[Any]]) -> "Target":
         """The target, once the values of `-p` are known."""
         return self

@@ -1,6 +1,5 @@
 """What an attempt under a GPU profile says about a real GPU, and what it does not."""
 
-import os
 import re
 
 from compilecheck import stages
@@ -37,10 +36,24 @@ def warnings(attempt: Attempt) -> list[str]:
     return said
 
 
-def last_kernel(attempt: Attempt) -> str:
-    kernel = attempt.last(events.LaunchedKernel)
-    where = kernel and f"{kernel.name} (line {kernel.line} of {os.path.basename(kernel.path)})"
-    return f"; the last Triton kernel that it ran is {where}" if where else ""
+def wrong_kernel(discrepancy: outcomes.Discrepancy, attempt: Attempt) -> Judgement | None:
+    """For a result that differs from the reference in eager mode too, if the program's own kernels made it."""
+    direction = "backward" if discrepancy.part == "gradient" else "forward"
+    kernels = [each.definition for each in attempt.all(outcomes.LaunchedKernel) if each.direction == direction]
+    if not (kernels and simulated(attempt)):
+        return None
+    names = " or ".join(dict.fromkeys(each.function for each in kernels))
+    message = f"with the program's own kernel {names}, eager mode differs from the reference too: {discrepancy.detail}"
+    found = Signature(
+        signature.make_id("wrong kernel", discrepancy.part, names),
+        "mismatch",
+        f"wrong {discrepancy.part}",
+        message,
+        "comparison",
+        direction,
+        user_frame=None if kernels[1:] else Frame(**vars(kernels[0])),
+    )
+    return Judgement("fail", message, found)
 
 
 def bad_kernel(outcome: outcomes.BadKernel) -> Judgement:
@@ -75,7 +88,8 @@ def doubt(judgement: Judgement, attempt: Attempt) -> Judgement:
         if _ABOUT_DEVICES.search(what) or (attempt.last(events.SkippedKernel) and _ABOUT_VALUES.search(what)):
             return inconclusive(f"the program cannot go on without a real GPU ({what})")
         return judgement
-    if not found or found.stage in stages.COMPILE_STAGES or isinstance(outcome, outcomes.Mismatch | outcomes.BadKernel):
+    measured = outcomes.Mismatch | outcomes.BadKernel | outcomes.WrongInEager
+    if not found or found.stage in stages.COMPILE_STAGES or isinstance(outcome, measured):
         return judgement
     if found.kind == "limit":  # on compile time: a profile compiles as a GPU does
         return judgement

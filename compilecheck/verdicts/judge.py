@@ -76,7 +76,7 @@ def _judge_run(attempt: Attempt, job: Job) -> Judgement:
             return _mismatch(outcome)
         case outcomes.WrongInEager(discrepancy):
             reason = f"eager differs from the scenario's reference too: {discrepancy.detail}"
-            return Judgement("invalid", reason + emulation.last_kernel(attempt))
+            return emulation.wrong_kernel(discrepancy, attempt) or Judgement("invalid", reason)
         case outcomes.BadKernel():
             return emulation.bad_kernel(outcome)
         case outcomes.Overflow(detail, direction):

@@ -10,6 +10,9 @@ from pathlib import Path
 import pytest
 from support import CASES, planted
 
+from compilecheck import machine
+
+LONG = pytest.mark.long
 LOGGER = """
 import os, sys
 seen = [sys.stdin.read(), sorted(os.listdir("out")), open("out/kept").read(), os.environ.get("THEIRS")]
@@ -126,3 +129,29 @@ def test_a_real_program(cli, private_folders, words, stdin, code, said):
     Path("ckpt.pt").write_text("real")
     run = cli(*words.split(), stdin=stdin)
     assert run.code == code and said in run.text + run.err and Path("ckpt.pt").read_text() == "real"
+
+
+CHOOSES = """
+import layers, torch
+device = "cuda" if torch.cuda.is_available() else "cpu"
+print("chose", device == "cuda", layers.ON_GPU, __name__, __spec__ and __spec__.name)
+torch.compile(lambda x: x + torch.ones(3, device=device), backend="inductor" if device == "cuda" else "eager")(
+    torch.ones(3, device=device)
+)
+"""
+
+
+@pytest.mark.skipif(bool(machine.gpus()), reason="the command would take the real GPU")
+@pytest.mark.parametrize(
+    ("words", "chose", "said"),
+    [
+        ("--gpu-profile h100 -- python train.py", "True True __main__ None", "on a simulated GPU"),
+        pytest.param("--gpu-profile h100 -- python -m train", "True True __main__ train", "simulated", marks=LONG),
+        pytest.param("-- python -m train", "False False __main__ train", "add --gpu-profile h100", marks=LONG),
+    ],
+)
+def test_a_command_that_chooses_cuda_if_there_is_any(cli, words, chose, said):
+    Path("train.py").write_text(CHOOSES)
+    Path("layers.py").write_text("import torch\nON_GPU = torch.cuda.is_available()")
+    run = cli("check", "--show-output", *words.split())
+    assert run.code == 0 and f"chose {chose}" in run.err and said in run.text

@@ -145,14 +145,16 @@ def test_a_kernel_that_the_program_launches(simulate, mask, status):
     [
         ("", "", "pass", ""),
         ("result, mask=inside)", "result)", "fail", "buffer grad, by the program's own kernel backward_kernel"),
-        ("row * width + columns, columns <", "columns, columns <", "invalid", "ran is backward_kernel (line"),
+        ("row * width + columns, columns <", "columns, columns <", "fail", "own kernel backward_kernel, eager mode"),
     ],
     ids=["healthy", "missing mask", "wrong index"],
 )
 def test_a_bug_planted_in_the_softmax_kernels_is_found(session, old, new, status, message):
     Path("kernels.py").write_text((ROOT / "scenarios" / "softmax.py").read_text().replace(old, new, 1))
-    trial = session.oracle.ask(replace(session.open("kernels.py", {}), cubins="never", rerun="never")).trial
+    verdict = session.oracle.ask(replace(session.open("kernels.py", {}), cubins="never", rerun="never"))
+    trial = verdict.trial
     assert trial.status == status and trial.simulated and message in (trial.reason or ""), trial
+    assert not verdict.failure or verdict.failure.user_line.source.startswith(("tl.store", "def backward_kernel"))
 
 
 def test_attention_and_autocast_follow_cudas_rules(simulate):

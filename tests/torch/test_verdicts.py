@@ -6,6 +6,8 @@ import pytest
 from support import planted
 
 HALF_WRITTEN = "torch.cat([x, torch.empty_like(x)])"
+DEEP = "torch.layer_norm(x @ x @ x @ x @ x @ x, [n])"
+WITH_F = "import torch.nn.functional as F\nx = torch.randn(n)"
 QUICK = "torch.compile(torch.sin, backend='eager')(torch.ones(3))"
 
 
@@ -17,6 +19,8 @@ QUICK = "torch.compile(torch.sin, backend='eager')(torch.ones(3))"
         (planted(True, "y + 5", "(x * 0).long() + 10**9"), "wrong output"),
         (planted(True, "y.where(y > 1e3, 0)", "x.abs() * torch.tensor([1e6] + [1e-2] * 19)"), "wrong output"),
         (planted(True, "y * 1.25", setup="x = torch.randn(n).bfloat16()"), "wrong output"),
+        (planted(True, "y * 1.1", DEEP, "x = torch.randn(n, n).bfloat16()"), "wrong output"),
+        (planted(True, "y * 1.01", "F.dropout(x) + 1", WITH_F), "wrong output"),
         (planted(True, "y.nan_to_num()", "x.log()"), "wrong output"),
         (planted(True, "y + 1", "{'a': [x.sin(), 3]}"), "wrong output"),
         (planted(True, "y * 0", "x.argmax()", "x = torch.tensor([0.0, 2, 2])"), "wrong output"),
@@ -57,6 +61,9 @@ def test_a_planted_bug_fails(verdict, script, exception):
         ),
         planted(True, "y.index_fill(0, torch.tensor(n), torch.nan)", HALF_WRITTEN),
         planted(True, "y.index_fill(0, torch.tensor(n), 2**40)", HALF_WRITTEN, "x = torch.arange(n)"),
+        planted(False, body="F.dropout(x + 0 * torch.rand(1) if torch.compiler.is_compiling() else x)", setup=WITH_F),
+        planted(True, "y.clone()", "torch.dropout(x, 0.5, False)", "x = torch.ones(n).requires_grad_()"),
+        planted(True, "y + 1", "F.adaptive_max_pool2d(x.view(1, 1, n), 1, True)[1]", f"{WITH_F} * 0"),
         f"{QUICK}\nraise SystemExit(0)",
         f"import os, subprocess, sys\nprint('x' * 50_000_000)\nassert not sys.stdin.read()\nos.chdir('/')\n"
         f"subprocess.Popen(['sleep', '999'], start_new_session=True)\n{QUICK}",
@@ -69,6 +76,9 @@ def test_a_planted_bug_fails(verdict, script, exception):
         "value that follows a tie",
         "unwritten floats",
         "unwritten integers",
+        "other draws when compiled",
+        "a copy for an argument",
+        "tie in a pool",
         "exit at the end",
         "unruly",
     ],

@@ -7,6 +7,7 @@ from compilecheck.protocol.calls import WrongCall
 from compilecheck.protocol.events import Activity, DrewRandom, Inexact
 from compilecheck.protocol.outcomes import CompiledError, Finished, ScriptError
 from compilecheck.verdicts.attempts import decide
+from compilecheck.verdicts.culprits import Culprits
 
 PASS, CRASH = attempt(*PASSES), attempt(*crashes())
 SEGFAULT = attempt(Activity("compiled"), signal="SIGSEGV")
@@ -88,3 +89,9 @@ def test_an_error_that_only_eagers_random_numbers_bring_is_not_the_users():
     crash = attempt(DrewRandom(), *crashes())
     assert "fallback_random" in decided(crash, PASS)[0].judgement.reason
     assert counts(decided(crash, crash, crash)[0]) == ("fail", 2, 2)
+
+
+def test_an_error_that_only_the_search_for_the_culprit_meets_is_no_symptom():
+    left = [CRASH, attempt(CompiledError(traceback("StopIteration"))), CRASH]
+    decision = decide(JOB, lambda job: left.pop(0), set(), "always", Culprits())
+    assert counts(decision) == ("fail", 2, 2) and not decision.warnings and not left

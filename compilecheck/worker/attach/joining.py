@@ -4,7 +4,7 @@ import atexit
 
 from compilecheck.protocol.jobs import Job, Order
 from compilecheck.protocol.outcomes import Fault
-from compilecheck.worker import channel, trial
+from compilecheck.worker import channel
 from compilecheck.worker.patches import Patches
 from compilecheck.worker.process import warm_up
 
@@ -14,6 +14,8 @@ def join(order: Order, folder: str) -> None:
     channel.connect(folder)
     try:
         device = warm_up.set_up(order.task.device, order.toolchain)
+        from compilecheck.worker import trial  # it imports Dynamo, which must already see a profile's card
+
         trial.observe(Patches(), order.task, device, folder, order.toolchain)
     except Exception as error:  # in the program's hands it would pass for the compiler's
         channel.finish(Fault(channel.describe(error)))

@@ -64,7 +64,7 @@ def arm(folder: str, imports: "ImportHook") -> None:
             setattr(module, name, _Trigger(module, name, fire))
 
     sys.modules["torch"].manual_seed(order.task.seed + _own_offset())
-    if order.task.names_cuda and not order.task.device.takes_gpu:
+    if order.task.redirects_cuda:
         fire()  # the program's first tensor must already be redirected
     for name in _ENTRIES:
         imports.after(name, set_triggers)

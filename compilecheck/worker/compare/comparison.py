@@ -16,7 +16,7 @@ from compilecheck.worker import channel
 from compilecheck.worker.compare import python_state, rules, tensor_traits
 from compilecheck.worker.compare.evidence import Evidence
 from compilecheck.worker.compare.gradients import Tap
-from compilecheck.worker.compare.replay import Call, name_of, owner_of
+from compilecheck.worker.compare.replay import Call, name_of, owner_of, random_state
 from compilecheck.worker.compare.results import Results, is_output
 from compilecheck.worker.compare.schedule import Record
 from compilecheck.worker.compare.surroundings import CannotReplay
@@ -101,6 +101,9 @@ class Comparison:
                 got = Results({path: value for path, value in results.items() if is_output(path)})
                 channel.not_compared(f"the state after a call of {self.name} that waited for another thread's call")
             if compare:
+                if evidence.call.is_random:
+                    with self.context.turns.running("eager", "eager"):
+                        evidence = evidence.drawing_as_compiled(random_state())
                 self._check(got, evidence, tensor_traits.of_call(got, evidence))
                 self.record.right_sizes.add(self._sizes)
             if self.tap:

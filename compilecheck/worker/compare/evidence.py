@@ -22,6 +22,18 @@ class Evidence:
     def __init__(self, call: Call, cotangents: dict[str, torch.Tensor] | None = None) -> None:
         self.call, self.cotangents = call, cotangents
         self.eager = call.replay(call.expected, cotangents)
+        self._wobbles = [Wobble(seed) for seed in range(_WOBBLES)]
+
+    def drawing_as_compiled(self, state: list[list[int]]) -> "Evidence":
+        """Evidence with the random numbers of the compiled call, which left the generators in `state`.
+
+        A library may choose another attention kernel when it sees that it is compiled, and so another dropout mask.
+        """
+        if state == self.eager.random_state:
+            return self
+        self.call.claims_to_compile = state == self.as_if_compiled.random_state
+        self.call.drew_otherwise = not self.call.claims_to_compile
+        return self if self.call.drew_otherwise else Evidence(self.call)
 
     def _attempt(self, mode: Any, widen: bool = False) -> Results:
         try:
@@ -42,7 +54,16 @@ class Evidence:
 
     @functools.cached_property
     def wobbled(self) -> list[Results]:
-        return list(filter(None, (self._attempt(Wobble(seed)) for seed in range(_WOBBLES))))
+        return list(filter(None, map(self._attempt, self._wobbles)))
+
+    @property
+    def jumps(self) -> bool:
+        """Whether these are gradients through an operator such as ReLU, which rounding can change abruptly."""
+        return self.cotangents is not None and bool(self.wobbled) and any(each.met_a_kink for each in self._wobbles)
+
+    @functools.cached_property
+    def boldly_wobbled(self) -> list[Results]:
+        return list(filter(None, (self._attempt(Wobble(_WOBBLES + seed, bold=True)) for seed in range(_WOBBLES))))
 
     @functools.cached_property
     def filled(self) -> list[Results]:

@@ -4,7 +4,7 @@ import functools
 
 import torch
 
-_SAMPLE = 1 << 20  # so many elements tell a tensor's typical size
+_SAMPLE = 1 << 16  # so many elements tell a tensor's typical size
 
 
 def same(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
@@ -28,6 +28,13 @@ def ordinary_largest(tensor: torch.Tensor) -> float:
 def norm(tensor: torch.Tensor) -> float:
     top = largest(tensor)  # scaled, so that squares neither overflow nor vanish
     return top and top * float((finite(tensor) / top).norm())
+
+
+def gain(tensor: torch.Tensor, centre: torch.Tensor) -> float:
+    """By what share `tensor` is a scaled `centre`. Rounding errors point every way, and so hardly add to this."""
+    top = ordinary_largest(centre)
+    unit = finite(centre) / (top or 1)
+    return top and abs(float((finite(tensor - centre) * unit).sum() / unit.square().sum())) / top
 
 
 def noise(centre: torch.Tensor, others: list[torch.Tensor]) -> torch.Tensor:

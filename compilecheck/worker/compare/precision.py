@@ -23,13 +23,14 @@ def may_use_tf32(operator: str, args: Any) -> bool:
     return _allows_tf32(torch.backends.cuda.matmul if operator in _MATMULS else torch.backends.cudnn.conv)
 
 
-def to_tf32(tensor: torch.Tensor, noise: torch.Tensor) -> torch.Tensor:
+def to_tf32(tensor: torch.Tensor, noise: torch.Tensor, further_bits: int) -> torch.Tensor:
     """Rounds up or down, as `noise` between -1 and 1 decides. What TF32 can hold stays as it is."""
     if tensor.dtype != torch.float32 or tensor.layout != torch.strided:
         return tensor
-    push = ((noise + 1) * (2 ** (_TF32_DROPS - 1) - 1)).int()
-    rounded = ((tensor.view(torch.int32) + push) >> _TF32_DROPS << _TF32_DROPS).view(torch.float32)
-    return torch.where(tensor.isfinite() & rounded.isfinite(), rounded, tensor)
+    bits, drops = tensor.view(torch.int32), _TF32_DROPS + further_bits
+    rounded = ((bits + ((noise + 1) * (2 ** (drops - 1) - 1)).int()) >> drops << drops).view(torch.float32)
+    is_inexact = bits % 2**_TF32_DROPS != 0
+    return torch.where(is_inexact & tensor.isfinite() & rounded.isfinite(), rounded, tensor)
 
 
 def half_roundings(operator: str, output: torch.Tensor) -> int:

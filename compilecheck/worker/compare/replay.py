@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from compilecheck.worker.compare import surroundings, tripwire
+from compilecheck.worker.compare.eager_variants import claiming_to_compile
 from compilecheck.worker.compare.results import GRADIENT, Results, results_of, zeros_for
 from compilecheck.worker.compare.snapshot import Snapshot
 from compilecheck.worker.compare.state_walk import Fact, Walk
@@ -51,6 +52,8 @@ class Call:
             device: torch.get_autocast_dtype(device) for device in ("cpu", "cuda") if torch.is_autocast_enabled(device)
         }
         self.is_random = False
+        self.drew_otherwise = False  # the compiled call left torch's generators in another state than any replay
+        self.claims_to_compile = False  # replays take the path that the program takes when it is compiled
         # By path and shape: eager's own error, as measured in earlier calls of the same function.
         self.rounding: dict[Any, float] = {}
         self._replayed = False
@@ -91,15 +94,18 @@ class Call:
         self, function: Callable[..., Any], cotangents: dict[str, torch.Tensor] | None, mode: Any, widen: bool
     ) -> Results:
         with surroundings.unnoticed(), self.snapshot.on_copies(widen) as leaves, contextlib.ExitStack() as stack:
-            before = _random_state()
-            stack.enter_context(mode or contextlib.nullcontext())
+            before = random_state()
+            stack.enter_context(
+                claiming_to_compile(mode) if self.claims_to_compile else mode or contextlib.nullcontext()
+            )
             with self._as_called():
                 output = function(*self.roots["args"], **self.roots["kwargs"])
             results = self.results(output)
             if cotangents is not None:
                 results = self._differentiate(results, cotangents, leaves)
             stack.close()
-            self.is_random |= before != _random_state()
+            results.random_state = random_state()
+            self.is_random |= before != results.random_state
             return results
 
     def _differentiate(
@@ -145,7 +151,7 @@ def _has_reentrant_checkpoint(outputs: list[torch.Tensor]) -> bool:
     return any(type(node).__name__ == "CheckpointFunctionBackward" for node in nodes)
 
 
-def _random_state() -> list[bytes]:
+def random_state() -> list[list[int]]:
     generators = [torch.default_generator, *(torch.cuda.default_generators if torch.cuda.is_initialized() else ())]
     with redirect.suspended(), torch._C._DisableFuncTorch():
-        return [bytes(generator.get_state().tolist()) for generator in generators]
+        return [generator.get_state().view(torch.int64).tolist() for generator in generators]

@@ -20,6 +20,7 @@ class Results(dict[str, Any]):
         self.facts: dict[str, Fact] = {}  # the Python state; for a backward pass, only what that changed
         self.returned: set[str] = set()  # the tensors that are handed back as such, not inside an object
         self.absent: set[str] = set()  # gradients that are None, and stand here as zeros
+        self.random_state: list[list[int]] = []  # of torch's generators, after a replay
 
 
 def is_output(path: str) -> bool:

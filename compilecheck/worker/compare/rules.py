@@ -1,6 +1,7 @@
 """Decides whether compiled results are clearly worse than eager's. docs/verdicts.md has the rules."""
 
 import dataclasses
+import math
 from typing import Any
 
 import torch
@@ -18,6 +19,8 @@ from compilecheck.worker.compare.tensor_copies import wide_dtype
 # Relative error that is always accepted: the sum of a few dozen roundings, or of two in half precision.
 _RTOL = {torch.float64: 1e-11, torch.float32: 1e-5}
 WORSE = 3  # how many times eager's own error is "clearly worse"
+_BOLD_WORSE, _GAIN_WORSE = 1.25, 5  # the same for the coarser runs, and for a common factor
+_LEAST_GAIN = 1e-3
 
 
 @dataclasses.dataclass
@@ -228,16 +231,31 @@ class _Values:
         if not wrong.any() or tolerance.given:
             return wrong
         variants = self._variants()
+        if self._is_scaled(variants, exact, precision):
+            return wrong
         wrong &= beyond(self.eager, strays := measures.noise(self.eager, variants))
         noise = measures.largest(strays)
         for other in variants:
             wrong &= other.isfinite() == self.eager.isfinite()
+        if wrong.any() and self.evidence.jumps:
+            # Eight runs can all miss a jump that the compiled run met. Coarser ones meet it, and it is no larger there.
+            bold = [other for other in map(self._from, self.evidence.boldly_wobbled) if other is not None]
+            wrong &= beyond(self.eager, measures.noise(self.eager, bold) * _BOLD_WORSE / WORSE)
         if wrong.any() and (own := self._own_formula()):
             wrong &= beyond(self.eager, measures.noise(self.eager, own))
         elif not wrong.any() and WORSE * noise > measures.largest(self.eager) > 0 and is_output(self.path):
             shown = names.shown(self.path, self.evidence.call)
             channel.warn(f"{shown} swings widely with rounding or ties, so comparing it says little")
         return wrong
+
+    def _is_scaled(self, variants: list[torch.Tensor], exact: torch.Tensor | None, precision: torch.dtype) -> bool:
+        """Whether the whole result is too large or too small by one factor, which no spread of roundings excuses."""
+        own = measures.gain(self.got, self.eager)
+        floor = most_rounding(self.evidence.call.autocast, precision)
+        if own <= max(floor, _LEAST_GAIN) or not variants or self.evidence.jumps:
+            return False
+        others = variants if exact is None else [*variants, exact]
+        return own > _GAIN_WORSE * max(measures.gain(other, self.eager) for other in others)
 
     def _own_formula(self) -> list[torch.Tensor]:
         """Runs of code that rounds otherwise once it is compiled, as Adam does: it then counts steps in float32."""
@@ -253,7 +271,7 @@ class _Values:
         call.rounding[self.path, self.eager.shape] = error if error <= most_rounding(call.autocast, precision) else 0
 
     def explain(self, wrong: torch.Tensor) -> Difference:
-        gap = (self.got.double() - self.eager.double()).abs().nan_to_num(nan=float("inf"))
+        gap = (self.got.double() - self.eager.double()).abs().nan_to_num(math.inf, math.inf)
         worst = int(torch.where(wrong, gap, -1).flatten().argmax())
         at = [int(index) for index in torch.unravel_index(torch.tensor(worst, device="cpu"), wrong.shape or (1,))]
         got, eager, exact = (
@@ -263,14 +281,15 @@ class _Values:
         detail = f"compiled {got}, eager {eager}"
         if exact is not None and self.eager.is_floating_point():
             detail += f", float64 {exact}"
-        if self.eager.is_floating_point() and (off := float(gap.flatten()[worst])) < float("inf"):
+        if self.eager.is_floating_point() and (off := float(gap.flatten()[worst])) < math.inf:
             detail += f" (off by {off:.3g})"
         if wrong.numel() > 1:
             detail = f"{int(wrong.sum())} of {wrong.numel()} elements differ; worst at {at}: {detail}"
         distance = measures.norm(self.got.double() - self.eager.double())
         if self.evidence.call.is_random and (other := self._from(self.evidence.reseeded)) is not None:
             spread = measures.norm(other.double() - self.eager.double())
-            if 0.3 * spread < distance < 3 * spread and self.got.isfinite().all():
+            least = 0 if self.evidence.call.drew_otherwise else 0.3 * spread
+            if least < distance < 3 * spread and self.got.isfinite().all():
                 return Difference("values", f"compiled may have drawn other random numbers ({detail})", False)
         if exact is None and not self.evidence.wobbled and distance < 0.05 * measures.norm(self.eager.double()):
             return Difference("values", f"no float64 run was possible to judge a small gap ({detail})", False)

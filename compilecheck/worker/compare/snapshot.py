@@ -1,6 +1,7 @@
 """Lets a call be run again on copies of all the state that it can reach, leaving no trace."""
 
 import contextlib
+import operator
 import random
 import sys
 from collections.abc import Iterator
@@ -27,7 +28,7 @@ def _default_generators() -> list[Any]:
 def _fill(holder: Holder, items: list[Any]) -> None:
     now = holder.read()
     # Untouched objects stay untouched: Dynamo guards on the versions of some.
-    if len(now) != len(items) or any(a is not b for a, b in zip(now, items)):
+    if len(now) != len(items) or any(map(operator.is_not, now, items)):
         holder.write(items)
 
 
@@ -44,7 +45,7 @@ class Snapshot:
 
     def __init__(self, roots: dict[str, Any]) -> None:
         self.roots = roots
-        walk = Walk(roots, tripwire.can_wait)
+        walk = Walk(roots, tripwire.can_wait, restorable=True)
         self.originals, self.facts, self.keys, self.left = walk.tensors, walk.facts, walk.keys, walk.left
         generators = filter(None, map(mutable_objects.of_generator, _default_generators()))
         self._contents = [

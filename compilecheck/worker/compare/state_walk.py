@@ -9,7 +9,7 @@ import enum
 import functools
 import sys
 import types
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -28,6 +28,7 @@ _OPAQUE = ("torch._", "torch.fx", "torch.library", "torch.distributed", "triton"
 _PLAIN_RECORDS = ("SimpleNamespace", "Namespace", "OptimizedModule", "UserDict", "UserList")
 _SIMPLE = (bool, int, float, complex, str, bytes, type(None), enum.Enum, torch.dtype, torch.device)
 _COLLECTIONS = (list, deque, set, tuple)
+_TABLES = (dict, OrderedDict, set)
 
 
 class _Sight(enum.IntEnum):
@@ -39,7 +40,8 @@ class _Sight(enum.IntEnum):
 class Walk:
     """The tensors, numbers and mutable objects under some named roots, by their paths."""
 
-    def __init__(self, roots: dict[str, Any], leave: Callable[[Any], bool] = lambda value: False) -> None:
+    def __init__(self, roots: dict[str, Any], leave: Callable[[Any], bool], restorable: bool = False) -> None:
+        """Only if it is `restorable` are the `holders` complete."""
         self.tensors: dict[str, torch.Tensor] = {}
         self.plain: set[str] = set()  # the tensors that only containers and dataclasses hold
         self.numbers: dict[str, bool | int | float | None] = {}
@@ -48,7 +50,7 @@ class Walk:
         self.keys: dict[str, Any] = {}  # the key of each item whose path can give only its position
         self.left: dict[int, Any] = {}  # what `leave` kept closed
         self.holders: list[Holder] = []
-        self._leave = leave
+        self._leave, self._restorable = leave, restorable
         self._seen: dict[Any, Any] = {}
         self._queue = deque((name, value, _Sight.PLAIN) for name, value in roots.items())
         while self._queue:  # breadth first, so that a path is the shortest one
@@ -122,7 +124,9 @@ class Walk:
         elif isinstance(value, type):
             self._open_class(value)
             return
-        if not isinstance(value, types.ModuleType) and not _is_opaque(type(value)):
+        if not isinstance(value, types.ModuleType) and not _is_opaque(
+            str(type(value).__module__), type(value).__name__
+        ):
             self._open_instance(path, value, sight if dataclasses.is_dataclass(value) else inner)
 
     def _open_dict(self, path: str, table: dict[Any, Any], sight: _Sight) -> None:
@@ -172,6 +176,9 @@ class Walk:
         visible = sorted(map(str, attributes.keys() - private))
         self._note(path, (f"{type(value).__name__} with the attributes", tuple(visible)), sight)
         for name, item in attributes.items():
+            # Most of a model's objects are empty tables of hooks, in which there is nothing to compare.
+            if name in private and not self._restorable and type(item) in _TABLES and not item:
+                continue
             hidden = name in private and not isinstance(item, torch.nn.Module)
             self._queue.append((f"{path}.{name}", item, _Sight.PRIVATE if hidden else sight or _Sight(users)))
         self._follow([(path, type(value))])
@@ -216,6 +223,7 @@ def _is_literal(value: Any) -> bool:
     return all(map(_is_literal, value)) if isinstance(value, tuple) else isinstance(value, _SIMPLE)
 
 
+@functools.lru_cache(4096)
 def _is_bookkeeping(attribute: str, users: bool) -> bool:
     """Whether torch or another library keeps this attribute for itself."""
     if "dynamo" in attribute or attribute.startswith("__"):
@@ -248,7 +256,7 @@ def _is_users(module_name: str) -> bool:
     return not is_library(file) if isinstance(file, str) else module_name == "__main__"
 
 
-def _is_opaque(kind: type) -> bool:
-    module = kind.__module__ or ""
+@functools.lru_cache(4096)
+def _is_opaque(module: str, kind: str) -> bool:
     machinery = module.partition(".")[0] in sys.stdlib_module_names or module.startswith(_OPAQUE)
-    return machinery and kind.__name__ not in _PLAIN_RECORDS
+    return machinery and kind not in _PLAIN_RECORDS

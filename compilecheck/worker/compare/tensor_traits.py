@@ -74,6 +74,9 @@ def _histories(paths: list[str], got: Results, evidence: Evidence) -> Iterator[F
             continue
         # Real arguments can be views of each other, and so gain a history that their copies do not.
         if _history(ours) != _history(theirs) and (is_output(path) or theirs.requires_grad):
+            copy = evidence.copying.get(path)
+            if copy is not None and _history(copy) == _history(ours):  # eager returned its argument, as dropout may
+                continue
             detail = f"{_history(ours)}, but in eager {_history(theirs)}"
             yield Finding(rules.discrepancy(path, "autograd", detail, evidence))
 

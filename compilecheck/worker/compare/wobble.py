@@ -1,6 +1,7 @@
 """Runs eager mode with the liberties that a correct compiler has."""
 
 import math
+import re
 from typing import Any
 
 import torch
@@ -19,6 +20,9 @@ from compilecheck.worker.compare.eager_variants import (
 )
 from compilecheck.worker.compare.tensor_copies import is_plain
 
+# Their gradients jump at some value, so the least rounding there changes a gradient by a whole term.
+_KINKED = re.compile(r"(leaky_|_p)?relu|threshold|hard(tanh|swish|sigmoid)|clamp|abs|(adaptive_)?max|min|a(max|min)")
+
 
 class Wobble(TorchDispatchMode):
     """Rounds inexact results differently, and breaks ties differently, at random.
@@ -26,17 +30,20 @@ class Wobble(TorchDispatchMode):
     Exact results stay exact, so no bug at an exact value is excused.
     """
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, bold: bool = False) -> None:
+        """A `bold` run rounds in steps that are four times as coarse."""
         super().__init__()
-        self._seed = seed
+        self._seed, self._lost_bits = seed, 2 * bold
+        self.met_a_kink = False
         self._sources: dict[torch.device, torch.Generator] = {}  # the program's own streams must not move
         self._products = WeakIdKeyDictionary()  # for each product, which of its elements were rounded
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         name = op.overloadpacket.__name__
+        self.met_a_kink |= bool(_KINKED.match(name))
         if precision.may_use_tf32(name, args):
-            args = pytree.tree_map_only(torch.Tensor, lambda each: precision.to_tf32(each, self._noise(each)), args)
+            args = pytree.tree_map_only(torch.Tensor, self._to_tf32, args)
         result = op(*args, **kwargs)
         if op.is_view or is_random(op) or op.namespace != "aten":
             return result
@@ -57,6 +64,9 @@ class Wobble(TorchDispatchMode):
             if "batch_norm" in name and _is_float(outputs[0]) and outputs[0].dim() > 1 and outputs[0].numel():
                 self._shift_channels(outputs[0])
         return result
+
+    def _to_tf32(self, tensor: torch.Tensor) -> torch.Tensor:
+        return precision.to_tf32(tensor, self._noise(tensor), self._lost_bits)
 
     def _source(self, device: torch.device) -> torch.Generator:
         if device not in self._sources:
@@ -86,7 +96,7 @@ class Wobble(TorchDispatchMode):
         # A sum in another order drifts with the root of its length. Half precision is computed in
         # float32, so it is off only by its `halves` roundings.
         ulps = max(4, math.sqrt(terms / max(1, output.numel())) / 8) if output.element_size() >= 4 else halves
-        moved = output * (1 + self._noise(output) * ulps * torch.finfo(output.dtype).eps)
+        moved = output * (1 + self._noise(output) * ulps * 2**self._lost_bits * torch.finfo(output.dtype).eps)
         output.copy_(torch.where(rounded & moved.isfinite(), moved.to(output.dtype), output))
         return rounded
 

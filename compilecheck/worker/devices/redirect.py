@@ -1,10 +1,7 @@
 """Runs a program that names CUDA on CPU tensors, and keeps track of which are meant to be on the CPU."""
 
-import ast
 import contextlib
-import importlib.machinery
 import sys
-import types
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,31 +9,11 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
-from compilecheck.frames import is_library
 from compilecheck.targets import cuda
+from compilecheck.worker.devices import rewriting
 from compilecheck.worker.patches import Patches
 
 _TAG = "_compilecheck_on_cpu"
-
-
-class _Loader(importlib.machinery.SourceFileLoader):
-    def get_code(self, fullname: str) -> types.CodeType:  # never cached: the bytecode is not the file's
-        tree = cuda.redirect(ast.parse(self.get_data(self.path), self.path))
-        return compile(tree, self.path, "exec", dont_inherit=True)
-
-
-class _Finder(importlib.machinery.PathFinder):
-    """Rewrites the user's own modules as they are imported."""
-
-    @classmethod
-    def find_spec(cls, fullname: str, path: Any = None, target: Any = None) -> Any:
-        spec = super().find_spec(fullname, path, target)
-        if not spec or type(spec.loader) is not importlib.machinery.SourceFileLoader or not spec.origin:
-            return None
-        if is_library(spec.origin) or fullname.startswith("compilecheck"):
-            return None
-        spec.loader = _Loader(fullname, spec.origin)
-        return spec
 
 
 class Placement(TorchFunctionMode):
@@ -102,8 +79,8 @@ def is_on_cpu(tensor: torch.Tensor) -> bool:
 
 
 def install(patches: Patches) -> Placement:
-    sys.meta_path.insert(sys.meta_path.index(importlib.machinery.PathFinder), _Finder)
-    patches.callback(sys.meta_path.remove, _Finder)
+    rewriting.of_imports()
+    patches.callback(sys.meta_path.remove, rewriting.Finder)
     placement = Placement()
     placement.__enter__()
     patches.callback(_remove, placement)

@@ -3,13 +3,14 @@
 import linecache
 import re
 from collections.abc import Callable
+from types import CodeType
 from typing import Any, NoReturn
 
 import torch
 
 from compilecheck.frames import is_library
-from compilecheck.protocol.events import LaunchedKernel, LeftSimulation, Simulated
-from compilecheck.protocol.outcomes import BadKernel, UserLine
+from compilecheck.protocol.events import Direction, LeftSimulation, Simulated
+from compilecheck.protocol.outcomes import BadKernel, LaunchedKernel, UserLine
 from compilecheck.worker import channel
 from compilecheck.worker.devices import fake_cuda
 from compilecheck.worker.simulator.budget import Budget
@@ -54,7 +55,7 @@ class Simulation:
             source = linecache.getline(path, line).strip()
             _report(error, error.argument, UserLine(path, line, error.kernel, source), generated=False)
         channel.send(Simulated())
-        channel.send(LaunchedKernel(kernel.fn.__name__, kernel.fn.__code__.co_filename, kernel.starting_line_number))
+        channel.send(LaunchedKernel(_definition(kernel.fn.__code__), _direction()))
         return True
 
     def load(self, lowering: Any, path: str, tuners: dict[str, Any], constants: dict[str, Any], graph: Any) -> Any:
@@ -101,6 +102,16 @@ class Simulation:
         return results
 
 
+def _direction() -> Direction:
+    return "backward" if torch._C._current_graph_task_id() >= 0 else "forward"
+
+
+def _definition(code: CodeType) -> UserLine:
+    lines = enumerate(linecache.getlines(code.co_filename)[code.co_firstlineno - 1 :], code.co_firstlineno)
+    line, source = next((each for each in lines if "def " in each[1]), (code.co_firstlineno, ""))
+    return UserLine(code.co_filename, line, code.co_name, source.strip())
+
+
 def _report(fault: KernelFault, buffer: str, line: UserLine | None, generated: bool) -> NoReturn:
     channel.finish(
         BadKernel(
@@ -110,7 +121,7 @@ def _report(fault: KernelFault, buffer: str, line: UserLine | None, generated: b
             buffer=buffer,
             line=line,
             generated=generated,
-            direction="backward" if torch._C._current_graph_task_id() >= 0 else "forward",
+            direction=_direction(),
         )
     )
 

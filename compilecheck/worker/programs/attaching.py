@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from compilecheck.protocol import messages
-from compilecheck.protocol.jobs import Order
+from compilecheck.protocol.jobs import Job, Order
 from compilecheck.worker.channel import ORDER_FILE
 
 ON_PATH = str(Path(__file__).parents[1] / "attach" / "on_path")
@@ -16,6 +16,8 @@ _STARTERS = ("python", "python3", f"python3.{sys.version_info.minor}", "torchrun
 
 def offer(order: Order, folder: str) -> None:
     Path(folder, ORDER_FILE).write_bytes(messages.encode(order))
+    if isinstance(order.task, Job) and order.task.redirects_cuda:
+        Path(folder, "redirects-cuda").touch()
     os.environ["COMPILECHECK_TRIAL"] = folder
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [ON_PATH, os.environ.get("PYTHONPATH")]))
 

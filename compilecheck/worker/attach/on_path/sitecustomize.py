@@ -29,6 +29,9 @@ def _attach(folder: str) -> None:
     open(os.path.join(folder, "python-started"), "w").close()
     imports = _load("_compilecheck_imports", "../import_hook.py").ImportHook()  # type: ignore[attr-defined]
     imports.after("torch", arm)
+    if os.path.exists(os.path.join(folder, "redirects-cuda")):
+        _load("compilecheck", "../../../__init__.py")
+        importlib.import_module("compilecheck.worker.devices.rewriting").of_a_new_process()
 
 
 def _hand_over() -> None:
