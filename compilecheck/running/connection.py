@@ -65,6 +65,8 @@ def _environment(recipe: Recipe, scratch: str) -> dict[str, str]:
         "PYTHONDONTWRITEBYTECODE": "1",
     }
     variables.setdefault("PYTHONHASHSEED", "0")
+    if "OMP_WAIT_POLICY" not in variables:  # or each trial's idle threads spin on the cores that other trials need
+        variables.setdefault("GOMP_SPINCOUNT", "10000")
     variables |= recipe.device.variables if recipe.device else {}
     if not recipe.has_bytecode:  # compiling torch's source anew would double every start
         del variables["PYTHONDONTWRITEBYTECODE"]

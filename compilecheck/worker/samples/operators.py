@@ -33,7 +33,7 @@ def load() -> dict[str, Any]:
         during.enter_context(warnings.catch_warnings())
         during.enter_context(torch.device("cpu"))
         # The import would ask for a GPU, which a profile only pretends to have, and lock torch.backends' settings.
-        during.enter_context(mock.patch.object(torch.cuda, "is_available", lambda: False))
+        during.enter_context(_without_a_gpu())
         during.enter_context(mock.patch.object(torch.backends, "disable_global_flags", lambda: None))
         if "expecttest" not in sys.modules and not importlib.util.find_spec("expecttest"):
             # Only torch's test classes need it, as their base, and we run none of them.
@@ -44,6 +44,10 @@ def load() -> dict[str, Any]:
     # Random operators reseed inside the call, which Dynamo cannot trace. Our comparison sees to the seeds itself.
     tests.wrapper_set_seed = _call
     return {_name_of(op): op for op in tests.op_db if not _LEFT_OUT.fullmatch(op.name)}
+
+
+def _without_a_gpu() -> Any:
+    return mock.patch.object(torch.cuda, "is_available", lambda: False)
 
 
 def _call(function: Any, *args: Any, **kwargs: Any) -> Any:
@@ -96,7 +100,7 @@ def subject(name: str, device_type: str) -> Subject:
     if re.match("_?upsample|interpolate", name):  # on integers, eager approximates, and compiled is the more exact
         dtypes = [each for each in dtypes if each in FLOATS]
     ranks: list[int | None] = []
-    with contextlib.suppress(Exception):  # a few have samples only on a GPU
+    with contextlib.suppress(Exception), _without_a_gpu():  # a few have samples only on a GPU
         for sample in _samples(op, getattr(torch, dtypes[0]), "cpu"):
             ranks.append(rank_of((sample.input, sample.args, sample.kwargs)))
     return Subject({"op": name}, ranks or [None], op.supports_autograd, dtypes, not _UNCHECKED.fullmatch(name))
