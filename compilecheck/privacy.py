@@ -10,7 +10,7 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 HIDDEN = "REDACTED"  # a plain word, which means nothing to a shell or to Markdown
@@ -90,6 +90,16 @@ def remember(words: Sequence[str]) -> None:
         _add(name, value)
 
 
+def remember_parameters(params: Mapping[str, object]) -> None:
+    texts = (each for each in params.items() if isinstance(each[1], str) or _could_name_a_secret(each[0]))
+    remember([f"{name}={value}" for name, value in texts])
+
+
+@functools.cache
+def _could_name_a_secret(name: str) -> bool:
+    return is_secret(name, "0a" * 16)
+
+
 def remember_environment() -> None:
     for name, value in os.environ.items():
         # A value such as `postgres` would hide that word everywhere.
@@ -135,16 +145,22 @@ def savable(text: str) -> str:
 
 def savable_data(data: Any, also: Callable[[str], str] = str) -> Any:
     """A copy of what JSON can hold, in which each string is savable and has been through `also`."""
-    changed = functools.cache(lambda text: also(savable(text)))
-    named = set(_remembered.values())
+    named, known = set(_remembered.values()), tuple(_remembered)
+    cleaned = _cleaner(known) if also is str else functools.cache(lambda text: also(savable(text)))
 
     def copy(value: Any, key: object = None) -> Any:
         if isinstance(value, dict):
-            return {copy(name): copy(each, name) for name, each in value.items()}
-        if isinstance(value, list | tuple):
+            return {cleaned(name) if isinstance(name, str) else name: copy(each, name) for name, each in value.items()}
+        if isinstance(value, (list, tuple)):
             return [copy(each) for each in value]
         if named and (key, str(value)) in named:
             return HIDDEN
-        return changed(value) if isinstance(value, str) else value
+        return cleaned(value) if isinstance(value, str) else value
 
     return copy(data)
+
+
+@functools.lru_cache(maxsize=1)
+def _cleaner(_secrets: tuple[object, ...]) -> Callable[[str], str]:
+    """The records of a run repeat most of their text. What is known about it holds until there is a new secret."""
+    return functools.lru_cache(maxsize=1024)(savable)

@@ -1,5 +1,6 @@
 """The options that mean the same to every command."""
 
+import functools
 import math
 import re
 import shlex
@@ -77,7 +78,7 @@ class Settings:
             name, _, problem = str(error).partition(" ")
             raise UsageError(f"--{name.replace('_', '-')} {problem}.") from None
 
-    @property
+    @functools.cached_property
     def limits(self) -> Limits:
         return Limits.of(self)
 

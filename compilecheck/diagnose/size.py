@@ -1,22 +1,20 @@
 """`bisect --dim`: at which sizes does it fail?"""
 
 from collections.abc import Sequence
-from concurrent.futures import FIRST_COMPLETED, wait
+from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from compilecheck import stages
-from compilecheck.diagnose import cause, growth
+from compilecheck.diagnose import cause, growth, probing
 from compilecheck.diagnose.finding import Finding
+from compilecheck.diagnose.probing import Prober
 from compilecheck.diagnose.session import Session
 from compilecheck.errors import UsageError
-from compilecheck.protocol.jobs import Cubins
-from compilecheck.report.model import Failure
 from compilecheck.report.result import Conclusion, Result
 from compilecheck.report.searches import Boundary, EdgeRange, Growth, Rule, Scope, Search
 from compilecheck.running.oracle import OutOfBudget
 from compilecheck.running.request import Request, Verdict
-from compilecheck.search import sizes, traces
+from compilecheck.search import sizes
 from compilecheck.search.sizes import Edge, Region
 from compilecheck.targets.values import Dim
 
@@ -47,7 +45,7 @@ def bisect(session: Session, base: Request, dim: Dim, explain: bool = True) -> R
         raise UsageError(f"{target.name} has no size to vary. {target.how_to_add_a_size}")
     ranges = {name: _range(base, name, dim.bounds) for name in names}
     # The confirming processes import on the cores that the parent's warm-up leaves free.
-    _expect_fresh(session, base, min(2, session.runner.jobs - 1))
+    probing.expect_fresh(session, base, min(2, session.runner.jobs - 1))
     found = Sizes()
     with session.step("the search over sizes", found) as result:
         if len(names) > 1 and (own := session.oracle.ask(base)).trial.status != "pass":
@@ -62,11 +60,6 @@ def bisect(session: Session, base: Request, dim: Dim, explain: bool = True) -> R
             search(session, result, base, name, ranges[name], explain)
     result.conclusion = _conclusion(result)
     return result
-
-
-def _expect_fresh(session: Session, base: Request, count: int) -> None:
-    if not base.limits.need_a_clock:  # their imports would run beside a trial that is being timed
-        session.runner.expect_fresh(base.place.recipe, count)
 
 
 def _conclusion(result: Result[Sizes]) -> Conclusion:
@@ -99,7 +92,7 @@ def depends_on(session: Session, answer: Sizes, found: Finding, name: str, bound
     tried: dict[int, Verdict] = {}
     for batch in ([low, own - 1], [own + 1, 1 << own.bit_length(), own // 2, high]):
         values = [n for n in dict.fromkeys(batch) if low <= n <= high and n != own]
-        tried |= zip(values, session.oracle.ask_all(_probe(found.request, name, n) for n in values))
+        tried |= zip(values, session.oracle.ask_all(probing.probe(found.request, name, n) for n in values))
         if any(verdict.label not in (found.signature, "invalid", "inconclusive") for verdict in tried.values()):
             return True
     failing = sorted([own, *(n for n, verdict in tried.items() if verdict.label == found.signature)])
@@ -112,60 +105,17 @@ def depends_on(session: Session, answer: Sizes, found: Finding, name: str, bound
     return False
 
 
-def _probe(base: Request, name: str, value: int) -> Request:
-    return replace(base.at(**{name: value}), size=name, searched=True, cubins="last")
-
-
-class _Prober:
-    def __init__(self, session: Session, base: Request, name: str) -> None:
-        self.session, self.base, self.name = session, base, name
-        self.verdicts: dict[int, Verdict] = {}
-
-    def request(self, value: int) -> Request:
-        failures = [each.failure for each in self.verdicts.values() if each.failure]
-        only_compile_errors = bool(failures) and all(each.stage in stages.COMPILE_STAGES for each in failures)
-        return replace(_probe(self.base, self.name, value), chases_compile_error=only_compile_errors)
-
-    def __call__(self, values: list[int]) -> dict[int, str]:
-        cubins = self._cubins()
-        futures = {n: self.session.oracle.submit(replace(self.request(n), cubins=cubins)) for n in values}
-        wait(futures.values(), return_when=FIRST_COMPLETED)
-        _expect_fresh(self.session, self.base, 2)  # or on the first core that a probe leaves
-        labels = {}
-        for value, future in futures.items():
-            if not isinstance(future.exception(), OutOfBudget):
-                self.verdicts[value] = verdict = future.result()
-                labels[value] = "timeout" if verdict.trial.kind == "timeout" else verdict.label
-        return labels
-
-    def _cubins(self) -> Cubins:
-        """On a profile, Triton takes most of a trial's time, and has no say in a failure that comes before it."""
-        failures = [each.failure for each in self.verdicts.values() if each.failure]
-        early = failures and all(each.kind == "exception" and each.stage in stages.BEFORE_TRITON for each in failures)
-        if not (early and self.base.place.device.emulated):
-            return "last"
-        self.session.note("The failure comes before Triton's compile, so most sizes were compiled only that far.")
-        return "never"
-
-    def limits(self, value: int) -> list[int]:
-        try:
-            return traces.limits(cause.visits(self.session.oracle.ask(cause.traced(self.request(value)))), value)
-        except OutOfBudget:  # the next probe says so
-            return []
-
-    def failure_of(self, region: Region) -> Failure:
-        return next(each.failure for each in self.verdicts.values() if each.failure and each.label == region.signature)
-
-
 def search(
     session: Session, result: Result[Sizes], base: Request, name: str, bounds: Sequence[int], explain: bool
 ) -> None:
     answer, (low, high) = result.answer, bounds
     session.progress.step(f"searching {name} in {low}:{high}")
-    prober = _Prober(session, base, name)
+    prober = Prober(session, base, name)
     width = min(session.runner.jobs, 16)
     most = session.settings.max_trials or sizes.MOST_TRIALS
-    searched = sizes.search(prober, low, high, own=own_value(base, name), width=width, most=most, limits=prober.limits)
+    searched = prober.settled(
+        lambda: sizes.search(prober, low, high, own=own_value(base, name), width=width, most=most, limits=prober.limits)
+    )
     stopped = "budget" if searched.exhausted else "answered" if searched.regions else "no failure"
     seen = dict(sorted(searched.seen.items()))
     answer.searches.append(Search(target=base.target.name, param=name, low=low, high=high, stopped=stopped, seen=seen))
@@ -182,7 +132,7 @@ def search(
         _confirm(result, prober, region, searched.seen, explain)
 
 
-def _confirm(result: Result[Sizes], prober: _Prober, region: Region, seen: dict[int, str], explain: bool) -> None:
+def _confirm(result: Result[Sizes], prober: Prober, region: Region, seen: dict[int, str], explain: bool) -> None:
     """Record the region, as far as fresh processes agree with it."""
     session, answer, name, oracle = prober.session, result.answer, prober.name, prober.session.oracle
     common: dict[str, Any] = {"target": prober.base.target.name, "param": name, "signature": region.signature}
@@ -196,13 +146,17 @@ def _confirm(result: Result[Sizes], prober: _Prober, region: Region, seen: dict[
         ]
     session.progress.step("confirming in fresh processes")
     boundaries = [Boundary(**common, passing=edge.passing, failing=edge.failing) for edge in exact]
-    # The traces go first, so that the trials which follow from them run beside the fresh ones.
     failure = prober.failure_of(region)
     explain = explain and failure.kind != "limit"  # the trial itself names the user's line, or the slow kernel
+
+    def start_fresh(label: str) -> dict[int, Future[Verdict]]:
+        requests = {n: replace(prober.request(n), fresh=True, rerun="new") for n in points if seen[n] == label}
+        return {n: oracle.submit(replace(each, cubins=prober.base.cubins)) for n, each in requests.items()}
+
+    # A pass takes longest. The traces come next, so that what follows from them runs beside the last fresh trials.
+    fresh = start_fresh(sizes.PASS)
     inquiries = [cause.Inquiry(session, prober.request, each, failure) for each in boundaries[: 2 * explain]]
-    fresh = {
-        n: oracle.submit(replace(prober.request(n), fresh=True, rerun="new", cubins=prober.base.cubins)) for n in points
-    }
+    fresh |= start_fresh(region.signature)
     for inquiry in inquiries:
         inquiry.finish(seen)
     unconfirmed = {n for n, future in fresh.items() if isinstance(future.exception(), OutOfBudget)}

@@ -42,7 +42,10 @@ class Process(Message):
         return [event for event in self.events if isinstance(event, kind)]
 
     def last(self, kind: type[E]) -> E | None:
-        return next(reversed(self.all(kind)), None)
+        for event in reversed(self.events):
+            if isinstance(event, kind):
+                return event
+        return None
 
     @property
     def rank(self) -> int | None:
@@ -75,7 +78,7 @@ class Attempt(Message):
     output: str = ""  # the end of what the program printed
 
     def all(self, kind: type[E]) -> list[E]:
-        return [event for process in self.processes for event in process.all(kind)]
+        return [event for process in self.processes for event in process.events if isinstance(event, kind)]
 
     def last(self, kind: type[E]) -> E | None:
         return next(reversed(self.all(kind)), None)
@@ -87,6 +90,8 @@ class Attempt(Message):
     @property
     def decisive(self) -> Process:
         """The process whose end decides the attempt. What goes wrong in a child is never lost."""
+        if len(self.processes) == 1:
+            return self.main
         troubled = [each for each in self.processes[1:] if each.went_wrong]
         # When one rank crashes, the others only complain that it is gone.
         ended = next((each for each in self.processes if each.last(Outcome)), self.main)  # --calls ends any of them

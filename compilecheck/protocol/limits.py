@@ -33,7 +33,7 @@ class Limits(Message):
         return {name: value for name, value in vars(self).items() if value is not None}
 
     def over(self, defaults: "Limits") -> "Limits":
-        return Limits(**defaults.given() | self.given())
+        return Limits(**given | self.given()) if (given := defaults.given()) else self
 
     @property
     def need_a_clock(self) -> bool:

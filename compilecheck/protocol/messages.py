@@ -19,7 +19,7 @@ class Message:
 
 
 def encode(message: Message) -> bytes:
-    return json.dumps(message, default=_fields).encode() + b"\n"
+    return json.dumps(message, default=fields).encode() + b"\n"
 
 
 def decode(line: bytes | bytearray | str, expected: type[M]) -> M:
@@ -32,11 +32,11 @@ def decode(line: bytes | bytearray | str, expected: type[M]) -> M:
     return message
 
 
-def _fields(message: object) -> dict[str, Any]:
+def fields(message: object) -> dict[str, Any]:
     if not isinstance(message, Message):
         raise TypeError(f"a {type(message).__name__} cannot be part of a message")
     return {_TAG: type(message).__name__, **vars(message)}
 
 
-def _message(fields: dict[str, Any]) -> Any:
-    return _KINDS[fields.pop(_TAG)](**fields) if _TAG in fields else fields
+def _message(given: dict[str, Any]) -> Any:
+    return _KINDS[given.pop(_TAG)](**given) if _TAG in given else given

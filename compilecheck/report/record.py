@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
@@ -20,9 +20,11 @@ class Record(BaseModel):
         """A copy without secrets, in which `also` has been applied to all text."""
         return self.model_validate(privacy.savable_data(self.model_dump(), also))
 
-    def as_json(self, **options: Any) -> str:
+    def as_json(self, indent: int | None = None, exclude_none: bool = False) -> str:
         """What goes into a file."""
-        return escaped_json(self.savable().model_dump_json(**options))
+        data = self.model_dump(exclude_none=exclude_none)
+        clean = self if privacy.savable_data(data) == data else self.savable()
+        return escaped_json(clean.model_dump_json(indent=indent, exclude_none=exclude_none))
 
 
 class Line(Record):

@@ -140,10 +140,13 @@ class Worker:
             size = os.fstat(self._log.fileno()).st_size
             return os.pread(self._log.fileno(), 4096, max(0, size - 4096)).decode(errors="replace")
 
-    def close(self) -> None:
+    def hang_up(self) -> None:
         with self._lock:
             self._link.close()
             self._log.close()
+
+    def close(self) -> None:
+        self.hang_up()
         try:
             self._process.wait(timeout=30)
         except subprocess.TimeoutExpired:  # not one of ours, such as a --python that is no Python

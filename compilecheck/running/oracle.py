@@ -27,9 +27,11 @@ from compilecheck.verdicts import attempts
 from compilecheck.verdicts.catalogue import Catalogue
 from compilecheck.verdicts.culprits import Culprits
 from compilecheck.verdicts.judgement import inconclusive
+from compilecheck.verdicts.signature import Signature
 
 # Variables that change what a compile does, and so whether a logged verdict still holds.
 _RELEVANT = ("TORCH", "TRITON", "CXX", "OMP_NUM_THREADS", "ATEN_CPU_CAPABILITY", "PYTHONPATH")
+_Listener = Callable[[Signature], object]
 
 
 class OutOfBudget(Exception):
@@ -55,7 +57,7 @@ class Oracle:
         self._pool = ThreadPoolExecutor(runner.jobs)
         self._lock = threading.RLock()
         self._asked: dict[str, Future[Verdict]] = {}
-        self._running: dict[threading.Event, tuple[str, int] | None] = {}
+        self._running: dict[threading.Event, Request] = {}
         self._timed_out: dict[str, int] = {}  # the smallest size that did, for each series of trials
         self._confirmed: set[str] = set()
         self._unfinished: set[Future[Verdict]] = set()
@@ -89,13 +91,14 @@ class Oracle:
         finally:
             self.cancel_all()
 
-    def submit(self, request: Request) -> Future[Verdict]:
-        """Asking the same thing twice in one run costs one trial."""
-        key = self._key(request)
+    def submit(self, request: Request, on_compile_error: _Listener = lambda found: None) -> Future[Verdict]:
+        """Asking the same thing twice in one run costs one trial. The listener hears of an error before its rerun."""
+        job = request.job()
+        key = self._key(request, job)
         with self._lock:
             known = self._asked.get(key)
             if known is None or (known.done() and (known.cancelled() or known.exception())):
-                known = self._asked[key] = self._pool.submit(self._answer, request, key)
+                known = self._asked[key] = self._pool.submit(self._answer, request, job, key, on_compile_error)
                 self._unfinished.add(known)
                 known.add_done_callback(self._unfinished.discard)
             return known
@@ -118,22 +121,18 @@ class Oracle:
         self.cancel_all()
         self._pool.shutdown()
 
-    def _key(self, request: Request, without: str | None = None) -> str:
-        job = (request.at(**{without: None}) if without else request).job()
-        digest = hashlib.sha256(messages.encode(replace(job, cwd=None, memory_limit=None)))
+    def _key(self, request: Request, job: Job) -> str:
+        work = [value for name, value in vars(job).items() if name not in ("cwd", "memory_limit")]
         around = [request.target.digest, self._variables, request.place.environment.id]
         how = [request.fresh, request.rerun, request.keep_attempt, request.scratch]
-        digest.update(json.dumps([around, how]).encode())
-        return digest.hexdigest()[:24]
+        return hashlib.sha256(json.dumps([work, around, how], default=messages.fields).encode()).hexdigest()[:24]
 
-    def _answer(self, request: Request, key: str) -> Verdict:
-        size = request.params.get(request.size or "")
-        series = (self._key(request, without=request.size), size) if isinstance(size, int) else None
+    def _answer(self, request: Request, job: Job, key: str, on_compile_error: _Listener) -> Verdict:
         attempt = Attempt()
         if (entry := self._logged.get(key)) and not request.keep_attempt:
             entry.trial.resumed = True
         else:
-            decision = self._run(request, series)
+            decision = self._run(request, job, on_compile_error)
             entry, attempt = trial_entry.entry_for(request, key, decision, self.catalogue), decision.attempt
             locations.add(entry, request, decision, self.catalogue)
         with self._lock:
@@ -141,19 +140,27 @@ class Oracle:
                 self._log.add(entry)
             if not request.scratch:
                 self.ledger.add(entry)
-            if series and entry.trial.kind == "timeout":
+            if entry.trial.kind == "timeout" and (series := self._series(request)):
                 self._timed_out[series[0]] = min(series[1], self._timed_out.get(series[0], series[1]))
                 for cancel, other in self._running.items():
-                    if self._is_hopeless(other):
+                    if self._hopeless_from(other) is not None:
                         cancel.set()
             self._on_trial(entry.trial)
         failure = entry.failure and (self.ledger.same_as(entry.failure) or entry.failure)
         return Verdict(request, entry.trial, failure, attempt if request.keep_attempt else Attempt())
 
-    def _is_hopeless(self, series: tuple[str, int] | None) -> bool:
-        return series is not None and series[1] > self._timed_out.get(series[0], series[1])
+    def _series(self, request: Request) -> tuple[str, int] | None:
+        """What the request shares with those that differ only in size, and its own size."""
+        if request.size is None or not isinstance(size := request.params.get(request.size), int):
+            return None
+        return self._key(request, request.at(**{request.size: None}).job()), size
 
-    def _run(self, request: Request, series: tuple[str, int] | None) -> attempts.Decision:
+    def _hopeless_from(self, request: Request) -> int | None:
+        """The smaller size that has timed out already, if there is one."""
+        series = self._series(request) if self._timed_out else None
+        return limit if series and (limit := self._timed_out.get(series[0], series[1])) < series[1] else None
+
+    def _run(self, request: Request, job: Job, on_compile_error: _Listener) -> attempts.Decision:
         cancel = threading.Event()
         with self._lock:
             remaining = None if self.deadline is None else self.deadline - time.monotonic()
@@ -161,15 +168,14 @@ class Oracle:
                 raise OutOfBudget
             if self.trials_left is not None:
                 self.trials_left -= 1
-            self._running[cancel] = series
-        alarm = threading.Timer(remaining or 0, cancel.set)
-        if remaining is not None:
+            self._running[cancel] = request
+        alarm = None if remaining is None else threading.Timer(remaining, cancel.set)
+        if alarm:
             alarm.start()
-
         numbers = itertools.count()
 
         def run(job: Job) -> Attempt:
-            if self._is_hopeless(series):
+            if self._hopeless_from(request) is not None:
                 raise Cancelled
             first = next(numbers) == 0
             try:
@@ -182,13 +188,14 @@ class Oracle:
 
         try:
             culprits = self.culprits if request.variation is None else None
-            return attempts.decide(request.job(), run, self._confirmed, request.rerun, culprits)
+            return attempts.decide(job, run, self._confirmed, request.rerun, culprits, on_compile_error)
         except Cancelled:
-            if not series or not self._is_hopeless(series):
+            if (smaller := self._hopeless_from(request)) is None:
                 raise OutOfBudget from None
-            reason = f"not waited for: {request.size}={self._timed_out[series[0]]} timed out already"
+            reason = f"not waited for: {request.size}={smaller} timed out already"
             return attempts.Decision(inconclusive(reason, transient=True), Attempt(), attempts=0)
         finally:
-            alarm.cancel()
+            if alarm:
+                alarm.cancel()
             with self._lock:
                 del self._running[cancel]

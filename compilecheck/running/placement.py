@@ -91,7 +91,7 @@ def _problem(attempt: Attempt) -> str:
 def describe(runner: Runner, python: str, target: Scenario) -> Mapping[str, ScenarioInfo]:
     """The scenarios in the target's file."""
     # Reading takes an import of torch. A user's file may depend on anything, but ours only on its text.
-    built_in = target.path.parent == built_in_folder().resolve()
+    built_in = target.path.parent == built_in_folder()
     saved = folders.cache() / "described" / _digest(compilecheck.__version__, python, target.digest)
     with contextlib.suppress(OSError, messages.ProtocolError):
         if built_in:

@@ -160,6 +160,8 @@ class LocalRunner:
             parents = [self._warm.pop(each, None) for each in (recipe, replace(recipe, warms_up=False))]
             workers = [*self._spare.pop(recipe, []), *filter(None, parents)]
         for worker in workers:
+            worker.hang_up()  # so that they all end at once
+        for worker in workers:
             worker.close()
 
     def close(self) -> None:

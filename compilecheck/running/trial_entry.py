@@ -20,7 +20,7 @@ _MOST_DETAILS = 200  # of graph breaks, and of recompiles; the counts have no su
 
 def entry_for(request: Request, key: str, decision: Decision, catalogue: Catalogue) -> Entry:
     judgement, attempt, environment = decision.judgement, decision.attempt, request.place.environment
-    privacy.remember([f"{name}={value}" for name, value in request.params.items()])
+    privacy.remember_parameters(request.params)
     seen = attempt.last(events.RunsOn)
     if seen and seen.torch != environment.torch and request.target.own_process and not request.settings.torch:
         # Which interpreter the command starts was only a guess.

@@ -30,7 +30,7 @@ class Scenario(SourceFile):
 
     @property
     def draws_on_op_db(self) -> bool:
-        return self.path == built_in_folder().resolve() / "ops.py"
+        return self.path == built_in_folder() / "ops.py"
 
     @property
     def main_sizes(self) -> list[str]:

@@ -136,9 +136,9 @@ class SourceFile(Target):
     text: str
     neighbours: Mapping[str, str] = field(default_factory=dict)
 
-    @property
+    @functools.cached_property
     def written_folders(self) -> list[str]:
-        built_in = self.path.parent == built_in_folder().resolve()
+        built_in = self.path.parent == built_in_folder()
         return [] if built_in else list(dict.fromkeys([str(Path.cwd()), str(self.path.parent)]))
 
     def text_at(self, point: Point) -> str:

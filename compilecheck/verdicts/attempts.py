@@ -16,6 +16,7 @@ from compilecheck.verdicts.control import Run, judged
 from compilecheck.verdicts.culprits import Culprits
 from compilecheck.verdicts.judge import judge
 from compilecheck.verdicts.judgement import Judgement, inconclusive, summary
+from compilecheck.verdicts.signature import Signature
 
 _ATTEMPTS_WHEN_WAVERING = 5
 # Which failures run again: "always", but for compile errors that have repeated; only "new" signatures; or "never".
@@ -34,10 +35,17 @@ class Decision:
     located: Located | None = None
 
 
-def decide(job: Job, run: Run, confirmed: set[str], rerun: Rerun, culprits: Culprits | None = None) -> Decision:
+def decide(
+    job: Job,
+    run: Run,
+    confirmed: set[str],
+    rerun: Rerun,
+    culprits: Culprits | None = None,
+    on_compile_error: Callable[[Signature], object] = lambda found: None,
+) -> Decision:
     """`confirmed` holds the signatures that have repeated in this run, and gains any that does.
 
-    With `culprits`, the rerun of a failure also looks for its culprit.
+    With `culprits`, the rerun of a failure also looks for its culprit. `on_compile_error` need not wait for that.
     """
     judgement, attempt = judged(job, run)
     decision = Decision(judgement, attempt, warnings=list(dict.fromkeys(w.text for w in attempt.all(events.Warned))))
@@ -68,8 +76,19 @@ def decide(job: Job, run: Run, confirmed: set[str], rerun: Rerun, culprits: Culp
         _confirm_time(decision, again)
         return decision
     settled = found.id in confirmed and (rerun == "new" or found.stage in stages.COMPILE_STAGES)
-    if not (rerun == "never" or settled or found.kind == "timeout"):
-        _confirm(decision, job, run, confirmed, culprits)
+    if rerun == "never" or settled or found.kind == "timeout":
+        return decision
+    is_new, repeated = found.id not in confirmed, False
+    if found.kind == "exception" and found.stage in stages.COMPILE_STAGES:
+        confirmed.add(found.id)  # a trial that meets this error in the meantime has repeated it
+        on_compile_error(found)
+    try:
+        repeated = _confirm(decision, job, run, is_new, culprits)
+    finally:
+        if repeated:
+            confirmed.add(found.id)
+        elif is_new:
+            confirmed.discard(found.id)
     return decision
 
 
@@ -80,12 +99,13 @@ def _may_be_our_doing(judgement: Judgement, attempt: Attempt, confirmed: set[str
     return bool(is_new_error and (attempt.last(events.DrewRandom) or attempt.last(events.Ranked)))
 
 
-def _confirm(decision: Decision, job: Job, run: Run, confirmed: set[str], culprits: Culprits | None) -> None:
+def _confirm(decision: Decision, job: Job, run: Run, is_new: bool, culprits: Culprits | None) -> bool:
+    """Whether the failure repeats."""
     found = decision.judgement.signature
     assert found
     if wrong := decision.attempt.last(calls.WrongCall):
         job = replace(job, suspect_call=wrong.number)
-    searching = culprits and culprits.asking(job, found, decision.attempt, found.id not in confirmed)
+    searching = culprits and culprits.asking(job, found, decision.attempt, is_new)
 
     def rerun_once() -> Judgement:
         nonlocal searching
@@ -103,13 +123,11 @@ def _confirm(decision: Decision, job: Job, run: Run, confirmed: set[str], culpri
         # A damaged heap can hang too, and the verdict does not depend on this run.
         unguarded = replace(job, guard_zones=False, timeout=min(job.timeout, 5 + 3 * decision.attempt.seconds))
         _describe_overflow(decision, judge(run(unguarded), unguarded))
-        confirmed.add(found.id)
-    else:
-        _repeat(decision, rerun_once)
-        if _name(decision.judgement) != found.id:
-            decision.located = None
-        if decision.attempts == decision.failed_attempts == 2:
-            confirmed.add(found.id)
+        return True
+    _repeat(decision, rerun_once)
+    if _name(decision.judgement) != found.id:
+        decision.located = None
+    return decision.attempts == decision.failed_attempts == 2
 
 
 def _ranks_with(wanted: str, attempt: Attempt, job: Job) -> list[int]:

@@ -48,7 +48,8 @@ class Culprits:
         else:
             return None
         probes = (*job.probes, replace(wanted, record_in=self.record_in))
-        return replace(job, probes=probes, timeout=job.timeout + seconds)
+        early = wanted.expect == "compile error" and found.stage in stages.BEFORE_TRITON
+        return replace(job, probes=probes, timeout=job.timeout + seconds, cubins="never" if early else job.cubins)
 
     def learn(self, found: Signature, attempt: Attempt) -> Located | None:
         process = next((each for each in attempt.processes if each.last(Located)), attempt.decisive)

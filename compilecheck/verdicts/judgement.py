@@ -1,5 +1,6 @@
 """What one attempt comes to."""
 
+import functools
 from dataclasses import dataclass
 
 from compilecheck.logs import parse
@@ -28,6 +29,7 @@ def inconclusive(reason: str, transient: bool = False) -> Judgement:
     return Judgement("inconclusive", reason, transient=transient)
 
 
+@functools.lru_cache(maxsize=16)  # one judgement asks several times
 def error_in(text: str) -> parse.Error:
     errors = parse.errors_in(text)
     # The first: any later one is a traceback that the message quotes.

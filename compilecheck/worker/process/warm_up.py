@@ -12,11 +12,13 @@ from compilecheck.worker.devices.base import Device
 from compilecheck.worker.devices.cpu import CpuDevice
 from compilecheck.worker.devices.gpu import GpuDevice
 from compilecheck.worker.devices.profile import ProfileDevice
-from compilecheck.worker.hooks import fast_linker, private_caches, shared_toolchain
+from compilecheck.worker.hooks import fast_linker, guard_timing, private_caches, shared_toolchain
 from compilecheck.worker.patches import Patches
 
 # Imported during the first compile otherwise. Not every torch has all of them.
 _COMPILER_MODULES = (
+    "sympy.physics.units",
+    "sympy.tensor.tensor",
     "torch._dynamo.backends.debugging",
     "torch._dynamo.backends.inductor",
     "torch._dynamo.repro.after_aot",
@@ -36,6 +38,7 @@ _COMPILER_MODULES = (
     "torch._inductor.fx_passes.pad_mm",
     "torch._inductor.scheduler",
     "torch.distributed.tensor.experimental",
+    "torch.export._trace",
     "torch.testing._comparison",
 )
 
@@ -47,6 +50,7 @@ def set_up(wanted: devices.Device, toolchain: str) -> Device:
     device.prepare(patches)
     shared_toolchain.install(patches, Path(toolchain))
     fast_linker.install(patches)
+    guard_timing.install(patches)
     return device
 
 
@@ -56,16 +60,23 @@ def prepare(wanted: devices.Device, toolchain: str, warms_up: bool) -> Device:
         with contextlib.suppress(ImportError):
             importlib.import_module(name)
     importlib.import_module("compilecheck.worker.trial")
+    _look_up_overloads()
     if not warms_up:
         return device
     # A warm-up that fails only costs time: the trials meet the same error and report it.
     with contextlib.suppress(Exception):
-        importlib.import_module("sympy.physics.units")  # or each trial that simplifies an index does
         gc.freeze()  # or Dynamo's collection after the compile walks every import
         device.warm_up()
     torch._dynamo.reset()
     torch._dynamo.utils.counters.clear()
     return device
+
+
+def _look_up_overloads() -> None:
+    """The partitioner walks them all, and the first walk makes an object for each."""
+    for packet in vars(torch.ops.aten).copy().values():
+        for overload in packet.overloads() if isinstance(packet, torch._ops.OpOverloadPacket) else ():
+            getattr(packet, overload)
 
 
 def _device_for(wanted: devices.Device) -> Device:
