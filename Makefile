@@ -29,7 +29,7 @@ test: lint
 	$(BIN)/pytest -n 2 --dist worksteal
 
 unit: $(INSTALLED)
-	$(BIN)/pytest tests/unit
+	$(BIN)/pytest -n 2 tests/unit
 
 corpus: $(INSTALLED)
 	$(BIN)/pytest -n 2 -m '' tests/torch/test_corpus.py

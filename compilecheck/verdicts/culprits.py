@@ -13,7 +13,7 @@ from compilecheck.verdicts import signature
 from compilecheck.verdicts.signature import Signature
 
 _CALLS_BACK = 256  # how long before a backward pass the call may be whose graph fails in it
-_LEAST_SECONDS = 60
+_LEAST_SECONDS = 180
 _OF_OPERATORS = ("values", "dtype", "shape", "structure")  # the differences that a single operator is judged for
 
 
@@ -56,6 +56,8 @@ class Culprits:
         located = process.last(Located)
         if located is None and process.last(Locating):
             return Located(None, note="The search for the culprit ended its process, or ran out of time or memory.")
+        if located is None and found.kind == "signal":
+            return Located(None, note="None of the call's graphs crashed when it was run by itself.")
         if located and located.culprit and located.culprit not in self.known.setdefault(found.id, []):
             self.known[found.id].append(located.culprit)
         if recorded := process.last(Recorded):

@@ -1,9 +1,11 @@
 import contextlib
+import functools
 import io
 import signal
 import sys
 
 import pytest
+import typer
 from support import Printed
 
 from compilecheck.cli.main import main
@@ -11,6 +13,8 @@ from compilecheck.protocol.answers import CollectedEnv, Installed
 from compilecheck.protocol.attempt import Attempt, Process
 from compilecheck.protocol.jobs import CollectEnv, Identify
 from compilecheck.running.runner import LocalRunner
+
+_command_of = functools.cache(typer.main.get_command)  # building it takes longer than most commands
 
 
 @pytest.fixture
@@ -20,6 +24,7 @@ def cli(capfd):
     def run(*words, stdin="", **variables):
         handler = signal.getsignal(signal.SIGTERM)
         with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as stop:
+            patch.setattr(typer.main, "get_command", _command_of)
             patch.setattr(sys, "argv", ["compilecheck", *map(str, words)])
             patch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
             for stream in ("stdout", "stderr"):

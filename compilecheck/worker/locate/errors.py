@@ -100,7 +100,11 @@ def crashing(run: Run) -> Run | None:
             shared.write(pickle.dumps(launch))
 
         def work() -> None:
-            with contextlib.suppress(Exception), kernels.following(run.graph, starting, lambda *_: None):
+            with (
+                contextlib.suppress(Exception),
+                run.as_it_ran(),
+                kernels.following(run.graph, starting, lambda *_: None),
+            ):
                 run.graph.wrapper.call(copies(run.inputs or []))
 
         shared.write(pickle.dumps(None))
