@@ -1,9 +1,12 @@
 """Where compilecheck keeps things between runs, and how it writes a file safely."""
 
+import contextlib
 import getpass
 import os
 import re
+import shutil
 import tempfile
+import time
 from pathlib import Path
 
 import platformdirs
@@ -15,6 +18,16 @@ written: set[str] = set()  # by this process, so that no program is blamed for t
 
 def cache() -> Path:
     return Path(os.environ.get("COMPILECHECK_CACHE") or platformdirs.user_cache_dir("compilecheck")).absolute()
+
+
+def for_this_run(purpose: str) -> Path:
+    """A new private folder, which the caller removes. One that a killed run has left goes after a day."""
+    (parent := cache() / purpose).mkdir(parents=True, exist_ok=True)
+    for folder in parent.iterdir():
+        with contextlib.suppress(OSError):
+            if time.time() - folder.stat().st_mtime > 24 * 3600:
+                shutil.rmtree(folder)
+    return Path(tempfile.mkdtemp(dir=parent))
 
 
 def check_writable(path: Path) -> None:

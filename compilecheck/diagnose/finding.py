@@ -1,6 +1,6 @@
 """The failure that a diagnosis is about."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import cast
 
 from compilecheck.diagnose.session import Session
@@ -34,6 +34,8 @@ def establish(session: Session, base: Request) -> Result[Finding | None]:
     """Run the target as it was given, for a failure that is steady enough to chase."""
     with session.step("the first trial", cast(Finding | None, None)) as result:
         session.progress.step("running the target")
+        if base.target.own_process and not base.limits.need_a_clock:  # for its recording, while the command runs
+            session.keep_warm(replace(base.place.recipe, imports_torch=True))
         verdict = session.oracle.ask(base)
         if verdict.trial.status == "fail" and verdict.failure:
             result.answer, result.conclusion = Finding(base, verdict.failure), "found"

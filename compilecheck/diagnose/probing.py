@@ -13,11 +13,14 @@ from compilecheck.report.model import Failure
 from compilecheck.running.oracle import OutOfBudget
 from compilecheck.running.request import Request, Verdict
 from compilecheck.search import sizes, traces
+from compilecheck.targets.recording import Recording
 from compilecheck.verdicts.signature import Signature
 
 
 def probe(base: Request, name: str, value: int) -> Request:
-    return replace(base.at(**{name: value}), size=name, searched=True, cubins="last")
+    # A recording holds nothing but the culprit, so no rerun has to look for it at each size.
+    rerun = "new" if isinstance(base.target, Recording) else base.rerun
+    return replace(base.at(**{name: value}), size=name, searched=True, cubins="last", rerun=rerun)
 
 
 def expect_fresh(session: Session, base: Request, count: int) -> None:

@@ -14,6 +14,7 @@ from compilecheck.report.build import Run, build
 from compilecheck.report.model import Params, Report, Trial
 from compilecheck.report.result import Result
 from compilecheck.running import placement, trial_log
+from compilecheck.running.connection import Recipe
 from compilecheck.running.oracle import Oracle, OutOfBudget
 from compilecheck.running.piped_input import PipedInput
 from compilecheck.running.placement import Place
@@ -210,6 +211,10 @@ class Session:
             raise UsageError("This command takes one --torch. To compare several, use sweep or bisect --versions.")
         target, where = self._exits.enter_context(self.on(self.read(name, params, args), self.settings))
         return Request(target, where, target.point(params))
+
+    def keep_warm(self, recipe: Recipe) -> None:
+        """From now until the session ends."""
+        self._exits.enter_context(self.runner.keeping_warm(recipe))
 
     def request_for(self, target: Target, point: Params) -> Request:
         """For a target that is fully known already. Its place stays warm until the session ends."""

@@ -53,6 +53,9 @@ def bisect(session: Session, base: Request, dim: Dim, explain: bool = True) -> R
                 return result
             found.as_given = given = Finding(base, own.failure)
             if own.trial.kind != "timeout":
+                for name in names:  # all at once, since one size may not keep the cores busy
+                    for request in _quick_looks(given.request, name, ranges[name])[0].values():
+                        session.oracle.submit(request)
                 names = [name for name in names if depends_on(session, found, given, name, ranges[name])]
             if not names:
                 session.note("The failure does not depend on any size that was tried.")
@@ -85,14 +88,19 @@ def own_value(base: Request, name: str) -> int | None:
     return value if isinstance(value, int) else None
 
 
+def _quick_looks(base: Request, name: str, bounds: Sequence[int]) -> list[dict[int, Request]]:
+    own, (low, high) = own_value(base, name) or 0, bounds
+    batches = [low, own - 1], [high, own + 1, 1 << own.bit_length(), own // 2]
+    return [{n: probing.probe(base, name, n) for n in batch if low <= n <= high and n != own} for batch in batches]
+
+
 def depends_on(session: Session, answer: Sizes, found: Finding, name: str, bounds: Sequence[int]) -> bool:
     """A quick look, before a whole search is spent. A size that does not matter goes into the scope."""
     session.progress.step(f"does {name} matter?")
-    own, (low, high) = own_value(found.request, name) or 0, bounds
+    own = own_value(found.request, name) or 0
     tried: dict[int, Verdict] = {}
-    for batch in ([low, own - 1], [own + 1, 1 << own.bit_length(), own // 2, high]):
-        values = [n for n in dict.fromkeys(batch) if low <= n <= high and n != own]
-        tried |= zip(values, session.oracle.ask_all(probing.probe(found.request, name, n) for n in values))
+    for batch in _quick_looks(found.request, name, bounds):
+        tried |= zip(batch, session.oracle.ask_all(batch.values()))
         if any(verdict.label not in (found.signature, "invalid", "inconclusive") for verdict in tried.values()):
             return True
     failing = sorted([own, *(n for n, verdict in tried.items() if verdict.label == found.signature)])

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from compilecheck.diagnose import finding, recorded, reduce, scope, size, stage, workarounds
@@ -38,9 +39,13 @@ def triage(session: Session, base: Request, files: dict[str, str], versions: str
         finding.note_if_fixed(session, base)
         return first
     subject, stages = found, stage.Stages()
-    with _part(session, "the reduction", 0.5):
-        subject = _reduce(session, found, files)
+    with ThreadPoolExecutor(1) as beside:  # the reduction leaves a core free
+        python = found.request.place.recipe.python
+        machine = beside.submit(placement.ask, session.runner, python, CollectEnv(), CollectedEnv)
+        with _part(session, "the reduction", 0.5):
+            subject = _reduce(session, found, files)
     with _part(session, "the collection of logs", 0.3):
+        files["collect_env.txt"] = machine.result().text
         _collect(session, subject, files)
     with _part(session, "the search for the stage", 0.35):
         stages = stage.ablate(session, subject).answer
@@ -73,10 +78,7 @@ def _reduce(session: Session, found: Finding, files: dict[str, str]) -> Finding:
 
 def _collect(session: Session, found: Finding, files: dict[str, str]) -> None:
     session.progress.step("collecting logs")
-    traced = session.oracle.submit(found.request.probing("collecting logs", KeepArtifacts()))
-    python = found.request.place.recipe.python
-    files["collect_env.txt"] = placement.ask(session.runner, python, CollectEnv(), CollectedEnv).text
-    attempt = traced.result().attempt
+    attempt = session.oracle.ask(found.request.probing("collecting logs", KeepArtifacts())).attempt
     for number, code in enumerate(attempt.all(GeneratedCode)):
         files[f"generated/{number:02}_{code.name}.py"] = code.text
     if trace := attempt.last(TraceLog):

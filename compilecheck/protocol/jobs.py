@@ -131,6 +131,7 @@ class Order(Message):
     stdin: str | None = None  # the path of a named pipe
     echo: bool = False  # send what the program prints
     shipped: bool = False  # this machine may lack the target's folder
+    built_kernels: str | None = None  # the folder in which the trials of this run share compiled C++
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,10 @@ import threading
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Protocol
 
-from compilecheck import machine
+from compilecheck import folders, machine
 from compilecheck.protocol.attempt import Attempt
 from compilecheck.protocol.jobs import Job, Order, Task
 from compilecheck.protocol.outcomes import BrokenInstall
@@ -84,6 +85,7 @@ class LocalRunner:
         self._users: Counter[Recipe] = Counter()
         self._slots: GpuSlots | None = None
         self._turns = Turns()
+        self._kernels: dict[str, Path] = {}  # for each torch build
 
     def gpu_count(self) -> int:
         return len(machine.gpus())
@@ -126,7 +128,12 @@ class LocalRunner:
                 if not recipe.imports_torch and task.gpu_index is None:  # a command may want a GPU for each rank
                     gpu = None
             memory, echo = task.memory_limit or self._memory, self._terminal.echo and isinstance(task, Job)
-            order = Order(task, str(recipe.toolchain), memory, gpu, echo=echo, shipped=self._remote)
+            # A fresh trial rests on no other, and a timed one has to do all its work.
+            shares = isinstance(task, Job) and not fresh and not _reads_the_clock(task)
+            kernels = self._kernels_of(recipe) if shares else None
+            order = Order(
+                task, str(recipe.toolchain), memory, gpu, echo=echo, shipped=self._remote, built_kernels=kernels
+            )
             if fresh and (cold := _cold_parent(recipe)):
                 recipe, fresh = cold, False
             run = self._run_fresh if fresh or not recipe.imports_torch else self._run_forked
@@ -140,6 +147,12 @@ class LocalRunner:
                 elif attempt.stopped != "lost":
                     break
             return attempt
+
+    def _kernels_of(self, recipe: Recipe) -> str:
+        with self._lock:
+            if recipe.build not in self._kernels:
+                self._kernels[recipe.build] = folders.for_this_run("kernels")
+            return str(self._kernels[recipe.build])
 
     def _run_forked(self, recipe: Recipe, order: Order, cancel: threading.Event) -> Attempt:
         parent = self._parent(recipe)
@@ -167,6 +180,8 @@ class LocalRunner:
     def close(self) -> None:
         for recipe in {*self._warm, *self._spare}:
             self.release(recipe)
+        for folder in self._kernels.values():
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def _cold_parent(recipe: Recipe) -> Recipe | None:

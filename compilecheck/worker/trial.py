@@ -3,10 +3,11 @@
 import random
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import torch
 
-from compilecheck.protocol.jobs import Job
+from compilecheck.protocol.jobs import Job, Order
 from compilecheck.protocol.messages import ProtocolError
 from compilecheck.protocol.outcomes import Finished, Outcome, ScriptError, Unsupported
 from compilecheck.protocol.programs import NotebookRun, ScenarioRun, ScriptRun
@@ -14,7 +15,7 @@ from compilecheck.protocol.timing import TimeCalls
 from compilecheck.worker import channel, environment
 from compilecheck.worker.compare.observer import Observer
 from compilecheck.worker.devices.base import Device
-from compilecheck.worker.hooks import backward_pass, private_caches
+from compilecheck.worker.hooks import backward_pass, built_kernels, private_caches
 from compilecheck.worker.locate import locator
 from compilecheck.worker.patches import Patches
 from compilecheck.worker.probes import Probes
@@ -25,13 +26,17 @@ from compilecheck.worker.routes.torch_compile import TorchCompile
 from compilecheck.worker.timing.stopwatch import Stopwatch
 
 
-def observe(patches: Patches, job: Job, device: Device, folder: str, toolchain: str) -> TorchCompile:
+def observe(patches: Patches, job: Job, order: Order, device: Device, folder: str) -> TorchCompile:
     """From now on, all that this process compiles is checked."""
     private_caches.install(patches, folder, job.warm_caches)
+    if order.built_kernels:
+        built_kernels.install(patches, Path(order.built_kernels))
     channel.send(environment.of_trial(job.device.takes_gpu))
     try:
         is_timed = any(isinstance(probe, TimeCalls) for probe in job.probes)
-        observer = (Stopwatch if is_timed else Observer)(job, device, Probes(patches, job.probes, folder, toolchain))
+        observer = (Stopwatch if is_timed else Observer)(
+            job, device, Probes(patches, job.probes, folder, order.toolchain)
+        )
         backward_pass.install(patches, observer.run_backward)
         route = TorchCompile(observer)
         route.install(patches)
@@ -45,9 +50,9 @@ def observe(patches: Patches, job: Job, device: Device, folder: str, toolchain: 
     return route
 
 
-def run(job: Job, device: Device, loader: Loader, folder: str, toolchain: str) -> Outcome:
+def run(job: Job, order: Order, device: Device, loader: Loader, folder: str) -> Outcome:
     with Patches() as patches:
-        route = observe(patches, job, device, folder, toolchain)
+        route = observe(patches, job, order, device, folder)
         _seed(job.seed)
         loader = replace(loader, rewrite=device.rewrite)
         try:

@@ -16,7 +16,7 @@ def join(order: Order, folder: str) -> None:
         device = warm_up.set_up(order.task.device, order.toolchain)
         from compilecheck.worker import trial  # it imports Dynamo, which must already see a profile's card
 
-        trial.observe(Patches(), order.task, device, folder, order.toolchain)
+        trial.observe(Patches(), order.task, order, device, folder)
     except Exception as error:  # in the program's hands it would pass for the compiler's
         channel.finish(Fault(channel.describe(error)))
     atexit.register(device.leave)

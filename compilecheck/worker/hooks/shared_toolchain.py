@@ -5,6 +5,7 @@ launchers. A file that has changed since it was built is built again: damage her
 """
 
 import fcntl
+import getpass
 import hashlib
 import os
 import shutil
@@ -46,6 +47,18 @@ def _share_headers(patches: Patches, headers: Path) -> None:
         return path
 
     patches.set(codecache, "_precompile_header", shared)
+
+
+def lend_headers(toolchain: Path, temporary: Path) -> bool:
+    """Links the precompiled headers where a torch with this temporary folder looks for its own, if there are any."""
+    intact = [folder for folder in toolchain.glob("headers/*") if folder.is_dir() and _is_intact(folder)]
+    try:
+        (own := temporary / f"torchinductor_{getpass.getuser()}" / "precompiled_headers").mkdir(parents=True)
+        for file in (each for folder in intact for each in folder.glob("*.h*")):
+            (own / file.name).symlink_to(file)
+    except (KeyError, OSError):
+        return False
+    return bool(intact)
 
 
 def _listing(path: Path) -> str:

@@ -13,6 +13,7 @@ from compilecheck.protocol.messages import ProtocolError
 from compilecheck.protocol.outcomes import BrokenInstall, Finished, Outcome, ScriptError
 from compilecheck.protocol.programs import CommandRun
 from compilecheck.worker import channel, environment, private_folder
+from compilecheck.worker.hooks import shared_toolchain
 from compilecheck.worker.programs import attaching, command, scenario
 from compilecheck.worker.programs.source import Loader
 
@@ -73,15 +74,17 @@ def _run_job(job: Job, order: Order, device: "Device | None", loader: Loader, fo
     from compilecheck.worker import trial
 
     assert device
-    return trial.run(job, device, loader, folder, order.toolchain)
+    return trial.run(job, order, device, loader, folder)
 
 
 def _run_plain(text: str, folder: str, toolchain: str) -> Exited:
     script = Path(folder, "plain", "repro.py")
     script.parent.mkdir()
     script.write_text(text, encoding="utf-8")
-    # For one compile, a precompiled header costs more than it saves. Neither setting changes the code.
-    variables = os.environ | {"TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": "0"}
+    # None of this changes the code. For one compile, building a precompiled header costs more than it saves.
+    variables = os.environ | {"TMPDIR": folder}
+    if not shared_toolchain.lend_headers(Path(toolchain), Path(folder)):
+        variables["TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS"] = "0"
     if any(Path(toolchain).glob("isa-*")):
         variables.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")
     command = [sys.executable, "-X", "faulthandler", str(script)]
