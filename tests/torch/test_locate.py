@@ -94,12 +94,25 @@ def test_the_right_block_under_regional_compilation(verdict):
     [
         ("cummin_empty_lowering_assert", "aten.cummin.default", 7),
         ("lerp_bool_endpoints_decomp_error", "torch.lerp", 5),
-        pytest.param("floor_divide_int_min_sigfpe", "aten.div.Tensor_mode", 10, marks=pytest.mark.long),
     ],
 )
-def test_an_error_or_a_crash_is_located(verdict, case, operator, line):
+def test_an_error_is_located(verdict, case, operator, line):
     found = verdict(CASES / "cpu" / f"{case}.py").failure.location
     assert (found.operator, found.line) == (operator, line), found
+
+
+@pinned
+@pytest.mark.long
+def test_a_crash_is_located_beside_parameters_that_need_gradients(verdict):
+    script = """
+        layer = torch.nn.Linear(4, 4)
+        def f(x, a, b):
+            y = layer(x)
+            return y * (a // b)
+        torch.compile(f)(torch.ones(2, 4), *torch.tensor([[-(2**31)], [-1]], dtype=torch.int32))
+    """
+    found = verdict(script).failure.location
+    assert (found.operator, found.source) == ("aten.div.Tensor_mode", "return y * (a // b)"), found
 
 
 @pinned
