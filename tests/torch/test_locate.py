@@ -103,6 +103,22 @@ def test_an_error_is_located(verdict, case, operator, line):
 
 @pinned
 @pytest.mark.long
+def test_gradients_that_cancel_do_not_draw_the_blame_from_a_bug_before_them(verdict):
+    script = """
+        layers = [torch.nn.Linear(5, 5) for _ in range(6)]
+        def f(x):
+            x = torch.nn.functional.avg_pool1d(x, 3, 3, ceil_mode=True)
+            for layer in layers:
+                y = layer(x)
+                x = x + (y - y.mean(0)).tanh()  # so the bias has no effect
+            return x
+        torch.compile(f)(torch.randn(28, 14, requires_grad=True)).sin().sum().backward()
+    """
+    assert verdict(script).failure.location.operator == "aten.avg_pool2d_backward.default"
+
+
+@pinned
+@pytest.mark.long
 def test_a_crash_is_located_beside_parameters_that_need_gradients(verdict):
     script = """
         layer = torch.nn.Linear(4, 4)

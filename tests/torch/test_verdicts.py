@@ -194,3 +194,9 @@ def test_arguments_and_neighbours(verdict):
     Path("helper.py").write_text("import torch\nf = torch.compile(torch.sin, backend='eager')")
     script = "import sys, helper\nassert sys.argv[1:] == ['--n', '3']\nhelper.f(torch.ones(3))"
     assert verdict(script, args=["--n", "3"]).trial.status == "pass"
+
+
+def test_a_sum_whose_terms_cancel_may_leave_another_remainder_but_not_lose_a_term(verdict):
+    setup = "x = torch.randn(28, 32); x = x - x.mean(0)"
+    assert verdict(f"{setup}\ntorch.compile(lambda x: x.sum(0))(x)").trial.status == "pass"
+    assert verdict(planted("True", "y + 1e-4", "x.sum(0)", setup)).trial.status == "fail"

@@ -22,6 +22,7 @@ from compilecheck.worker.compare.tensor_copies import is_plain
 
 # Their gradients jump at some value, so the least rounding there changes a gradient by a whole term.
 _KINKED = re.compile(r"(leaky_|_p)?relu|threshold|hard(tanh|swish|sigmoid)|clamp|abs|(adaptive_)?max|min|a(max|min)")
+_SUMS = ("sum", "mean", "nansum", "cumsum", "dot", "mv", "mm", "bmm")  # Inductor writes out small products itself
 
 
 class Wobble(TorchDispatchMode):
@@ -60,6 +61,9 @@ class Wobble(TorchDispatchMode):
                     rounded = self._round_differently(output, exact, terms, precision.half_roundings(name, output))
                     if name == "mul":
                         self._products[output] = rounded
+                    elif name in _SUMS and _is_float(args[0]) and "out" not in kwargs:
+                        sizes = op(*[each.abs() if _is_float(each) else each for each in args], **kwargs)
+                        self._add_in_another_order(output, sizes * rounded)
             self._cancel_differently(op, args, outputs[0])
             if "batch_norm" in name and _is_float(outputs[0]) and outputs[0].dim() > 1 and outputs[0].numel():
                 self._shift_channels(outputs[0])
@@ -115,6 +119,11 @@ class Wobble(TorchDispatchMode):
         for term in terms:
             eps = torch.finfo(torch.promote_types(output.dtype, torch.float32)).eps
             output.add_((self._noise(output) * eps * term).nan_to_num(0, 0, 0).to(output.dtype))
+
+    def _add_in_another_order(self, output: torch.Tensor, sizes: torch.Tensor) -> None:
+        """A sum's rounding errors go by the size of its terms, however little is left of them in the result."""
+        eps = torch.finfo(torch.promote_types(output.dtype, torch.float32)).eps
+        output.add_((self._noise(output) * eps / 4 * sizes).nan_to_num(0, 0, 0).to(output.dtype))
 
     def _shift_channels(self, output: torch.Tensor) -> None:
         """A mean that is rounded differently moves its whole channel one way, which no later sum averages out."""

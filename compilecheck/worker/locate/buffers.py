@@ -32,10 +32,15 @@ def _is_off(got: torch.Tensor, expected: torch.Tensor) -> bool:
     limit = _SUSPICIOUS.get(got.dtype.to_real(), 0.25)
     if got.element_size() < 4:
         got, expected = got.float(), expected.float()
-    sizes = expected.detach().flatten()[:: 1 + 2 * (expected.numel() // _SAMPLE)].abs()
+    floor = limit * _typical(expected) + torch.finfo(got.dtype).tiny
+    return not torch.allclose(got, expected, limit, floor, equal_nan=True)
+
+
+def _typical(tensor: torch.Tensor) -> float:
+    sizes = tensor.detach().flatten()[:: 1 + 2 * (tensor.numel() // _SAMPLE)]
+    sizes = (sizes.float() if sizes.element_size() < 4 else sizes).abs()
     sizes = sizes[sizes.isfinite() & (sizes > 0)]
-    typical = float(sizes.median()) if sizes.numel() else 0.0
-    return not torch.allclose(got, expected, limit, limit * typical + torch.finfo(got.dtype).tiny, equal_nan=True)
+    return float(sizes.median()) if sizes.numel() else 0.0
 
 
 def _relative_error(got: torch.Tensor, expected: torch.Tensor) -> float:
@@ -50,6 +55,7 @@ class Region:
 
     nodes: list[Any]
     kernel: str | None
+    faint: bool  # its error is tiny beside its inputs, as when the terms of a sum cancel
 
 
 class Comparison:
@@ -110,18 +116,26 @@ class Comparison:
 
     def regions(self) -> list[Region]:
         """Where an error arises that was not in the inputs already, and goes on to a wrong output."""
-        relevant, arising = self._reaching_a_wrong_output(), []
+        relevant, arising = self._reaching_a_wrong_output(), {}
 
         def compare_and_take(node: Any, own: Any) -> Any:
             if node not in relevant or node not in self._seen:
                 return own
             if is_off(self._seen[node], own):
-                arising.append(node)
+                arising[node] = own
             return self._take(node, own)
 
         if relevant:
             pieces.evaluate(self._run, compare_and_take)
-        return [Region(self._before(node), self._kernel_of(node)) for node in arising]
+        return [self._region(node, own) for node, own in arising.items()]
+
+    def _region(self, wrong: Any, own: Any) -> Region:
+        nodes, got, faint = self._before(wrong), self._seen[wrong], False
+        if self._fits(wrong, own) and got.dtype in _SUSPICIOUS:
+            inputs = [self.values[each] for node in nodes for each in node.all_input_nodes]
+            sizes = [_typical(each) for each in inputs if torch.is_tensor(each) and each.is_floating_point()]
+            faint = float((got - own).abs().max()) <= _SUSPICIOUS[got.dtype] * max(sizes, default=0)
+        return Region(nodes, self._kernel_of(wrong), faint)
 
     def _reaching_a_wrong_output(self) -> set[Any]:
         return self._ancestors(self._outputs, lambda node: node in self._wrong or node not in self._seen)

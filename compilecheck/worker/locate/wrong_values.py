@@ -45,7 +45,7 @@ class Search:
                 bench = Bench(run, comparison.values, self._symptom, self._deadline)
                 regions += [(bench, region) for region in found]
         # A forward graph may save a wrong value for backward, but its own results were judged right.
-        regions.sort(key=lambda each: each[0].run.graph.is_backward != gradient)
+        regions.sort(key=lambda each: (each[1].faint, each[0].run.graph.is_backward != gradient))
         for bench, region in regions[:_REGIONS]:
             if self._recognise(bench, region) or self._narrow(bench, region.nodes, region.kernel):
                 return
