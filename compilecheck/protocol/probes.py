@@ -1,7 +1,7 @@
 """Probes, which make a trial watch or steer the compiler. Each is followed by the events that it causes."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from compilecheck.protocol.events import Direction, Event
@@ -119,6 +119,9 @@ class TensorSketch(Message):
     low: float = 0
     high: float = 0
     values: str | None = None  # as a Python literal, for a small tensor
+    # For a tensor with infinite, NaN or huge values: a literal for each kind of odd value, and a few ordinary ones.
+    odd: Mapping[str, str] = field(default_factory=dict)
+    ordinary: Sequence[str] = ()
 
 
 # A tensor, a list of values, or the source text of any other value.

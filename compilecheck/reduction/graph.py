@@ -30,6 +30,7 @@ class Style:
     simulated: bool  # the graph was captured on CPU tensors that stand for CUDA ones
     settings: tuple[str, ...] = ()  # lines that come before the inputs
     likeness: Likeness = "ordinary"
+    odd: tuple[str, ...] = ()  # the kinds of odd value that the inputs hold
     real: frozenset[str] = frozenset()  # the inputs that keep their own values, if they are small
     files: Mapping[str, str] = field(default_factory=dict)  # the inputs that are read from a recording
 
@@ -110,7 +111,8 @@ class Graph:
             return [script]
         head = script.rstrip("\n").rpartition("\n")[0]
         eager, compiled = self._call(nodes, "f"), self._call(nodes, self._compiled)
-        plain = f"{head}\neager = {eager}\ncompiled = {compiled}\ntorch.testing.assert_close(compiled, eager)\n"
+        plain = f"{head}\neager = {eager}\ncompiled = {compiled}\n"
+        plain += "torch.testing.assert_close(compiled, eager, equal_nan=True)\n"
         sketches = [self.values[name] for name in self.inputs(nodes)]
         tolerances = [_TOLERANCES[each.dtype] for each in sketches if getattr(each, "dtype", "") in _TOLERANCES]  # type: ignore[union-attr]
         if not tolerances:
@@ -120,7 +122,7 @@ class Graph:
             f"float64 = {self._call(nodes, 'f', widened=True)}",
             f"eager = {eager}",
             f"compiled = {compiled}",
-            f"close = dict(rtol={tolerance}, atol={tolerance}, check_dtype=False)",
+            f"close = dict(rtol={tolerance}, atol={tolerance}, check_dtype=False, equal_nan=True)",
             "torch.testing.assert_close(eager, float64, **close)  # passes",
             "torch.testing.assert_close(compiled, float64, **close)  # fails",
         ]
@@ -161,10 +163,10 @@ class Graph:
         return f"torch.autograd.grad({total}, [{', '.join(names[name] for name in differentiable)}]{unused})"
 
     def _input(self, name: str) -> str:
-        style, value = self.style, self.values[name]
+        style, value, grad_enabled = self.style, self.values[name], self.captured.grad_enabled
         if name not in style.files:
-            return made_up(value, style.likeness, name in style.real, style.simulated, self.captured.grad_enabled)
-        wants_gradient = getattr(value, "requires_grad", False) and self.captured.grad_enabled
+            return made_up(value, style.likeness, name in style.real, style.simulated, grad_enabled, style.odd)
+        wants_gradient = getattr(value, "requires_grad", False) and grad_enabled
         return f"torch.load({style.files[name]!r})" + ".cuda()" * style.simulated + ".requires_grad_()" * wants_gradient
 
 
@@ -192,3 +194,12 @@ def with_each_kind_of_input(captured: CapturedGraph, style: Style) -> list[Graph
     """From inputs that say nothing of the user's data to those that say the most."""
     alike = replace(style, likeness="alike")
     return [Graph(captured, each) for each in (style, alike, replace(alike, real=frozenset(captured.values)))]
+
+
+def with_odd_values(captured: CapturedGraph, style: Style) -> list[Graph]:
+    """Each kind alone, because a NaN hides what an infinity beside it would show, and then all of them."""
+    whole = Graph(captured, style)
+    sketches = [captured.values[name] for name in whole.inputs(whole.nodes)]
+    kinds = tuple(dict.fromkeys(kind for each in sketches if isinstance(each, TensorSketch) for kind in each.odd))
+    mixes = dict.fromkeys([*((kind,) for kind in kinds), tuple(kind for kind in kinds if kind != "nan"), kinds])
+    return [Graph(captured, replace(style, likeness="alike", odd=mix)) for mix in mixes if mix]

@@ -1,6 +1,7 @@
 """Writes an expression for each input of a graph: made up, or with its real values."""
 
 import math
+from collections.abc import Sequence
 from typing import Literal
 
 from compilecheck.protocol.probes import Sketch
@@ -9,10 +10,15 @@ from compilecheck.protocol.probes import Sketch
 Likeness = Literal["ordinary", "alike"]
 
 
-def made_up(value: Sketch, likeness: Likeness, real: bool, on_gpu: bool, grad_enabled: bool) -> str:
-    """With `real`, a small tensor is written out. `on_gpu` is for CPU tensors that stand for CUDA ones."""
+def made_up(
+    value: Sketch, likeness: Likeness, real: bool, on_gpu: bool, grad_enabled: bool, odd: Sequence[str] = ()
+) -> str:
+    """With `real`, a small tensor is written out. `on_gpu` is for CPU tensors that stand for CUDA ones.
+
+    `odd` names the kinds of odd value, such as infinities, that are mixed in if the real tensor has them.
+    """
     if isinstance(value, list):
-        return f"[{', '.join(made_up(each, likeness, real, on_gpu, grad_enabled) for each in value)}]"
+        return f"[{', '.join(made_up(each, likeness, real, on_gpu, grad_enabled, odd) for each in value)}]"
     if isinstance(value, str):
         return value
     shape, dtype = list(value.shape), value.dtype
@@ -27,6 +33,9 @@ def made_up(value: Sketch, likeness: Likeness, real: bool, on_gpu: bool, grad_en
     if real and value.values and math.prod(shape):
         text = f"torch.tensor({value.values}{keywords})"
         text += f".permute({', '.join(map(str, order))}).contiguous()" * (order != sorted(order))
+    elif odd and value.odd:
+        choices = [*value.ordinary, *(value.odd[kind] for kind in odd if kind in value.odd)]
+        text = f"torch.tensor([{', '.join(choices)}]{keywords})[torch.randint({len(choices)}, {size})]"
     elif "float" not in dtype and "complex" not in dtype:
         text = f"torch.randint({int(low)}, {min(int(high) + 1, 2**63 - 1)}, {size}{keywords})"
     elif likeness == "alike" and low == high:

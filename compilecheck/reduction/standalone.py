@@ -24,7 +24,7 @@ def checked_compile(fn=None, compile=torch.compile, **options):
     def call(*args, **kwargs):
         copies = copy.deepcopy((fn, args, kwargs))
         expected, actual = copies[0](*copies[1], **copies[2]), compile(fn, **options)(*args, **kwargs)
-        torch.testing.assert_close((actual, args), (expected, copies[1]))
+        torch.testing.assert_close((actual, args), (expected, copies[1]), equal_nan=True)
         return actual
 
     return call

@@ -54,7 +54,8 @@ def lead(failure: Failure, prefix: str = "") -> Iterator[Text]:
         return
     blamed = culprit(location)
     yield Text(prefix + (f"{symptom(failure)} from {blamed}" if blamed else symptom(failure)), "answer")
-    yield Text(f"  in {place(location)}")
+    if (where := place(location)) not in ("", "call 1"):
+        yield Text(f"  in {where}")
     if location.kernel and not location.operator:
         yield Text(f"  kernel {location.kernel}", "dim")
     if before := stage(location):

@@ -29,7 +29,7 @@ def test_a_reproducer_holds_eager_and_compiled_against_float64():
     assert "float64 = torch.autograd.grad(f(x.double()).sin().sum(), [x])" in script
     assert "x_dim1 = 14\nx = torch.randn(1, x_dim1)" in script
     assert script.endswith("assert_close(compiled, float64, **close)  # fails\n")
-    assert plain.endswith("assert_close(compiled, eager)\n")
+    assert plain.endswith("assert_close(compiled, eager, equal_nan=True)\n")
 
 
 def test_only_the_inputs_that_must_keep_their_real_values():
@@ -56,3 +56,12 @@ def test_checks_are_added_to_torch_compile_only():
 def test_sizes_that_shrink_to_one_number_stay_apart():
     named = passes.name_sizes("import torch\nx = torch.randn(4, 14)\ntorch.compile(torch.sin)(x)\n")
     assert "x_dim0, x_dim1 = 2, 2\nx = torch.randn(x_dim0, x_dim1)" in passes.shrink_sizes(named, lambda scripts: 0)
+
+
+def test_the_odd_values_of_a_large_input_are_tried_one_kind_at_a_time():
+    odd = replace(ROW, values=None, odd={"inf": "inf", "nan": "nan"}, ordinary=["0.5"])
+    captured = replace(CAPTURED, values=dict.fromkeys(CAPTURED.values, odd))
+    scripts = [each.script(each.nodes) for each in graph.with_odd_values(captured, STYLE)]
+    choices = [script.partition("x0 = torch.tensor(")[2].partition(")")[0] for script in scripts]
+    assert choices == ["[0.5, inf]", "[0.5, nan]", "[0.5, inf, nan]"]
+    assert "from math import inf" in scripts[0] and not graph.with_odd_values(CAPTURED, STYLE)

@@ -8,6 +8,7 @@ from compilecheck.protocol.probes import CapturedGraph, Sketch, TensorSketch
 from compilecheck.worker import channel
 
 _LITERAL_ELEMENTS = 32  # smaller tensors are kept whole
+_OUTLIER, _ORDINARY = 100, 5
 
 
 def _sketch(value: Any) -> Sketch:
@@ -19,8 +20,32 @@ def _sketch(value: Any) -> Sketch:
     finite = numbers.double()[numbers.isfinite()]
     low, high = (finite.min().item(), finite.max().item()) if finite.numel() else (0, 0)
     literal = repr(value.tolist()) if value.numel() <= _LITERAL_ELEMENTS and not value.is_complex() else None
-    return TensorSketch(
-        list(value.shape), value.stride(), str(value.dtype), value.is_cuda, value.requires_grad, low, high, literal
+    layout = list(value.shape), value.stride(), str(value.dtype), value.is_cuda, value.requires_grad
+    odd, ordinary = _odd_and_ordinary(numbers, finite) if value.is_floating_point() else ({}, [])
+    return TensorSketch(*layout, low, high, literal, odd, ordinary)
+
+
+def _odd_and_ordinary(numbers: torch.Tensor, finite: torch.Tensor) -> tuple[dict[str, str], list[str]]:
+    nonzero = finite[finite != 0]
+    sizes = nonzero.abs()
+    usual = sizes.median() if len(sizes) else 1
+    huge, tiny = sizes > _OUTLIER * usual, sizes < usual / _OUTLIER
+    if len(finite) == numbers.numel() and not huge.any():
+        return {}, []
+    kinds = {
+        "inf": numbers[numbers.isposinf()],
+        "-inf": numbers[numbers.isneginf()],
+        "nan": numbers[numbers.isnan()],
+        "zero": finite[(finite == 0) & ~finite.signbit()],
+        "-zero": finite[(finite == 0) & finite.signbit()],
+        "huge": nonzero[huge & (nonzero > 0)],
+        "-huge": nonzero[huge & (nonzero < 0)],
+        "tiny": nonzero[tiny],
+    }
+    ordinary = nonzero[~huge & ~tiny][:_ORDINARY].tolist() or [1.0]
+    return (
+        {kind: repr(found[0].item()) for kind, found in kinds.items() if len(found)},
+        [repr(float(f"{each:.2g}")) for each in ordinary],
     )
 
 
