@@ -22,6 +22,7 @@ QUICK = "torch.compile(torch.sin, backend='eager')(torch.ones(3))"
         (planted(True, "y * 1.1", DEEP, "x = torch.randn(n, n).bfloat16()"), "wrong output"),
         (planted(True, "y * 1.01", "F.dropout(x) + 1", WITH_F), "wrong output"),
         (planted(True, "y.nan_to_num()", "x.log()"), "wrong output"),
+        (planted(True, "y + 1", "x.char()", "x = torch.tensor([5.0, 1e9])"), "wrong output"),
         (planted(True, "y + 1", "{'a': [x.sin(), 3]}"), "wrong output"),
         (planted(True, "y * 0", "x.argmax()", "x = torch.tensor([0.0, 2, 2])"), "wrong output"),
         (planted(True, "y * 0 + 1", "x.topk(2)[1]", "x = torch.tensor([0.0, 2, 2])"), "wrong output"),
@@ -56,6 +57,8 @@ def test_a_planted_bug_fails(verdict, script, exception):
         planted(True, "y * (1 + 2e-7)"),
         planted(True, "(args[0].double() + 1e4 - 1e4).float()", "x + 1e4 - 1e4"),
         planted(True, "args[0].clone()", "x * 6e4 / 6e4", "x = torch.full((n,), 3.0).half()"),
+        planted(True, "y.nan_to_num(0, 0)", "x * 6e4 / 6e4", "x = torch.full((n,), 3.0).half()"),
+        planted(True, "y + torch.tensor([0, 1]).char()", "x.char()", "x = torch.tensor([5.0, 1e9])"),
         planted(
             True, "y + 1", "torch.tensor([5.0, 6, 7]).gather(0, x.argmax()[None])", "x = torch.tensor([0.0, 2, 2])"
         ),
@@ -73,6 +76,8 @@ def test_a_planted_bug_fails(verdict, script, exception):
         "rounding",
         "better than eager",
         "overflow in eager",
+        "another overflow",
+        "undefined cast",
         "value that follows a tie",
         "unwritten floats",
         "unwritten integers",

@@ -228,6 +228,7 @@ class _Values:
                 # Eager is far off itself. That is no licence for any error, but doing better is right.
                 wrong &= ~(self.got.isfinite() & exact.isfinite())
             wrong &= ~measures.same(self.got, exact.to(precision).double())  # such as an overflow in eager alone
+            wrong &= self.eager.isfinite() | ~exact.to(precision).isfinite()  # eager has no answer to hold against it
         if not wrong.any() or tolerance.given:
             return wrong
         variants = self._variants()

@@ -50,6 +50,8 @@ class Wobble(TorchDispatchMode):
             return result
         if name in UNINITIALISED:
             return result.zero_()
+        if name == "_to_copy" and _is_float(args[0]) and _is_integer(result) and not args[0].is_complex():
+            return _cast_otherwise(args[0], result)
         selection = selection_of(op, args, kwargs, result)
         if selection and name in SELECTING and not name.startswith("cum"):
             return self._choose_again(op, args, kwargs, selection)
@@ -138,6 +140,16 @@ class Wobble(TorchDispatchMode):
         indices = result[-1] if isinstance(result, tuple) else result
         indices.copy_(order[indices])
         return result
+
+
+def _cast_otherwise(floats: torch.Tensor, integers: torch.Tensor) -> torch.Tensor:
+    """C++ leaves it open what a float becomes in an integer type that cannot hold it."""
+    limits, whole = torch.iinfo(integers.dtype), floats.double().trunc().to(integers.device)
+    return torch.where((whole >= limits.min) & (whole < float(limits.max + 1)), integers, ~integers)
+
+
+def _is_integer(tensor: torch.Tensor) -> bool:
+    return tensor.dtype in (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 
 
 def _is_float(value: Any) -> bool:
