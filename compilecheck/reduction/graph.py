@@ -16,6 +16,7 @@ _IMPORTS |= {
     name: f"from {module} import {name}" for module, name in (("math", "inf"), ("math", "nan"), ("torch", "device"))
 }
 _TOLERANCES = {"torch.float32": 1e-4, "torch.float16": 1e-2, "torch.bfloat16": 5e-2}  # against float64
+_IN_PLACE = re.compile(r"[^\W_]_(\.\w+)?\(|\bout=|\binplace=True|\boperator\.i")
 _KNOWN = {"torch", "slice", "Ellipsis", "getattr", "int", "float", "bool", "abs", "min", "max", "complex", *_IMPORTS}
 
 
@@ -148,10 +149,13 @@ class Graph:
 
     def _call(self, nodes: list[Node], function: str, widened: bool = False) -> str:
         names, outputs = self._names(nodes), self._outputs(nodes)
-        arguments = [
-            names[name] + ".double()" * (widened and getattr(self.values[name], "dtype", "") in _TOLERANCES)
-            for name in self.inputs(nodes)
-        ]
+        # One call must not change the inputs of the next, nor return the same tensor as it.
+        writes = any(not node.name or _IN_PLACE.search(node.code) for node in nodes)
+        arguments = []
+        for name in self.inputs(nodes):
+            dtype = getattr(self.values[name], "dtype", "")
+            copy = ".double()" if widened and dtype in _TOLERANCES else ".clone()" if writes and dtype else ""
+            arguments.append(names[name] + copy)
         call = f"{function}({', '.join(arguments)})"
         if not (self.style.backward and (differentiable := self._differentiable(nodes))):
             return call

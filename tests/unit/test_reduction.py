@@ -3,6 +3,8 @@
 import ast
 from dataclasses import replace
 
+import pytest
+
 from compilecheck.protocol.probes import CapturedGraph, TensorSketch
 from compilecheck.reduction import graph, passes, standalone
 
@@ -65,3 +67,14 @@ def test_the_odd_values_of_a_large_input_are_tried_one_kind_at_a_time():
     choices = [script.partition("x0 = torch.tensor(")[2].partition(")")[0] for script in scripts]
     assert choices == ["[0.5, inf]", "[0.5, nan]", "[0.5, inf, nan]"]
     assert "from math import inf" in scripts[0] and not graph.with_odd_values(CAPTURED, STYLE)
+
+
+@pytest.mark.parametrize(
+    "code",
+    ["a.add_(b)", "torch.ops.aten.add_.Tensor(a, b)", "torch.add(b, b, out=a)", "operator.iadd(a, b)"],
+)
+def test_each_call_of_a_graph_that_writes_gets_its_own_inputs(code):
+    captured = replace(CAPTURED, code=f"def forward(self, a, b):\n    total = {code}\n    return (total,)")
+    writing = graph.Graph(captured, replace(STYLE, backward=False))
+    script, _ = writing.asserting(writing.nodes, writing.script(writing.nodes))
+    assert "eager = f(x0.clone(), x1.clone())\ncompiled = torch.compile(f)(x0.clone(), x1.clone())" in script
