@@ -8,6 +8,7 @@ from compilecheck.protocol.outcomes import CommandFailed, ScriptError
 
 # These only say that a child process failed. The child's own error stands before them.
 _RELAYED = ("ChildFailedError", "CalledProcessError", "ProcessExitedException")
+_OWN_CODES = range(1, 128)  # the others tell of a signal
 
 
 def with_its_error(attempt: Attempt) -> Attempt:
@@ -16,7 +17,9 @@ def with_its_error(attempt: Attempt) -> Attempt:
         return attempt
     errors = [each for each in parse.errors_in(attempt.output) if not each.exception.endswith(_RELAYED)]
     last_line = attempt.output.strip().rpartition("\n")[2][:200]
-    said = f"SystemExit: the command exited with code {failed.code}{f' after: {last_line}' if last_line else ''}"
+    said = f"the command exited with code {failed.code}{f' after: {last_line}' if last_line else ''}"
+    if failed.code in _OWN_CODES:
+        said = f"SystemExit: {said}"
     text = f"Traceback (most recent call last):\n{errors[-1].as_text()}\n" if errors else said
     events = [ScriptError(text) if event is failed else event for event in attempt.main.events]
     return replace(attempt, processes=[replace(attempt.main, events=events), *attempt.processes[1:]])

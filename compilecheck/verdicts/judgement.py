@@ -31,9 +31,10 @@ def inconclusive(reason: str, transient: bool = False) -> Judgement:
 
 @functools.lru_cache(maxsize=16)  # one judgement asks several times
 def error_in(text: str) -> parse.Error:
-    errors = parse.errors_in(text)
-    # The first: any later one is a traceback that the message quotes.
-    return errors[0] if errors else parse.Error(exception="Error", message=text.strip().splitlines()[-1:])
+    if errors := parse.errors_in(text):
+        return errors[0]  # any later one is a traceback that the message quotes
+    exception = "SystemExit" if text.startswith("SystemExit: ") else "Error"
+    return parse.Error(exception=exception, message=text.removeprefix("SystemExit: ").strip().splitlines()[-1:])
 
 
 def summary(text: str) -> str:

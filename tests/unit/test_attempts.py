@@ -5,7 +5,7 @@ from made_up import COMPARED, JOB, PASSES, attempt, crashes, traceback
 
 from compilecheck.protocol.calls import WrongCall
 from compilecheck.protocol.events import Activity, DrewRandom, Inexact
-from compilecheck.protocol.outcomes import CompiledError, Finished, ScriptError
+from compilecheck.protocol.outcomes import CommandFailed, CompiledError, Finished, ScriptError
 from compilecheck.verdicts.attempts import decide
 from compilecheck.verdicts.culprits import Culprits
 
@@ -57,6 +57,15 @@ def test_an_error_after_a_compiled_call_counts_only_if_eager_gets_through():
     assert decision.judgement.status == "fail" and roles == ["compared", "eager_only"] * 2
     assert decided(after, attempt(OWN_CHECK))[0].judgement.status == "invalid"
     assert "only by rounding" in decided(attempt(COMPARED, Inexact(), OWN_CHECK), control)[0].judgement.reason
+
+
+def test_a_commands_exit_code_is_its_own_check_unless_it_tells_of_a_signal():
+    exits, aborts = (attempt(COMPARED, Inexact(), CommandFailed(code)) for code in (1, 134))
+    control = attempt(Finished())
+    assert "only by rounding" in decided(exits, control)[0].judgement.reason
+    assert decided(aborts, control, aborts, control)[0].judgement.status == "fail"
+    reason = decided(attempt(CommandFailed(2)))[0].judgement.reason
+    assert reason == "eager fails too: SystemExit: the command exited with code 2"
 
 
 def test_inductors_own_random_numbers_are_compiled_too():
