@@ -6,6 +6,8 @@ from typing import Literal
 from compilecheck.protocol.events import Direction, Event
 from compilecheck.protocol.outcomes import Raised
 
+GraphSource = Literal["new", "cached", "reused", "packaged", "none"]
+
 
 @dataclass(frozen=True)
 class WrongCall(Event):
@@ -15,7 +17,7 @@ class WrongCall(Event):
     number: int  # among all compiled calls of the process, from 1
     direction: Direction
     right_before: int  # how many calls, or backward passes through a call, were compared and right
-    graph: Literal["new", "cached", "reused", "none"]
+    graph: GraphSource
     sizes_were_right: bool  # in an earlier call of the same function
 
 

@@ -14,6 +14,7 @@ _GRAPH = {
     "new": "It compiled a new graph.",
     "cached": "It took its graph from the compiler's cache on disk.",
     "reused": "It reused a graph that was compiled for an earlier call.",
+    "packaged": "It ran an AOTInductor package.",
     "none": "",
 }
 _BY_SIZE = ("values", "dtype", "shape", "structure", "strides")  # the other differences are the same at every size

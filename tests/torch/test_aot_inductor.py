@@ -48,4 +48,7 @@ def test_a_package_is_compared_with_its_module_as_it_was_and_one_from_disk_is_li
 @pytest.mark.long
 def test_a_real_wrong_value_in_a_package(verdict):
     found = verdict(CASES / "programs" / "aoti_package.py")
-    assert found.trial.status == "fail" and "compiled 0, eager 11" in found.failure.message
+    # The wrong value is 0 on some processors and 1 on others.
+    assert found.trial.status == "fail" and found.failure.message.endswith(", eager 11")
+    assert found.failure.explanation.text.endswith("It ran an AOTInductor package.")
+    assert found.failure.location.note.startswith("The call ran no graph of torch.compile")

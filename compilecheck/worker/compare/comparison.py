@@ -3,12 +3,12 @@
 import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, NoReturn
+from typing import Any, NoReturn
 
 import torch
 from torch.utils import _pytree as pytree
 
-from compilecheck.protocol.calls import LaidOut, OtherError, WrongCall
+from compilecheck.protocol.calls import GraphSource, LaidOut, OtherError, WrongCall
 from compilecheck.protocol.events import Direction, EagerRan, Tally
 from compilecheck.protocol.jobs import Job
 from compilecheck.protocol.outcomes import CompiledError, Discrepancy, Mismatch, MissingError, Outcome, WrongInEager
@@ -41,7 +41,7 @@ class Comparison:
         self.context, self.record, self.name = context, record, name_of(owner_of(function, args))
         self.number = context.tally().calls + 1
         self.owed = record.owed > 0
-        self.graph: Literal["new", "cached", "reused", "none"] = "reused" if context.tally().graphs else "none"
+        self.graph: GraphSource = "reused" if context.tally().graphs else "none"
         self.call: Call | None = None
         self.tap: Tap | None = None
         self.passes_seen = 0

@@ -156,6 +156,10 @@ class Observer:
             comparison.leave_out("its new graph came after a graph break, when the call had already begun")
         comparison.graph = "new"
 
+    def package_runs(self) -> None:
+        if comparison := self._running.comparison:
+            comparison.graph = "packaged"
+
     def inductor_runs(self) -> None:
         if not (self._turns.mode or in_backward_pass()) and self.job.role == "compared":
             channel.not_compared(_UNSEEN)

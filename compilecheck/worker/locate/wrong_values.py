@@ -30,6 +30,9 @@ class Search:
 
     def run(self, runs: list[Run], gradient: bool) -> None:
         progress = self._progress
+        if not runs:
+            progress.note = "The call ran no graph of torch.compile, and only such graphs can be searched."
+            return
         if any("c10d" in str(node.target) for run in runs for node in run.graph.nodes):
             progress.note = "A graph of the call talks to other ranks, so it cannot be run again by itself."
             return

@@ -116,7 +116,12 @@ class AotInductor(Route):
         if why := source.outdated if source else _NO_SOURCE:
             reason = f"calls of an AOTInductor package, because {why}"
             return self.observer.run_uncompared(lambda: call(model, *args, **kwargs), reason)
-        return self.observer.run_call(source, functools.partial(call, model), None, args, kwargs)
+
+        def run_package(*args: Any, **kwargs: Any) -> Any:
+            self.observer.package_runs()
+            return call(model, *args, **kwargs)
+
+        return self.observer.run_call(source, run_package, None, args, kwargs)
 
 
 def _forget_source(model: Any, *_: Any, **__: Any) -> None:
