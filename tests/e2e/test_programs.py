@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import CASES, planted
+from support import CASES, pinned, planted
 
 from compilecheck import machine
 
@@ -119,7 +119,7 @@ def test_a_process_out_of_our_sight_is_no_pass(cli):
         ("check -- pytest test_darkest.py", "", 1, "wrong output"),
         ("sweep saves_checkpoint.py -p hidden=2,3,4", "", 0, "3 pass"),
         ("sweep own_scratch_file.py -p n=2,3,4,5,6,7,8,9 --jobs 2", "", 0, "8 pass"),
-        ("check runs_only_once.py", "", 1, "FAIL"),
+        pytest.param("check runs_only_once.py", "", 1, "FAIL", marks=pinned),
         ("check reads_stdin.py --show-output", "1\n2\n", 0, "tensor(3.)"),
     ],
 )

@@ -11,7 +11,7 @@ from compilecheck.diagnose import sweep
 BEHAVIOUR = CASES / "behaviour"
 WITH_GRAD = "x = torch.randn(n, requires_grad=True)"
 EAGER = "@torch.compile(backend='eager')"
-# Dynamo does not guard on a function's code, so the second call still does what `before` did.
+# With no guards, Dynamo does not see that a function's code changed, so the second call still does what `before` did.
 STALE = """
 import collections, types
 log, table, count = [], collections.OrderedDict(a=1, b=2), 0
@@ -24,7 +24,7 @@ def edited(self):
     global count
     {after}
 steps = Steps()
-@torch.compile(backend="eager")
+@torch.compile(backend="eager", options=dict(guard_filter_fn=lambda guards: [False] * len(guards)))
 def step(x):
     steps.effect()
     return x + 1
@@ -119,7 +119,7 @@ def test_the_users_cache_is_tried_on_a_copy(verdict, tmp_path, monkeypatch):
             + "result.sum().backward()",
             "w: None, but a tensor in eager",
         ),
-        (
+        pytest.param(
             planted(
                 True,
                 "ad.unpack_dual(y).primal.clone()",
@@ -127,6 +127,7 @@ def test_the_users_cache_is_tried_on_a_copy(verdict, tmp_path, monkeypatch):
                 "x = ad.make_dual(torch.ones(n), torch.ones(n))",
             ),
             "output.tangent: missing",
+            marks=pinned,  # later releases leave a function with dual inputs uncompiled
         ),
         (STALE.format(before="pass", after="count += 1"), "count: 0, but 1 in eager"),
         (STALE.format(before="pass", after="box.total += 0.5"), "box.total: 0.0, but 0.5 in eager"),
@@ -164,6 +165,8 @@ def test_a_planted_difference_fails(verdict, script, words):
         "    return x + 1\nf(torch.ones(2))",
         f"log = []\n{EAGER}\ndef f(x):\n    if not torch.compiler.is_compiling():\n        log.append(1)\n"
         "    return x + 1\nf(torch.ones(2))",
+        f"from torch.compiler import is_dynamo_compiling\nlog = []\n{EAGER}\ndef f(x):\n"
+        "    log.append(is_dynamo_compiling())\n    return x + 1\nf(torch.ones(2))",
         planted(
             True,
             "y * (1 + 2e-7)",
@@ -184,7 +187,17 @@ def test_a_planted_difference_fails(verdict, script, words):
         "step = torch.compile(opt.step, backend='eager')\nfor _ in range(2):\n    w.sum().backward()\n    step()",
         f"{EAGER}\ndef f(x):\n    return x.sin()\nassert torch.vmap(f, 1)(torch.ones(2, 3)).shape == (3, 2)",
     ],
-    ids=["clock", "is_compiling", "logged loss", "unused stride", "zero gradient", "second order", "optimiser", "vmap"],
+    ids=[
+        "clock",
+        "is_compiling",
+        "imported by name",
+        "logged loss",
+        "unused stride",
+        "zero gradient",
+        "second order",
+        "optimiser",
+        "vmap",
+    ],
 )
 def test_no_false_alarm(verdict, script):
     found = verdict(script)

@@ -157,6 +157,7 @@ class Copying(TorchFunctionMode):
 @contextlib.contextmanager
 def claiming_to_compile(mode: Any = None) -> Iterator[None]:
     with Patches() as patches, mode or contextlib.nullcontext():
-        patches.set(torch.compiler, "_is_compiling_flag", True)
-        patches.set(torch.compiler, "is_dynamo_compiling", lambda: True)
+        # The code is replaced, since programs import these by name, and torch keeps their state where it likes.
+        for question in (torch.compiler.is_compiling, torch.compiler.is_dynamo_compiling):
+            patches.set(question, "__code__", (lambda: True).__code__)
         yield
