@@ -98,7 +98,7 @@ def _gpu(build: Installed, cards: Sequence[Card]) -> Check:
     if cards:
         return Check(name="GPU", status="ok", text=", ".join(str(card["name"]) for card in cards))
     if not machine.gpus():
-        return Check(name="GPU", status="note", text="none; CUDA targets use a GPU profile, which only compiles")
+        return Check(name="GPU", status="note", text="none; CUDA targets run on a simulated GPU")
     fix = (
         "Update the driver, or install a torch built for its CUDA." if build.cuda else "Install a CUDA build of torch."
     )

@@ -151,7 +151,8 @@ def test_a_kernel_that_the_program_launches(simulate, mask, status):
 )
 def test_a_bug_planted_in_the_softmax_kernels_is_found(session, old, new, status, message):
     Path("kernels.py").write_text((ROOT / "scenarios" / "softmax.py").read_text().replace(old, new, 1))
-    verdict = session.oracle.ask(replace(session.open("kernels.py", {}), cubins="never", rerun="never"))
+    request = session.open("kernels.py", {"variant": ["clone"]})  # the default meets a real bug of torch 2.9 and 2.10
+    verdict = session.oracle.ask(replace(request, cubins="never", rerun="never"))
     trial = verdict.trial
     assert trial.status == status and trial.simulated and message in (trial.reason or ""), trial
     assert not verdict.failure or verdict.failure.user_line.source.startswith(("tl.store", "def backward_kernel"))
