@@ -19,15 +19,15 @@ def sightings(report: Report, trials: list[Trial]) -> Iterator[Block]:
             if sighting.signature == failure.id and sighting.identity in (None, failure.identity):
                 groups.setdefault(failure.identity or failure.id, []).append((failure, sighting))
     if groups:
-        yield Table(["", "in", "what", "trials"], [_row(legend, group) for group in groups.values()])
+        yield Table(["", "in", "what", "trials"], [_row(legend, bug, group) for bug, group in groups.items()])
     yield Text(_counts(trials, len(groups)))
     if groups:
         yield Text("To diagnose one, and get a reproducer", "heading")
-        commands = (f"{first.command}  # {legend.letter(first.signature)}" for (_, first), *_ in groups.values())
+        commands = (f"{first.command}  # {legend.letter(bug)}" for bug, ((_, first), *_) in groups.items())
         yield Code("\n".join(commands), "sh")
 
 
-def _row(legend: phrases.Legend, group: list[tuple[Failure, Sighting]]) -> list[Text]:
+def _row(legend: phrases.Legend, bug: str, group: list[tuple[Failure, Sighting]]) -> list[Text]:
     failure = group[0][0]
     subjects = list(dict.fromkeys(sighting.subject for _, sighting in group))
     named = subjects[:_MOST_NAMED] + [f"and {len(subjects) - _MOST_NAMED} more"] * (len(subjects) > _MOST_NAMED)
@@ -39,7 +39,7 @@ def _row(legend: phrases.Legend, group: list[tuple[Failure, Sighting]]) -> list[
     if tests := [sighting.expected_by for _, sighting in group if sighting.expected_by]:
         lines.append(f"torch's own {tests[0]} is skipped here, or expected to fail.")
     trials = sum({each.id: each.count for each, _ in group}.values())
-    label = Text(legend.letter(failure.id), legend.style(failure.id))
+    label = Text(legend.letter(bug), legend.style(bug))
     return [label, Text("\n".join(named)), Text("\n".join(lines)), Text(f"{trials:,}")]
 
 

@@ -22,21 +22,20 @@ class Baseline(Record):
     results: dict[str, str] = {}
     """For each subject: `pass`, `invalid`, a signature, or `flaky` and a signature."""
     boundaries: dict[str, str] = {}
-    """For each watched size: the values that fail, as `LOW..HIGH` spans or a rule."""
+    """For each watched size: the values that fail, as a rule."""
     failures: dict[str, str] = {}
     """Each signature in words, for the reader of a diff."""
+    identities: dict[str, str] = {}
+    """For each subject whose failure has a culprit. A baseline of the first release has none."""
+    graph_breaks: dict[str, int] = {}
+    """For each subject whose program ran to its end. A baseline of the first release has no counts."""
+    recompiles: dict[str, int] = {}
 
     @field_validator("results")
     @classmethod
     def _as_typed(cls, results: dict[str, str]) -> dict[str, str]:
         """People edit baselines, and a `PASS` would otherwise be taken for a failure's signature."""
         return {subject: " ".join(result.lower().split()).rstrip(".") for subject, result in results.items()}
-
-    identities: dict[str, str] = {}
-    """For each subject whose failure has a culprit. A baseline of the first release has none."""
-    graph_breaks: dict[str, int] = {}
-    """For each subject whose program ran to its end. A baseline of the first release has no counts."""
-    recompiles: dict[str, int] = {}
 
     def add(self, subject: str, trial: Trial) -> None:
         self.results[subject] = result_of(trial)

@@ -10,7 +10,8 @@ from compilecheck.protocol.calls import WrongCall
 from compilecheck.protocol.locating import Culprit, Drift, Locate, Located, Locating, Origin
 from compilecheck.protocol.outcomes import Discrepancy, Mismatch, UserLine
 from compilecheck.render import html, issue
-from compilecheck.report.model import Failure
+from compilecheck.render.sightings import sightings
+from compilecheck.report.model import Failure, Sighting
 from compilecheck.verdicts.culprits import before_the_search
 
 WRONG = Mismatch(Discrepancy("gradient", "values", "off by 1"), "Net")
@@ -82,3 +83,12 @@ def test_a_title_is_cut_between_words():
     )
     title = issue.title(failure)
     assert title.startswith("[torch.compile] ValueError from aten.cat: sizes") and title.endswith(" 1234567.25 ...")
+
+
+def test_two_bugs_in_one_operator_get_a_letter_each():
+    report = Report(
+        failures=[Failure(id="same", identity=bug, exception="wrong output") for bug in ("one", "two")],
+        sightings=[Sighting(signature="same", identity=bug, subject="sum", command=bug) for bug in ("one", "two")],
+    )
+    table, *_, commands = sightings(report, [])
+    assert [row[0].text for row in table.rows] == ["A", "B"] and commands.text == "one  # A\ntwo  # B"
