@@ -1,5 +1,6 @@
 """The variations on one example, and the samples of torch's own operators."""
 
+import resource
 from pathlib import Path
 
 import pytest
@@ -55,6 +56,19 @@ def test_layouts_keep_the_values_and_the_others_do_what_they_say():
 def test_a_stretch_that_would_give_a_huge_result_is_passed_over():
     with pytest.raises(ValueError, match="too many elements"):
         varied(torch.unbind, torch.randn(4), stretch=8193)
+
+
+def test_a_stretch_that_would_fill_the_machine_never_gets_the_memory():
+    granted, limits = [], resource.getrlimit(resource.RLIMIT_DATA)
+
+    def cubic(x):
+        granted.append(torch.empty(len(x), len(x), len(x)).numel())  # untouched, so it is harmless if it is granted
+        return x
+
+    assert shapes(varied(cubic, torch.randn(4), stretch=33)) == [(33,)]
+    with pytest.raises(ValueError, match="too many elements"):
+        varied(cubic, torch.randn(4), stretch=1025)
+    assert set(granted) == {33**3} and resource.getrlimit(resource.RLIMIT_DATA) == limits
 
 
 def test_what_eager_rejects_raises_eagers_error():

@@ -1,5 +1,6 @@
 """Varies one example call in the ways that make a compiler generate other code."""
 
+import contextlib
 import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -10,6 +11,7 @@ from torch.utils import _pytree as pytree
 from compilecheck.authoring import Case
 from compilecheck.errors import suggest
 from compilecheck.search.spread import VARIATIONS
+from compilecheck.worker.samples import memory
 from compilecheck.worker.samples.resizing import MOST_ELEMENTS, Leaves, is_dense, refilled, resized
 
 _SPECIAL = (math.inf, -math.inf, math.nan, 0.0, -0.0)
@@ -32,11 +34,12 @@ def vary(case: Case, variation: str, stretch: int, axis: int, backward: bool) ->
         if not rank:
             raise ValueError("the example has no dimension whose length could be changed")
         guesses = _resized(leaves, variation, stretch, axis % rank)
-    changed = example.accepted(guesses)
     changes = {"special": _special, "extreme": _extreme, "noncontiguous": _every_other, "transposed": _transposed}
-    if change := changes.get(variation):
-        changed = example.accepted([[change(leaf) if is_dense(leaf) else leaf for leaf in changed]])
-    backward = backward and case.backward and example.differentiable(changed)
+    with memory.capped() if stretch else contextlib.nullcontext():
+        changed = example.accepted(guesses)
+        if change := changes.get(variation):
+            changed = example.accepted([[change(leaf) if is_dense(leaf) else leaf for leaf in changed]])
+        backward = backward and case.backward and example.differentiable(changed)
     inputs = example.inputs(changed, backward)
     options = case.compile_options | ({"dynamic": True} if variation == "dynamic" else {})
     if variation != "fused":
@@ -72,7 +75,8 @@ class _Example:
             try:
                 outputs = self._outputs(leaves, False)
             except Exception as error:
-                errors.append(error)
+                if leaves is self.leaves or not memory.is_refusal(error):
+                    errors.append(error)
                 continue
             if leaves is not self.leaves and _is_huge(outputs):
                 continue
