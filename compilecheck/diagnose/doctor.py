@@ -15,7 +15,7 @@ from compilecheck.protocol.devices import Card
 from compilecheck.protocol.jobs import Examine, Identify
 from compilecheck.report.model import Check
 from compilecheck.report.result import Result
-from compilecheck.running import placement
+from compilecheck.running import placement, profiles
 from compilecheck.running.request import Request
 from compilecheck.targets import reading
 from compilecheck.targets.target import Target
@@ -52,7 +52,11 @@ def _examine(session: Session, save_profile: Path | None, checks: list[Check]) -
             session.note(f"Saved {save_profile}. Use it on any machine with --gpu-profile {save_profile}.")
         checks.append(_compiles(session, Request(target, where)))
     if not found.triton_error:
-        with session.on(_smoke_test("cuda"), session.settings) as (target, where):
+        settings = session.settings
+        if not found.cards and settings.device == "auto":
+            # Asked for by name, so that no note tells the user that their target names CUDA.
+            settings = replace(settings, gpu_profile=settings.gpu_profile or profiles.DEFAULT)
+        with session.on(_smoke_test("cuda"), settings) as (target, where):
             checks.append(_compiles(session, Request(target, where)))
 
 

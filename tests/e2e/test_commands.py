@@ -117,6 +117,7 @@ def test_doctor_names_the_fix(cli):
     checks = {check["name"]: check for check in run.report["checks"]}
     assert run.code == 1 and checks["torch"]["status"] == "ok"
     assert "pip uninstall" in checks["triton"]["fix"] and "g++" in checks["C++ compiler"]["fix"]
+    assert run.report["notes"] == []
 
 
 def test_help_imports_neither_torch_nor_pandas():
