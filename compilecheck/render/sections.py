@@ -13,6 +13,9 @@ from compilecheck.render.sightings import sightings
 from compilecheck.report.model import Failure, KnownIssue, Report, Trial
 
 COMPILE_ONLY = "Compile-only: the CUDA kernels were compiled but not run, so their values were not compared."
+_PARTLY_COMPILE_ONLY = (
+    "Compile-only in some trials: their CUDA kernels were compiled but not run, so their values were not compared."
+)
 SIMULATED = (
     "Simulated: the CUDA kernels ran on the CPU, not on a real GPU. That cannot show races, a card's own arithmetic, "
     "cuDNN and cuBLAS or their strides, or autotuning."
@@ -197,7 +200,7 @@ def limits(report: Report) -> Iterator[Block]:
     # That a trial which did not compile ran no kernel goes without saying, beside others that were simulated.
     simulated = any(trial.simulated for trial in own)
     if any(trial.compile_only and (trial.status == "pass" or (trial.failed and not simulated)) for trial in own):
-        lines.append(COMPILE_ONLY)
+        lines.append(_PARTLY_COMPILE_ONLY if simulated else COMPILE_ONLY)
     if simulated:
         lines.append(SIMULATED)
     if lines:

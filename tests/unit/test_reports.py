@@ -67,6 +67,14 @@ def test_a_warning_about_some_trials_says_which():
     assert [each.text for each in limits(report)][1:3] == ["everywhere", "at n=3 and 1 more: all zero"]
 
 
+@pytest.mark.parametrize(("simulated", "start"), [(0, "Compile-only: "), (1, "Compile-only in some trials: ")])
+def test_compile_only_is_not_said_of_all_trials_when_some_were_simulated(simulated, start):
+    report = Report.load(FORMAT_1 / "sweep.json")
+    for number, trial in enumerate(report.trials):
+        trial.simulated, trial.compile_only = number < simulated, number >= simulated
+    assert sum(each.text.startswith(start) for each in limits(report)) == 1
+
+
 def test_the_published_schema_is_current():
     assert json.loads((ROOT / "docs" / "report.schema.json").read_text()) == Report.model_json_schema(), (
         "run: make schema"
