@@ -27,6 +27,7 @@ QUICK = "torch.compile(torch.sin, backend='eager')(torch.ones(3))"
         (planted(True, "y * 0", "x.argmax()", "x = torch.tensor([0.0, 2, 2])"), "wrong output"),
         (planted(True, "y * 0 + 1", "x.topk(2)[1]", "x = torch.tensor([0.0, 2, 2])"), "wrong output"),
         (planted(True, "y + 1", "x * 2", "import numpy\nx = numpy.ones(n)"), "wrong output"),
+        (planted(True, "(y.long() - 2).to(torch.uint64)", "x.to(torch.uint64)", "x = torch.arange(n)"), "wrong output"),
         (planted(True, "y.double()"), "wrong output dtype"),
         (planted(True, "y[None]"), "wrong output shape"),
         (planted(True, "(args[0].add_(1), y)[1]"), "wrong state"),

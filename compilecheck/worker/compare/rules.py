@@ -21,6 +21,7 @@ _RTOL = {torch.float64: 1e-11, torch.float32: 1e-5}
 WORSE = 3  # how many times eager's own error is "clearly worse"
 _BOLD_WORSE, _GAIN_WORSE = 1.25, 5  # the same for the coarser runs, and for a common factor
 _LEAST_GAIN = 1e-3
+_BARELY_SUPPORTED = (torch.uint16, torch.uint32, torch.uint64)
 
 
 @dataclasses.dataclass
@@ -146,12 +147,18 @@ def _rounds_as_before(got: torch.Tensor, eager: torch.Tensor, known: float) -> b
     return float((got - eager).abs_().max()) <= WORSE * known * measures.ordinary_largest(eager)
 
 
+def _computable(tensor: torch.Tensor) -> torch.Tensor:
+    """torch can store the wider unsigned integers, but has few operators for them. int64 keeps all their bits."""
+    return tensor.to(torch.int64 if tensor.dtype in _BARELY_SUPPORTED else wide_dtype(tensor.dtype))
+
+
 class _Values:
     """One result whose values differ from eager's."""
 
     def __init__(self, path: str, got: torch.Tensor, eager: torch.Tensor, evidence: Evidence) -> None:
         self.path, self.evidence = path, evidence
-        self.got, self.eager = got.to(wide_dtype(got.dtype)), eager.to(wide_dtype(eager.dtype))
+        self.got, self.eager = _computable(got), _computable(eager)
+        self.is_unsigned = not eager.dtype.is_signed
         self.undefined = torch.zeros_like(self.eager, dtype=torch.bool)
 
     def _from(self, results: Results) -> torch.Tensor | None:
@@ -276,7 +283,7 @@ class _Values:
         worst = int(torch.where(wrong, gap, -1).flatten().argmax())
         at = [int(index) for index in torch.unravel_index(torch.tensor(worst, device="cpu"), wrong.shape or (1,))]
         got, eager, exact = (
-            None if tensor is None else _number(tensor.flatten()[worst].item())
+            None if tensor is None else self._shown(tensor.flatten()[worst].item())
             for tensor in (self.got, self.eager, self._from(self.evidence.float64))
         )
         detail = f"compiled {got}, eager {eager}"
@@ -296,10 +303,11 @@ class _Values:
             return Difference("values", f"no float64 run was possible to judge a small gap ({detail})", False)
         return Difference("values", detail)
 
+    def _shown(self, value: float) -> str:
+        if isinstance(value, float):
+            return f"{value:.9g}"
+        return str(value % 2**64 if self.is_unsigned and value < 0 else value)
+
 
 def _rtol(dtype: torch.dtype) -> float:
     return _RTOL.get(dtype, 2 * torch.finfo(dtype).eps)
-
-
-def _number(value: float) -> str:
-    return f"{value:.9g}" if isinstance(value, float) else str(value)
