@@ -135,7 +135,10 @@ def hide(text: str) -> str:
 
 
 def _hide_value(found: re.Match[str]) -> str:
-    return found[0].removesuffix(found["value"]) + HIDDEN if is_secret(found["name"], found["value"]) else found[0]
+    value = found["value"]
+    if value.rstrip(".,:;)") == HIDDEN or not is_secret(found["name"], value):  # a sentence may go on after it
+        return found[0]
+    return found[0].removesuffix(value) + HIDDEN
 
 
 def savable(text: str) -> str:

@@ -73,5 +73,6 @@ def test_secrets_of_the_environment_and_of_urls(monkeypatch):
 
 def test_secrets_that_nobody_told_of():
     assert privacy.hide(f"x.py --hf-token abcdefgh1 ghp_{'a1' * 18}") == "x.py --hf-token REDACTED REDACTED"
+    assert privacy.hide("x.py --hf-token REDACTED: a title") == "x.py --hf-token REDACTED: a title"
     code = 'token = tokens[0]\nf(token=next_token, key=key)\nerror("--hf-token is required")'
     assert privacy.hide(code) == code
