@@ -53,6 +53,22 @@ def test_layouts_keep_the_values_and_the_others_do_what_they_say():
     assert fused.fn(*fused.inputs).equal(-x.sum(1))
 
 
+def test_on_a_gpu_a_cut_that_leaves_an_index_out_of_range_is_passed_over():
+    class OnGpu(torch.Tensor):
+        is_cuda = True
+
+        def cpu(self):
+            return self.as_subclass(torch.Tensor)
+
+    def pick(x, index):
+        return x[index.clamp(max=len(x) - 1) if index.is_cuda else index]  # only the CPU checks it
+
+    x, index = torch.randn(4), torch.tensor([3, 3]).as_subclass(OnGpu)
+    assert shapes(varied(pick, x, index, stretch=9)) == [(9,), (2,)]
+    with pytest.raises(ValueError, match="a bad index"):
+        varied(pick, x, index, variation="single")
+
+
 def test_a_stretch_that_would_give_a_huge_result_is_passed_over():
     with pytest.raises(ValueError, match="too many elements"):
         varied(torch.unbind, torch.randn(4), stretch=8193)

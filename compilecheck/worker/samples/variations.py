@@ -33,7 +33,7 @@ def vary(case: Case, variation: str, stretch: int, axis: int, backward: bool) ->
     if stretch or variation in ("empty", "single"):
         if not rank:
             raise ValueError("the example has no dimension whose length could be changed")
-        guesses = _resized(leaves, variation, stretch, axis % rank)
+        guesses = filter(example.has_valid_indices, _resized(leaves, variation, stretch, axis % rank))
     changes = {"special": _special, "extreme": _extreme, "noncontiguous": _every_other, "transposed": _transposed}
     with memory.capped() if stretch else contextlib.nullcontext():
         changed = example.accepted(guesses)
@@ -85,7 +85,21 @@ class _Example:
             overflowing.append(leaves)
         if overflowing:
             return overflowing[0]
-        raise errors[0] if errors else ValueError("at that length, the example would have too many elements")
+        raise errors[0] if errors else ValueError("at that length, the example has too many elements, or a bad index")
+
+    def has_valid_indices(self, leaves: Leaves) -> bool:
+        """A GPU either trusts an index or dies of a bad one. The CPU says so, if it can run the example at all."""
+        tensors = list(filter(is_dense, leaves))
+        if not any(each.is_cuda and each.dtype in (torch.int64, torch.int32) for each in tensors):
+            return True
+        return self._runs_on_cpu(leaves) or not self._runs_on_cpu(self.leaves)
+
+    def _runs_on_cpu(self, leaves: Leaves) -> bool:
+        try:
+            self._outputs([leaf.cpu() if is_dense(leaf) else leaf for leaf in leaves], False)
+        except Exception:
+            return False
+        return True
 
     def differentiable(self, leaves: Leaves) -> bool:
         try:
