@@ -51,6 +51,11 @@ def test_a_planted_bug_fails(verdict, script, exception):
     assert (found.trial.status, found.failure.exception) == ("fail", exception), found.trial
 
 
+def test_two_values_that_differ_are_shown_with_enough_digits(verdict):
+    found = verdict(planted(True, "y + 2**-30", "x * 1", "x = torch.ones(1).double()"))
+    assert "compiled 1.0000000009313226, eager 1," in found.failure.message
+
+
 @pytest.mark.parametrize(
     "script",
     [

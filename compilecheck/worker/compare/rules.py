@@ -282,10 +282,12 @@ class _Values:
         gap = (self.got.double() - self.eager.double()).abs().nan_to_num(math.inf, math.inf)
         worst = int(torch.where(wrong, gap, -1).flatten().argmax())
         at = [int(index) for index in torch.unravel_index(torch.tensor(worst, device="cpu"), wrong.shape or (1,))]
-        got, eager, exact = (
-            None if tensor is None else self._shown(tensor.flatten()[worst].item())
+        values = [
+            None if tensor is None else tensor.flatten()[worst].item()
             for tensor in (self.got, self.eager, self._from(self.evidence.float64))
-        )
+        ]
+        digits = 17 if f"{values[0]:.9g}" == f"{values[1]:.9g}" else 9
+        got, eager, exact = (None if value is None else self._shown(value, digits) for value in values)
         detail = f"compiled {got}, eager {eager}"
         if exact is not None and self.eager.is_floating_point():
             detail += f", float64 {exact}"
@@ -303,9 +305,9 @@ class _Values:
             return Difference("values", f"no float64 run was possible to judge a small gap ({detail})", False)
         return Difference("values", detail)
 
-    def _shown(self, value: float) -> str:
+    def _shown(self, value: float, digits: int) -> str:
         if isinstance(value, float):
-            return f"{value:.9g}"
+            return f"{value:.{digits}g}"
         return str(value % 2**64 if self.is_unsigned and value < 0 else value)
 
 
