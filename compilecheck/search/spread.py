@@ -28,6 +28,7 @@ class Subject:
     differentiable: bool
     dtypes: Sequence[str] | None = None  # None where the example is the user's, whose dtype is theirs to choose
     resizable: bool = True
+    takes_odd_values: bool = True
 
 
 def spread(
@@ -83,7 +84,7 @@ def _tidied(subject: Subject, drawn: dict[str, Any]) -> Point | None:
         return None
     if (variation == "transposed" and (rank or 0) < 2) or (resizes and drawn["stretch"]):
         return None
-    if variation in ODD_VALUES and (rank is None or dtype not in FLOATS):
+    if variation in ODD_VALUES and (rank is None or dtype not in FLOATS or not subject.takes_odd_values):
         return None
     # The gradient at an infinity or a NaN is not defined.
     backward = drawn["backward"] and subject.differentiable and dtype in FLOATS and variation not in ODD_VALUES

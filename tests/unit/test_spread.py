@@ -46,6 +46,10 @@ def test_what_has_no_dimension_or_checks_no_argument_is_not_resized():
         assert found and not any(each["stretch"] or each["variation"] in ("empty", "single") for each in found)
 
 
+def test_what_needs_its_own_values_gets_no_odd_ones():
+    assert {each["variation"] for each in points(takes_odd_values=False)} == {*VARIATIONS} - {"special", "extreme"}
+
+
 def night(old, **results):
     trials = [
         Trial(params={"op": op, "variation": "plain"}, status="fail", signature=result)

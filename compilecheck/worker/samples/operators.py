@@ -23,6 +23,8 @@ from compilecheck.worker.samples.variations import rank_of
 _LEFT_OUT = re.compile(r"(new_)?empty.*|resize_.*|(to_)?sparse.*|jiterator_.*")
 # These trust their caller, and run past the end of a buffer if the shapes do not fit together.
 _UNCHECKED = re.compile(r"_[a-z].*|native_.*|.*_backward|max_unpool.*|as_strided.*")
+# Their result is undefined unless a sequence is sorted, which new values would undo.
+_ORDERED = ("searchsorted", "bucketize")
 _COMPILER_TESTS = re.compile(r"Inductor|EagerFusion|Decomp|FakeTensor|ProxyTensor|Meta")
 
 
@@ -103,7 +105,9 @@ def subject(name: str, device_type: str) -> Subject:
     with contextlib.suppress(Exception), _without_a_gpu():  # a few have samples only on a GPU
         for sample in _samples(op, getattr(torch, dtypes[0]), "cpu"):
             ranks.append(rank_of((sample.input, sample.args, sample.kwargs)))
-    return Subject({"op": name}, ranks or [None], op.supports_autograd, dtypes, not _UNCHECKED.fullmatch(name))
+    any_values = name not in _ORDERED
+    resizable = any_values and not _UNCHECKED.fullmatch(name)
+    return Subject({"op": name}, ranks or [None], op.supports_autograd, dtypes, resizable, any_values)
 
 
 def excused(name: str, dtype: str, device_type: str) -> str | None:

@@ -96,7 +96,7 @@ class _Example:
 
     def _runs_on_cpu(self, leaves: Leaves) -> bool:
         try:
-            self._outputs([leaf.cpu() if is_dense(leaf) else leaf for leaf in leaves], False)
+            self._outputs([_for_cpu(leaf) if is_dense(leaf) else leaf for leaf in leaves], False)
         except Exception:
             return False
         return True
@@ -111,6 +111,11 @@ class _Example:
             if isinstance(self.fn, torch.nn.Module):
                 self.fn.zero_grad()
         return bool(outputs)
+
+
+def _for_cpu(tensor: torch.Tensor) -> torch.Tensor:
+    """The CPU lacks some operators in half precision."""
+    return tensor.cpu().float() if tensor.is_floating_point() else tensor.cpu()
 
 
 def _is_huge(outputs: list[torch.Tensor]) -> bool:
