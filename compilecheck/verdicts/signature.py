@@ -21,6 +21,7 @@ _FAKE_CALL = re.compile(
     r"(?:with fake tensors|Failed running) ?:? ?call_\w+ (.{1,200}?)\(\*.*?(?:: got |\):\n)(.*)", re.DOTALL
 )
 _REPR = re.compile(r"""^\w+\((["'])(.*?)(?:\1\))?$""")
+_CPP_STACK = r"\nException raised from "  # as Dynamo quotes it, on the line of the message
 _DIAGNOSTIC = re.compile(r"\b(?:fatal )?error(?: C\d+)?: (.*)")
 # Frames that only pass an error on.
 _PLUMBING = re.compile(r"eval_frame|_dynamo/exc\.py|_dynamo/external_utils|virtualized|ops_handler|fx/interpreter")
@@ -107,7 +108,7 @@ def of_error(error: parse.Error) -> Signature:
         id=make_id(exception, normalise(message), place, operator, re.sub(r"\s+", "", wordless)),
         kind="exception",
         exception=exception,
-        message=(message or wordless)[:500],
+        message=(message or wordless).partition(_CPP_STACK)[0][:500],
         stage=stage,
         direction=stages.direction_of(everything) if any(f.is_users for f in everything) else None,
         place=place,

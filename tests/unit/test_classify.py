@@ -200,6 +200,8 @@ def test_an_error_that_torch_logs_and_then_wraps_counts_once():
     Path("twice.log").write_text(text * 2)
     (found,) = compilecheck.classify("twice.log").failures
     assert (found.stage, found.count, found.message) == ("dynamo", 2, "a and b must have same reduction dim")
+    Path("cpp.log").write_text(text.replace("dim')", r"dim\nException raised from mm at a.cpp:4:\nframe #0: f')"))
+    assert compilecheck.classify("cpp.log").failures[0].message == found.message
 
 
 def test_an_ascii_locale_prints_any_text(cli):
