@@ -26,9 +26,10 @@ _BRIEF_ROWS, _BRIEF_FAILURES, _BRIEF_LOCATIONS = 40, 20, 5
 
 def sections(report: Report, brief: bool = False) -> list[Block]:
     """`brief` keeps to what fits a terminal."""
+    only_the_table = brief and report.action == "sweep" and report.sampled  # it has all the failures
     blocks = [
         *_title(report),
-        *_locations(report, brief),
+        *(() if only_the_table else _locations(report, brief)),
         *_verdicts(report, brief),
         *findings(report, brief),
         *_changes(report, brief),
@@ -39,7 +40,7 @@ def sections(report: Report, brief: bool = False) -> list[Block]:
     shown = (
         [each for each in report.failures if each.id in own or not own][:_BRIEF_FAILURES] if brief else report.failures
     )
-    if brief and report.action == "sweep" and report.sampled:  # the table has them all
+    if only_the_table:
         shown = []
     for failure in shown:
         blocks += _failure(report, failure)
@@ -67,8 +68,13 @@ def _title(report: Report) -> Iterator[Block]:
 def _locations(report: Report, brief: bool) -> Iterator[Block]:
     legend = phrases.Legend(report)
     several = len({each.identity or each.id for each in report.failures}) > 1
-    for failure in [each for each in report.failures if each.location][: _BRIEF_LOCATIONS if brief else None]:
-        yield from location.lead(failure, f"{legend.name(failure.identity or failure.id)}: " * several)
+    leads: list[list[Block]] = []
+    for failure in (each for each in report.failures if each.location):
+        lead = list(location.lead(failure, f"{legend.name(failure.identity or failure.id)}: " * several))
+        if lead not in leads:  # one bug can have several signatures
+            leads.append(lead)
+    for lead in leads[: _BRIEF_LOCATIONS if brief else None]:
+        yield from lead
 
 
 def _verdicts(report: Report, brief: bool) -> Iterator[Block]:

@@ -1,5 +1,6 @@
 """What a sweep over variations found: one row for each distinct failure, however many trials there were."""
 
+import re
 import textwrap
 from collections import Counter
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from compilecheck.render.document import Block, Code, Table, Text
 from compilecheck.report.model import Failure, Report, Sighting, Trial
 
 _MOST_NAMED = 3
+_LONG_WORD = re.compile(r"(\S{27})\S{3,}")
 
 
 def sightings(report: Report, trials: list[Trial]) -> Iterator[Block]:
@@ -40,7 +42,12 @@ def _row(legend: phrases.Legend, bug: str, group: list[tuple[Failure, Sighting]]
         lines.append(f"torch's own {tests[0]} is skipped here, or expected to fail.")
     trials = sum({each.id: each.count for each, _ in group}.values())
     label = Text(legend.letter(bug), legend.style(bug))
-    return [label, Text("\n".join(named)), Text("\n".join(lines)), Text(f"{trials:,}")]
+    return [label, _cell(named), _cell(lines), Text(f"{trials:,}")]
+
+
+def _cell(lines: list[str]) -> Text:
+    """One long word would keep the whole table from fitting a terminal. The commands have the full names."""
+    return Text(_LONG_WORD.sub(r"\1..", "\n".join(lines)))
 
 
 def _counts(trials: list[Trial], distinct: int) -> str:

@@ -1,17 +1,21 @@
 """What the controller makes of a culprit, with made-up workers."""
 
+import io
+import re
 from dataclasses import replace
 from pathlib import Path
 
 from made_up import COMPARED, attempt
+from rich.console import Console
 
 from compilecheck import Report
 from compilecheck.protocol.calls import WrongCall
 from compilecheck.protocol.locating import Culprit, Drift, Locate, Located, Locating, Origin
 from compilecheck.protocol.outcomes import Discrepancy, Mismatch, UserLine
-from compilecheck.render import html, issue
+from compilecheck.render import html, issue, terminal
+from compilecheck.render.sections import sections
 from compilecheck.render.sightings import sightings
-from compilecheck.report.model import Failure, Sighting
+from compilecheck.report.model import Failure, Location, Sighting, Trial
 from compilecheck.verdicts.culprits import before_the_search
 
 WRONG = Mismatch(Discrepancy("gradient", "values", "off by 1"), "Net")
@@ -83,6 +87,26 @@ def test_a_title_is_cut_between_words():
     )
     title = issue.title(failure)
     assert title.startswith("[torch.compile] ValueError from aten.cat: sizes") and title.endswith(" 1234567.25 ...")
+
+
+def test_a_sweep_with_long_names_fits_a_terminal_and_says_each_bug_once():
+    name, where = (
+        "_scaled_dot_product_flash_attention_for_cpu",
+        Location(operators=["aten.sum.default"], operator="aten.sum.default"),
+    )
+    report = Report(
+        action="sweep",
+        sampled=["ops"],
+        trials=[Trial(target="ops", status="fail", signature="a")],
+        failures=[Failure(id=id, identity="one", exception="E", message="x" * 60, location=where) for id in "ab"],
+        sightings=[Sighting(signature=id, subject=name, command=f"triage {name}") for id in "ab"],
+    )
+    for brief, leads in ((True, 0), (False, 1)):
+        console = Console(width=80, file=io.StringIO())
+        terminal.show(sections(report, brief), console)
+        text = console.file.getvalue()
+        assert re.search(r"A +_scaled_dot\w+\.\. +E:", text) and f"triage {name}" in text
+        assert text.count("E from aten.sum") == leads
 
 
 def test_two_bugs_in_one_operator_get_a_letter_each():
