@@ -53,6 +53,13 @@ def test_layouts_keep_the_values_and_the_others_do_what_they_say():
     assert fused.fn(*fused.inputs).equal(-x.sum(1))
 
 
+def test_a_layout_that_eager_mode_itself_gets_wrong_is_passed_over():
+    x = torch.randn(3, 4)
+    with pytest.raises(ValueError, match="other values for this layout"):
+        varied(lambda x: x.as_strided((3, 4), (4, 1)), x, variation="transposed")
+    assert varied(torch.nn.functional.dropout, x, variation="transposed").inputs[0].stride() == (1, 3)
+
+
 def test_on_a_gpu_a_cut_that_leaves_an_index_out_of_range_is_passed_over():
     class OnGpu(torch.Tensor):
         is_cuda = True

@@ -10,7 +10,7 @@ from torch.utils import _pytree as pytree
 
 from compilecheck.authoring import Case
 from compilecheck.errors import suggest
-from compilecheck.search.spread import VARIATIONS
+from compilecheck.search.spread import ODD_VALUES, VARIATIONS
 from compilecheck.worker.samples import memory
 from compilecheck.worker.samples.resizing import MOST_ELEMENTS, Leaves, is_dense, refilled, resized
 
@@ -38,7 +38,10 @@ def vary(case: Case, variation: str, stretch: int, axis: int, backward: bool) ->
     with memory.capped() if stretch else contextlib.nullcontext():
         changed = example.accepted(guesses)
         if change := changes.get(variation):
+            before = changed
             changed = example.accepted([[change(leaf) if is_dense(leaf) else leaf for leaf in changed]])
+            if variation not in ODD_VALUES and example.tells_apart(before, changed):
+                raise ValueError("eager mode itself gives other values for this layout")
         backward = backward and case.backward and example.differentiable(changed)
     inputs = example.inputs(changed, backward)
     options = case.compile_options | ({"dynamic": True} if variation == "dynamic" else {})
@@ -87,6 +90,11 @@ class _Example:
             return overflowing[0]
         raise errors[0] if errors else ValueError("at that length, the example has too many elements, or a bad index")
 
+    def tells_apart(self, first: Leaves, second: Leaves) -> bool:
+        """Whether the results are far apart, and not by chance. An operator may take one layout for granted."""
+        one, again, other = (self._outputs(leaves, False) for leaves in (first, first, second))
+        return any(_far_apart(a, c) and not _far_apart(a, b, 0) for a, b, c in zip(one, again, other))
+
     def has_valid_indices(self, leaves: Leaves) -> bool:
         """A GPU either trusts an index or dies of a bad one. The CPU says so, if it can run the example at all."""
         tensors = list(filter(is_dense, leaves))
@@ -111,6 +119,12 @@ class _Example:
             if isinstance(self.fn, torch.nn.Module):
                 self.fn.zero_grad()
         return bool(outputs)
+
+
+def _far_apart(one: torch.Tensor, other: torch.Tensor, share: float = 0.25) -> bool:
+    if not one.is_floating_point() or one.shape != other.shape:
+        return False
+    return bool((one.double() - other.double()).norm() > share * one.double().norm())
 
 
 def _for_cpu(tensor: torch.Tensor) -> torch.Tensor:
