@@ -10,9 +10,14 @@ _NAMED = 5
 _STAGES = {"aot_eager": "AOTAutograd", "aot_eager_decomp_partition": "the decompositions or the partitioner"}
 
 
+def named(operator: str) -> str:
+    """Dynamo quotes a function as Python prints it, such as `<built-in method cov of type object at 0x1>`."""
+    return re.sub(r"^<(?:built-in )?(?:method|function) (\w+)\b.*>$", r"\1", operator)
+
+
 def short(operator: str) -> str:
     """Without the overload, which only torch's own code needs."""
-    return re.sub(r"^((?:aten|prims)\.\w+)\.\w+$", r"\1", operator)
+    return re.sub(r"^((?:aten|prims)\.\w+)\.\w+$", r"\1", named(operator))
 
 
 def symptom(failure: Failure) -> str:

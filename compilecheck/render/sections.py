@@ -68,7 +68,7 @@ def _title(report: Report) -> Iterator[Block]:
 def _locations(report: Report, brief: bool) -> Iterator[Block]:
     legend = phrases.Legend(report)
     several = len({each.identity or each.id for each in report.failures}) > 1
-    leads: list[list[Block]] = []
+    leads: list[list[Text]] = []
     for failure in (each for each in report.failures if each.location):
         lead = list(location.lead(failure, f"{legend.name(failure.identity or failure.id)}: " * several))
         if lead not in leads:  # one bug can have several signatures
@@ -162,7 +162,7 @@ def _failure(report: Report, failure: Failure) -> Iterator[Block]:
             "function" if failure.kind == "mismatch" else "raised in",
             failure.raised_in and failure.raised_in.removeprefix("torch/"),
         ),
-        ("operator", failure.operator),
+        ("operator", failure.operator and location.named(failure.operator)),
         ("rank" + "s" * (len(failure.ranks) > 1), ", ".join(map(str, failure.ranks))),
         ("your line", phrases.line(failure.user_line)),
         ("not located", failure.location.note if failure.location else None),
