@@ -95,7 +95,7 @@ class _Reducer:
             return source, f"in a fresh process, {why}" if verdict.answer(self.failure) is Answer.SAME else None, None
         for form in forms:
             if self._fails_plainly(attempt := self.session.oracle.run_plain(self.place, form)):
-                return form, "with plain python in a fresh process", attempt.output[-_ERROR_CHARS:]
+                return form, "with plain python in a fresh process", _shortened(attempt.output)
         return source, None, None
 
     def _fails_plainly(self, attempt: Attempt) -> bool:
@@ -112,6 +112,14 @@ class _Reducer:
         if self.failure.kind == "mismatch":
             return last.exception == "AssertionError" and not last.in_compiler
         return last.id == self.found.signature
+
+
+def _shortened(output: str) -> str:
+    """A C++ compiler says what is wrong first, and then lists candidates for pages."""
+    if len(output) <= _ERROR_CHARS:
+        return output
+    start, end = output[: _ERROR_CHARS * 3 // 4], output[-_ERROR_CHARS // 4 :]
+    return "\n".join([start.rpartition("\n")[0], "[...]", end.partition("\n")[2]])
 
 
 def reduce(

@@ -26,6 +26,7 @@ from compilecheck.worker.hooks import (
     kernel_names,
     mutation_analysis,
     stage_clock,
+    unfinished_graphs,
 )
 from compilecheck.worker.patches import Patches
 
@@ -62,6 +63,7 @@ class Probes:
                 forced_branch.install(patches, branch)
             case probes.CaptureGraphs():
                 self.backend = graph_capture.backend
+                unfinished_graphs.install(patches)
             case TimeCalls():
                 pass  # the trial has a stopwatch in the observer's place
             case locating.Locate():

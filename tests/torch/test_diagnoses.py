@@ -113,6 +113,29 @@ def test_a_script_is_reduced_with_its_neighbour_written_in(session, request_for)
     assert not any(word in result.source for word in ("layers", "unused", "noise", "32")), result.source
 
 
+@pytest.mark.long
+def test_an_error_of_many_pages_is_confirmed_and_quoted_from_its_start(session, request_for):
+    script = """
+        def wordy(graph, inputs):
+            raise RuntimeError("no matching function" + "\\nnote: a candidate" * 10_000)
+        torch.compile(torch.sin, backend=wordy)(torch.ones(2))
+    """
+    reduction = reduce.reduce(session, establish(session, request_for(script)).answer).answer.reduction
+    assert reduction.verified and "RuntimeError: no matching" in reduction.error and len(reduction.error) < 21_000
+
+
+@pinned
+def test_an_error_on_fake_tensors_is_reduced_to_its_operator(session, request_for):
+    script = """
+        layer = torch.nn.Linear(4, 4)
+        def f(x, weights, correction):
+            return torch.cov(layer(x).sin().T, correction=correction, fweights=weights).exp()
+        torch.compile(f, dynamic=True)(torch.randn(3, 4), torch.tensor([1, 2, 3]), 1)
+    """
+    reduction = reduce.reduce(session, establish(session, request_for(script)).answer).answer.reduction
+    assert reduction.verified and reduction.operators == 1 and "torch.cov(" in reduction.source
+
+
 @pinned
 @pytest.mark.long
 def test_the_diagnoses_work_on_a_recording_and_start_the_program_no_more(session, request_for, tmp_path_factory):

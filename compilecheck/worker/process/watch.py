@@ -16,7 +16,7 @@ from compilecheck.protocol.events import Started
 from compilecheck.worker import descendants
 from compilecheck.worker.process.recorder import Recorder
 
-_OUTPUT_CHARS = 64 * 1024  # the end of a trial's output that is kept
+_OUTPUT_CHARS = 1 << 20  # the end of a trial's output that is kept, with room for a C++ compiler's error
 _TICK = 0.25
 _RANK_GRACE = 3  # seconds of silence after which another rank is taken to be waiting for the one that failed
 
