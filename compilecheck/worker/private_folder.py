@@ -17,6 +17,7 @@ from compilecheck.protocol.jobs import PrivateFolders
 
 _NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
 _BIND, _RECURSIVE, _SLAVE = 0x1000, 0x4000, 0x80000
+_GONE = (FileNotFoundError, NotADirectoryError)  # another run may remove its own folder at any moment
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -42,7 +43,10 @@ def enter(private: PrivateFolders, scratch: str, ours: Sequence[Path]) -> None:
     """The writes go into `scratch`. Those of `ours` that lie in a private folder stay real. Raises OSError."""
     folders = [Path(each).resolve() for each in dict.fromkeys(private.folders) if os.path.isdir(each)]
     leave_shared_mounts()
-    kept = {Path(each).resolve(): os.open(each, os.O_PATH) for each in ours if os.path.isdir(each)}
+    kept = {}
+    for each in ours:
+        with contextlib.suppress(*_GONE):
+            kept[Path(each).resolve()] = os.open(each, os.O_PATH | os.O_DIRECTORY)
     covered: list[Path] = []
     for folder in folders:
         if not any(other in folder.parents for other in covered):
@@ -51,7 +55,8 @@ def enter(private: PrivateFolders, scratch: str, ours: Sequence[Path]) -> None:
                 covered.append(folder)
     for path, fd in kept.items():
         if any(folder in path.parents for folder in covered):
-            _call("mount", f"/proc/self/fd/{fd}", str(path), None, _BIND, None)
+            with contextlib.suppress(*_GONE):
+                _call("mount", f"/proc/self/fd/{fd}", str(path), None, _BIND, None)
         os.close(fd)
     os.chdir(os.getcwd())  # the old working folder lies under the overlay
     for path in map(Path, private.hidden):
@@ -82,7 +87,8 @@ def _mount_overlay(folder: Path, layers: str) -> None:
             stack.callback(os.close, fd)
         options = ",".join(f"{name}=/proc/self/fd/{fd}" for name, fd in fds.items())
         _call("mount", "overlay", str(folder), "overlay", 0, f"{options},userxattr")
-    (paths["workdir"] / "work").chmod(0o700)  # the kernel leaves it so that only root could remove it
+        # The kernel leaves it so that only root could remove it. Its path may lie under the overlay by now.
+        os.chmod("work", 0o700, dir_fd=fds["workdir"])
 
 
 def _mount_points() -> list[Path]:

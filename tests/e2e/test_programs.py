@@ -34,6 +34,21 @@ def private_folders(request_for):
         pytest.skip(f"this machine has no private folders: {obstacle}")
 
 
+def test_a_folder_is_private_when_it_holds_the_scratch_and_another_run_has_just_ended(private_folders):
+    Path("scratch").mkdir()
+    script = """
+import os, pathlib
+from compilecheck.protocol.jobs import PrivateFolders
+from compilecheck.worker import private_folder
+os.path.isdir = lambda path: True  # it was there a moment ago
+scratch = pathlib.Path("scratch").resolve()
+private_folder.enter(PrivateFolders([os.getcwd()]), str(scratch), [scratch, scratch.with_name("gone")])
+open("written", "w")
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+    assert not Path("written").exists()
+
+
 def test_each_trial_gets_the_same_folder_and_input_and_the_users_own_sitecustomize(cli, private_folders):
     Path("out").mkdir()
     Path("out/kept").write_text("real")
