@@ -1,6 +1,7 @@
 """`reduce`: the smallest script that still fails in the same way."""
 
 from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass, replace
 
 from compilecheck import privacy
@@ -28,7 +29,6 @@ _ERROR_CHARS = 20_000
 @dataclass
 class Reduced:
     reduction: Reduction | None = None
-    stand_in: Finding | None = None  # the reproducer as a target, if it was seen to fail alone
 
 
 class _Reducer:
@@ -122,53 +122,75 @@ def _shortened(output: str) -> str:
     return "\n".join([start.rpartition("\n")[0], "[...]", end.partition("\n")[2]])
 
 
+class Reducing:
+    """A reduction in two halves, so that other diagnoses can run while its script is being checked."""
+
+    def __init__(self, session: Session, found: Finding, path: str | None, on_better: Callable[[str], None]) -> None:
+        """`on_better` gets each smaller script as it is found, so that an interruption loses nothing."""
+        self._session, self._path, self._on_better = session, path, on_better
+        target = found.request.target
+        self._private = [target.path.parent] if isinstance(target, SourceFile) else []
+        self._reducer, self._answer = _Reducer(session, found, self._keep), Reduced()
+        self._checked: Future[tuple[str, str | None, str | None]] | None = None
+
+    def _keep(self, source: str) -> None:
+        source = scrub(source, self._private)
+        lines = passes.count_lines(source)
+        self._answer.reduction = Reduction(source=source, path=self._path, lines=lines, stopped="interrupted")
+        self._session.progress.step(f"reducing: {lines} lines")
+        self._on_better(source)
+
+    def shrink(self) -> Finding | None:
+        """The smallest script that fails under compilecheck. Its check is started."""
+        session, reducer = self._session, self._reducer
+        session.progress.step("reducing")
+        with session.step("the reduction", self._answer) as self._result, session.share_of_budget(0.9):
+            reducer.run()
+        if self._answer.reduction is None:
+            why = "the failure did not show in a self-contained copy of the target"
+            if reducer.needs_real_values:
+                why = "the failure needs more of the program's real values than a script can hold"
+            session.note(f"No reproducer: {why if self._result.finished else 'the budget ran out'}.")
+            return None
+        # What is checked is what the user gets.
+        self._checked = session.beside(reducer.verify, self._answer.reduction.source)
+        return reducer.candidates.finding(reducer.best)
+
+    def conclude(self) -> Result[Reduced]:
+        """Waits for the check."""
+        session, reducer, answer = self._session, self._reducer, self._answer
+        if not (answer.reduction and self._checked):
+            return self._result
+        source, verified, error = answer.reduction.source, None, None
+        was_scrubbed = source != reducer.best
+        session.progress.step("checking the reproducer")
+        with session.step("the check of the reproducer", None):
+            source, verified, error = self._checked.result()
+        self._keep(source)
+        answer.reduction = answer.reduction.model_copy(
+            update={
+                "operators": reducer.nodes and len(reducer.nodes),
+                "verified": verified,
+                "error": error,
+                "stopped": "nothing more could be removed" if self._result.finished else "budget",
+            }
+        )
+        if was_scrubbed and not verified:
+            session.note(
+                "The smaller script was not seen to fail after this machine's paths and any secrets were taken out of "
+                f"it. To run it, put them back where it has ... or {privacy.HIDDEN}."
+            )
+        elif not verified:
+            session.note(
+                "The smaller script fails under compilecheck, but not with plain python, so it is no reproducer."
+            )
+        self._result.conclusion = "found"
+        return self._result
+
+
 def reduce(
     session: Session, found: Finding, path: str | None = None, on_better: Callable[[str], None] = lambda source: None
 ) -> Result[Reduced]:
-    """`on_better` gets each smaller script as it is found, so that an interruption loses nothing."""
-    answer, target = Reduced(), found.request.target
-    private = [target.path.parent] if isinstance(target, SourceFile) else []
-
-    def keep(source: str) -> None:
-        source = scrub(source, private)
-        answer.reduction = Reduction(source=source, path=path, lines=passes.count_lines(source), stopped="interrupted")
-        session.progress.step(f"reducing: {answer.reduction.lines} lines")
-        on_better(source)
-
-    session.progress.step("reducing")
-    reducer = _Reducer(session, found, keep)
-    with session.step("the reduction", answer) as result, session.share_of_budget(0.9):
-        reducer.run()
-    if answer.reduction is None:
-        why = "the failure did not show in a self-contained copy of the target"
-        if reducer.needs_real_values:
-            why = "the failure needs more of the program's real values than a script can hold"
-        session.note(f"No reproducer: {why if result.finished else 'the budget ran out'}.")
-        return result
-    # What is checked is what the user gets.
-    source, verified, error = answer.reduction.source, None, None
-    was_scrubbed = source != reducer.best
-    session.progress.step("checking the reproducer")
-    with session.step("the check of the reproducer", None):
-        source, verified, error = reducer.verify(source)
-    keep(source)
-    stopped = "nothing more could be removed" if result.finished else "budget"
-    answer.reduction = answer.reduction.model_copy(
-        update={
-            "operators": reducer.nodes and len(reducer.nodes),
-            "verified": verified,
-            "error": error,
-            "stopped": stopped,
-        }
-    )
-    if verified:
-        answer.stand_in = reducer.candidates.finding(reducer.best)
-    elif was_scrubbed:
-        session.note(
-            "The smaller script was not seen to fail after this machine's paths and any secrets were taken out of it. "
-            f"To run it, put them back where it has ... or {privacy.HIDDEN}."
-        )
-    else:
-        session.note("The smaller script fails under compilecheck, but not with plain python, so it is no reproducer.")
-    result.conclusion = "found"
-    return result
+    reducing = Reducing(session, found, path, on_better)
+    reducing.shrink()
+    return reducing.conclude()

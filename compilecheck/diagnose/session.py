@@ -4,6 +4,7 @@ import contextlib
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -61,6 +62,7 @@ class Session:
         self._places: dict[bool, Place] = {}
         self._log = trial_log.TrialLog(log, lambda: build(run), settings.resume) if log else None
         self._earlier_logs, self._stdin = earlier_logs, stdin
+        self._beside = ThreadPoolExecutor(2)
 
     def __enter__(self) -> "Session":
         with self._exits as exits:
@@ -82,6 +84,7 @@ class Session:
     def __exit__(self, *_: object) -> None:
         with self._exits:
             self.oracle.close()  # first: no trial may start a worker after the runner has closed
+            self._beside.shutdown(cancel_futures=True)
             if self._log:
                 self._log.mark(self.run.complete)
 
@@ -104,6 +107,10 @@ class Session:
             result.out_of_budget = True
         else:
             result.finished = not result.out_of_budget
+
+    def beside(self, work: Callable[..., T], *args: Any) -> Future[T]:
+        """Work that the command goes on without. The session's end stops its trials, and waits for it."""
+        return self._beside.submit(work, *args)
 
     def _start_runner(self) -> Runner:
         if not self.settings.ray:

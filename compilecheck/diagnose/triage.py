@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from compilecheck.diagnose import finding, recorded, reduce, scope, size, stage, workarounds
@@ -14,6 +13,7 @@ from compilecheck.protocol.jobs import CollectEnv
 from compilecheck.protocol.probes import GeneratedCode, KeepArtifacts, TraceLog
 from compilecheck.render.scrub import without_variables
 from compilecheck.report.result import Result
+from compilecheck.report.searches import Reduction
 from compilecheck.running import placement
 from compilecheck.running.request import Request
 from compilecheck.targets.values import Dim
@@ -38,12 +38,14 @@ def triage(session: Session, base: Request, files: dict[str, str], versions: str
     if (found := first.answer) is None:
         finding.note_if_fixed(session, base)
         return first
-    subject, stages = found, stage.Stages()
-    with ThreadPoolExecutor(1) as beside:  # the reduction leaves a core free
-        python = found.request.place.recipe.python
-        machine = beside.submit(placement.ask, session.runner, python, CollectEnv(), CollectedEnv)
-        with _part(session, "the reduction", 0.5):
-            subject = _reduce(session, found, files)
+    python = found.request.place.recipe.python  # asked now, since the reduction leaves a core free
+    machine = session.beside(placement.ask, session.runner, python, CollectEnv(), CollectedEnv)
+    reducing = reduce.Reducing(session, found, _UNCONFIRMED, lambda source: files.update({_UNCONFIRMED: source}))
+    # What the other diagnoses work on: the smallest script, or else the recording, or else the program.
+    subject, smallest, stages = found, None, stage.Stages()
+    with _part(session, "the reduction", 0.5):
+        smallest = reducing.shrink()
+        subject = smallest or recorded.subject(session, found)
     with _part(session, "the collection of logs", 0.3):
         files["collect_env.txt"] = machine.result().text
         _collect(session, subject, files)
@@ -51,6 +53,9 @@ def triage(session: Session, base: Request, files: dict[str, str], versions: str
         stages = stage.ablate(session, subject).answer
     with _part(session, "the search for workarounds", 0.35):
         workarounds.search(session, subject, stages)
+    if smallest:
+        with _part(session, "the check of the reproducer", 1):
+            _name_script(session, reducing.conclude().answer.reduction, files)
     with _part(session, "the search over sizes", 0.5 if versions else 1):
         # A scenario's parameters are written to be searched. A matter of time is about the program's own sizes.
         sized = found if base.target.own_grid or found.failure.kind in ("timeout", "limit") else subject
@@ -66,14 +71,11 @@ def triage(session: Session, base: Request, files: dict[str, str], versions: str
     return first
 
 
-def _reduce(session: Session, found: Finding, files: dict[str, str]) -> Finding:
-    """What the other diagnoses work on: the reproducer, or else the recording, or else the program."""
-    reduced = reduce.reduce(session, found, _UNCONFIRMED, lambda source: files.update({_UNCONFIRMED: source})).answer
-    if not (reduced.reduction and reduced.stand_in):
-        return recorded.subject(session, found)
-    files[_REPRODUCER], reduced.reduction.path = files.pop(_UNCONFIRMED), _REPRODUCER
-    session.note(f"The stage and the workarounds were tried on {_REPRODUCER}, not on the whole program.")
-    return reduced.stand_in
+def _name_script(session: Session, reduction: Reduction | None, files: dict[str, str]) -> None:
+    assert reduction
+    if reduction.verified:
+        files[_REPRODUCER], reduction.path = files.pop(_UNCONFIRMED), _REPRODUCER
+    session.note(f"The stage and the workarounds were tried on {reduction.path}, not on the whole program.")
 
 
 def _collect(session: Session, found: Finding, files: dict[str, str]) -> None:

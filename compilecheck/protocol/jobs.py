@@ -132,6 +132,7 @@ class Order(Message):
     echo: bool = False  # send what the program prints
     shipped: bool = False  # this machine may lack the target's folder
     built_kernels: str | None = None  # the folder in which the trials of this run share compiled C++
+    builders: int = 0  # how many C++ kernels may be built beside the trial
 
 
 @dataclass(frozen=True)

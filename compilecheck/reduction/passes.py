@@ -154,8 +154,12 @@ def _apply_edits(
 
 
 def shrink_sizes(source: str, first_that_fails: FirstThatFails) -> str:
-    """Lower each size as far as the failure allows: to a small number at once, or else to its boundary."""
-    for name in list(slots(ast.parse(source))):
+    """Lower the sizes as far as the failure allows: all at once, or each to a small number or to its boundary."""
+    table = slots(ast.parse(source))
+    small = {name: 2 for name, slot in table.items() if slot.is_size and int(slot.value) > 2}  # type: ignore[arg-type]
+    if len(small) > 1 and first_that_fails([smallest := with_values(source, table, small)]) is not None:
+        return smallest
+    for name in list(table):
         table = slots(ast.parse(source))
         if name not in table or not table[name].is_size:
             continue

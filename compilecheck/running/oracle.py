@@ -57,11 +57,12 @@ class Oracle:
         self._pool = ThreadPoolExecutor(runner.jobs)
         self._lock = threading.RLock()
         self._asked: dict[str, Future[Verdict]] = {}
-        self._running: dict[threading.Event, Request] = {}
+        self._running: dict[str, tuple[Request, threading.Event]] = {}  # the event cancels the trial
         self._timed_out: dict[str, int] = {}  # the smallest size that did, for each series of trials
         self._confirmed: set[str] = set()
-        self._unfinished: set[Future[Verdict]] = set()
-        self._cancelling = False
+        self._unfinished: dict[Future[Verdict], str] = {}
+        self._dropped: set[str] = set()  # trials that had a thread when they were dropped, and have not ended yet
+        self._closing = threading.Event()
 
     def ask(self, request: Request) -> Verdict:
         return self.ask_all([request])[0]
@@ -85,11 +86,12 @@ class Oracle:
                     window.append((position, self.submit(request)))
                 if not window:
                     return None
-                position, future = window.popleft()
+                position, future = window[0]
                 if wanted(future.result()):
                     return position
+                window.popleft()
         finally:
-            self.cancel_all()
+            self._drop([future for _, future in window])
 
     def submit(self, request: Request, on_compile_error: _Listener = lambda found: None) -> Future[Verdict]:
         """Asking the same thing twice in one run costs one trial. The listener hears of an error before its rerun."""
@@ -99,27 +101,31 @@ class Oracle:
             known = self._asked.get(key)
             if known is None or (known.done() and (known.cancelled() or known.exception())):
                 known = self._asked[key] = self._pool.submit(self._answer, request, job, key, on_compile_error)
-                self._unfinished.add(known)
-                known.add_done_callback(self._unfinished.discard)
+                self._unfinished[known] = key
+                known.add_done_callback(self._unfinished.pop)
             return known
 
     def run_plain(self, place: Place, text: str) -> Attempt:
-        """A script under plain `python`."""
-        return self.runner.run(replace(place.recipe, device=None), RunPlain(text), True, threading.Event())
-
-    def cancel_all(self) -> None:
-        """Drop the trials that are waiting or running."""
-        with self._lock:
-            self._cancelling = True
-            running = [future for future in self._unfinished.copy() if not future.cancel()]
-            for cancel in self._running:
-                cancel.set()
-        wait(running)
-        self._cancelling = False
+        """A script under plain `python`. It takes its turn like a trial."""
+        recipe = replace(place.recipe, device=None)
+        return self._pool.submit(self.runner.run, recipe, RunPlain(text), True, self._closing).result()
 
     def close(self) -> None:
-        self.cancel_all()
+        self._closing.set()
+        self._pool.shutdown(wait=False, cancel_futures=True)
+        self._drop(list(self._unfinished))
         self._pool.shutdown()
+
+    def _drop(self, futures: list[Future[Verdict]]) -> None:
+        with self._lock:
+            running = [future for future in futures if not future.cancel()]
+            keys = {key for future in running if (key := self._unfinished.get(future))}
+            self._dropped |= keys
+            for key in keys & self._running.keys():
+                self._running[key][1].set()
+        wait(running)
+        with self._lock:
+            self._dropped -= keys
 
     def _key(self, request: Request, job: Job) -> str:
         work = [value for name, value in vars(job).items() if name not in ("cwd", "memory_limit")]
@@ -132,7 +138,7 @@ class Oracle:
         if (entry := self._logged.get(key)) and not request.keep_attempt:
             entry.trial.resumed = True
         else:
-            decision = self._run(request, job, on_compile_error)
+            decision = self._run(request, job, key, on_compile_error)
             entry, attempt = trial_entry.entry_for(request, key, decision, self.catalogue), decision.attempt
             locations.add(entry, request, decision, self.catalogue)
         with self._lock:
@@ -142,7 +148,7 @@ class Oracle:
                 self.ledger.add(entry)
             if entry.trial.kind == "timeout" and (series := self._series(request)):
                 self._timed_out[series[0]] = min(series[1], self._timed_out.get(series[0], series[1]))
-                for cancel, other in self._running.items():
+                for other, cancel in self._running.values():
                     if self._hopeless_from(other) is not None:
                         cancel.set()
             self._on_trial(entry.trial)
@@ -160,15 +166,15 @@ class Oracle:
         series = self._series(request) if self._timed_out else None
         return limit if series and (limit := self._timed_out.get(series[0], series[1])) < series[1] else None
 
-    def _run(self, request: Request, job: Job, on_compile_error: _Listener) -> attempts.Decision:
+    def _run(self, request: Request, job: Job, key: str, on_compile_error: _Listener) -> attempts.Decision:
         cancel = threading.Event()
         with self._lock:
             remaining = None if self.deadline is None else self.deadline - time.monotonic()
-            if self._cancelling or self.trials_left == 0 or (remaining is not None and remaining <= 0):
+            if key in self._dropped or self.trials_left == 0 or (remaining is not None and remaining <= 0):
                 raise OutOfBudget
             if self.trials_left is not None:
                 self.trials_left -= 1
-            self._running[cancel] = request
+            self._running[key] = request, cancel
         alarm = None if remaining is None else threading.Timer(remaining, cancel.set)
         if alarm:
             alarm.start()
@@ -198,4 +204,4 @@ class Oracle:
             if alarm:
                 alarm.cancel()
             with self._lock:
-                del self._running[cancel]
+                del self._running[key]

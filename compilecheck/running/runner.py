@@ -120,7 +120,7 @@ class LocalRunner:
 
     def run(self, recipe: Recipe, task: Task, fresh: bool, cancel: threading.Event, gpu: str | None = None) -> Attempt:
         with contextlib.ExitStack() as stack:
-            stack.enter_context(self._turns.take(_reads_the_clock(task), cancel))
+            others = stack.enter_context(self._turns.take(_reads_the_clock(task), cancel))
             if isinstance(task, Job) and task.device.takes_gpu and gpu is None:
                 with self._lock:
                     slots = self._slots = self._slots or GpuSlots(machine.gpus())
@@ -134,6 +134,8 @@ class LocalRunner:
             order = Order(
                 task, str(recipe.toolchain), memory, gpu, echo=echo, shipped=self._remote, built_kernels=kernels
             )
+            if self.jobs > 1 and not others and not task.memory_limit:  # the user's limit is not meant for compilers
+                order = replace(order, builders=self.jobs)
             if fresh and (cold := _cold_parent(recipe)):
                 recipe, fresh = cold, False
             run = self._run_fresh if fresh or not recipe.imports_torch else self._run_forked

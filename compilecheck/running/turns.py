@@ -17,7 +17,8 @@ class Turns:
         self._running: list[bool] = []  # for each attempt, whether it is to be alone
 
     @contextlib.contextmanager
-    def take(self, alone: bool, cancel: threading.Event) -> Iterator[None]:
+    def take(self, alone: bool, cancel: threading.Event) -> Iterator[int]:
+        """Gives the number of other attempts that are running."""
         with self._changed:
             self._waiting.append(ticket := object())
             try:
@@ -28,9 +29,10 @@ class Turns:
             finally:
                 self._waiting.remove(ticket)
                 self._changed.notify_all()
+            others = len(self._running)
             self._running.append(alone)
         try:
-            yield
+            yield others
         finally:
             with self._changed:
                 self._running.remove(alone)

@@ -30,7 +30,7 @@ def observe(patches: Patches, job: Job, order: Order, device: Device, folder: st
     """From now on, all that this process compiles is checked."""
     private_caches.install(patches, folder, job.warm_caches)
     if order.built_kernels:
-        built_kernels.install(patches, Path(order.built_kernels))
+        built_kernels.install(patches, Path(order.built_kernels), order.builders)
     channel.send(environment.of_trial(job.device.takes_gpu))
     try:
         is_timed = any(isinstance(probe, TimeCalls) for probe in job.probes)

@@ -29,7 +29,7 @@ class OnCpuTensors(Device):
 
         with Patches() as own:
             own.set(kernels, "load_pybinding", prepare_only)
-            torch.compile(lambda x: (x.sin() + 1).sum(0))(torch.ones(3, 5))
+            torch.compile(lambda x: (torch.sin(x) + 1).sum(0))(torch.ones(3, 5))
 
     def enter(self, patches: Patches, job: Job) -> None:
         if job.names_cuda:

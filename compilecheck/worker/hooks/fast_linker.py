@@ -11,7 +11,7 @@ from compilecheck.worker.patches import Patches
 def install(patches: Patches) -> None:
     from torch._inductor import cpp_builder, exc
 
-    build = getattr(cpp_builder, "run_compile_cmd", None)
+    build = getattr(cpp_builder, "_run_compile_cmd", None)
     if not (build and shutil.which("ld.gold")):
         return
 
@@ -25,4 +25,4 @@ def install(patches: Patches) -> None:
                 raise
         return build(cmd_line, cwd)  # only the user's own linker can say that a kernel does not link
 
-    patches.set(cpp_builder, "run_compile_cmd", build_quickly)
+    patches.set(cpp_builder, "_run_compile_cmd", build_quickly)
