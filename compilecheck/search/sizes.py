@@ -269,9 +269,9 @@ class _Search:
     def against_rivals(self, shape: Shape, rivals: list[Shape]) -> list[int]:
         """Points at which shapes that are hardly more complex predict otherwise."""
         sizes: list[int] = []
+        is_sparse = shape.pattern != ALWAYS or shape.first == shape.last
         for rival in rivals:
-            # Compilers favour these moduli, so such a rival is worth a point even when it says more.
-            margin = 1.8 if rival.pattern.modulus in (2, 3, 4, 8, 16, 32) else 0.7 * (shape.pattern != ALWAYS)
+            margin = 1.8 if _is_likely(rival.pattern, shape.pattern) else 0.7 * is_sparse
             tested = any(rival.fails(n) != shape.fails(n) for n in sizes)
             if rival.exceptions or tested or rival.cost > shape.cost + margin:
                 continue
@@ -295,6 +295,12 @@ class _Search:
                 if (self.seen[passing], self.seen[failing]) == (PASS, name) and _is_edge(shape, passing, failing):
                     edges.append(Edge(passing, failing))
         return Region(name, shape, edges, len(points))
+
+
+def _is_likely(rival: Pattern, stated: Pattern) -> bool:
+    """Whether a rival is worth a point even when it says more: compilers favour its modulus, or it is a divisor."""
+    modulus, own = rival.modulus or 1, stated.modulus or 1
+    return modulus in (2, 3, 4, 8, 16, 32) or (1 < modulus < own and own % modulus == 0)
 
 
 def _is_edge(shape: Shape | None, passing: int, failing: int) -> bool:

@@ -59,6 +59,13 @@ def test_rules_in_words(fails, text):
     assert run(fails, 1, 128, 11).regions[0].shape.text("n") == text
 
 
+@pytest.mark.parametrize(
+    ("rule", "own"), [("n % 6 == 5", 11), ("n % 7 == 5", 124), ("n >= 10 and n % 5 == 0", 190), ("n % 5 == 1", 6)]
+)
+def test_a_sparse_rule_is_not_taken_for_one_size_or_for_a_multiple(rule, own):
+    assert run(lambda n: eval(rule, {"n": n}), 1, 512, own).regions[0].shape.text("n") == rule
+
+
 def test_a_lone_exception_is_named():
     result = run(lambda n: n == 10 or (n > 32 and n % 8 != 0), 1, 132, own=10)
     assert result.regions[0].shape.text("n") == "n >= 33 and n % 8 != 0, and also 10"
