@@ -86,7 +86,7 @@ class Settings:
         """Those that it has already are kept."""
         return replace(self, **self.limits.over(defaults).given())
 
-    @property
+    @functools.cached_property
     def overrides(self) -> Overrides:
         return Overrides(self.backend, self.mode, self.dynamic, self.fullgraph)
 

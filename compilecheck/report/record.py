@@ -1,5 +1,6 @@
 """What all the records of a report are made of."""
 
+import contextlib
 import re
 from collections.abc import Callable
 from typing import TypeVar
@@ -22,9 +23,12 @@ class Record(BaseModel):
 
     def as_json(self, indent: int | None = None, exclude_none: bool = False) -> str:
         """What goes into a file."""
-        data = self.model_dump(exclude_none=exclude_none)
-        clean = self if privacy.savable_data(data) == data else self.savable()
-        return escaped_json(clean.model_dump_json(indent=indent, exclude_none=exclude_none))
+        with contextlib.suppress(ValueError):  # text that UTF-8 cannot hold
+            text = self.model_dump_json(indent=indent, exclude_none=exclude_none)
+            # Without escapes, a secret looks the same in the JSON as in its string, so one search finds any.
+            if "\\" not in text and privacy.hide(text) == text:
+                return escaped_json(text)
+        return escaped_json(self.savable().model_dump_json(indent=indent, exclude_none=exclude_none))
 
 
 class Line(Record):
@@ -35,4 +39,6 @@ class Line(Record):
 
 def escaped_json(text: str) -> str:
     """The same JSON, in which nothing steers a terminal or a CI runner."""
+    if text.isascii() and "\x7f" not in text and "##" not in text:  # nearly always, and far quicker to see
+        return text
     return _STEERING.sub(lambda found: f"\\u{ord(found[0]):04x}", text)

@@ -31,6 +31,7 @@ from compilecheck.verdicts.signature import Signature
 
 # Variables that change what a compile does, and so whether a logged verdict still holds.
 _RELEVANT = ("TORCH", "TRITON", "CXX", "OMP_NUM_THREADS", "ATEN_CPU_CAPABILITY", "PYTHONPATH")
+_as_json = json.JSONEncoder(default=messages.fields, check_circular=False).encode
 _Listener = Callable[[Signature], object]
 
 
@@ -70,10 +71,8 @@ class Oracle:
     def ask_all(self, requests: Iterable[Request]) -> list[Verdict]:
         """Raises `OutOfBudget` after the verdicts that the budget allowed have been recorded."""
         futures = [self.submit(request) for request in requests]
-        errors = [future.exception() for future in futures]
-        for error in errors:
-            if error:
-                raise error
+        for future in reversed(futures):  # the last is done about last, so this thread seldom has to wake
+            future.exception()
         return [future.result() for future in futures]
 
     def first(self, requests: Iterable[Request | None], wanted: Callable[[Verdict], bool]) -> int | None:
@@ -131,19 +130,19 @@ class Oracle:
         work = [value for name, value in vars(job).items() if name not in ("cwd", "memory_limit")]
         around = [request.target.digest, self._variables, request.place.environment.id]
         how = [request.fresh, request.rerun, request.keep_attempt, request.scratch]
-        return hashlib.sha256(json.dumps([work, around, how], default=messages.fields).encode()).hexdigest()[:24]
+        return hashlib.sha256(_as_json([work, around, how]).encode()).hexdigest()[:24]
 
     def _answer(self, request: Request, job: Job, key: str, on_compile_error: _Listener) -> Verdict:
-        attempt = Attempt()
+        attempt = None
         if (entry := self._logged.get(key)) and not request.keep_attempt:
             entry.trial.resumed = True
         else:
             decision = self._run(request, job, key, on_compile_error)
             entry, attempt = trial_entry.entry_for(request, key, decision, self.catalogue), decision.attempt
             locations.add(entry, request, decision, self.catalogue)
+        if self._log and not request.scratch:
+            self._log.add(entry)
         with self._lock:
-            if self._log and not request.scratch:
-                self._log.add(entry)
             if not request.scratch:
                 self.ledger.add(entry)
             if entry.trial.kind == "timeout" and (series := self._series(request)):
@@ -153,7 +152,8 @@ class Oracle:
                         cancel.set()
             self._on_trial(entry.trial)
         failure = entry.failure and (self.ledger.same_as(entry.failure) or entry.failure)
-        return Verdict(request, entry.trial, failure, attempt if request.keep_attempt else Attempt())
+        verdict = Verdict(request, entry.trial, failure)
+        return replace(verdict, attempt=attempt) if attempt and request.keep_attempt else verdict
 
     def _series(self, request: Request) -> tuple[str, int] | None:
         """What the request shares with those that differ only in size, and its own size."""

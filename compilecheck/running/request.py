@@ -1,7 +1,6 @@
 """A question for the oracle, the job that it becomes, and its answer."""
 
 import enum
-import os
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -111,7 +110,7 @@ class Request:
             timeout=settings.timeout or self.target.timeout or DEFAULT_TIMEOUT + (self.limits.max_compile_seconds or 0),
             patient=not (settings.timeout or self.target.timeout),
             memory_limit=parse_bytes(settings.memory_limit) if settings.memory_limit else None,
-            cwd=os.getcwd(),
+            cwd=self.target.working_folder,
         )
 
 

@@ -7,6 +7,7 @@ Each later line is one `Entry`.
 import contextlib
 import os
 import re
+import threading
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -26,12 +27,15 @@ class TrialLog:
     def __init__(self, path: Path, header: Callable[[], Report], append: bool) -> None:
         self._path, self._header, self._append = path, header, append
         self._fd: int | None = None
+        self._lock = threading.Lock()
 
     def add(self, entry: Entry) -> None:
+        line = entry.as_json(exclude_none=True)
         try:
-            if self._fd is None:
-                self._open()
-            self._write(entry.as_json(exclude_none=True))
+            with self._lock:
+                if self._fd is None:
+                    self._open()
+                self._write(line)
         except OSError as error:
             raise NoVerdict(f"Cannot write {self._path}: {error.strerror}. Make room, then add --resume.") from None
 

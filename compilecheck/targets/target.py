@@ -56,6 +56,10 @@ class Target(abc.ABC):
         """Where the program may write, starting with the folder that it works in."""
         return []
 
+    @functools.cached_property
+    def working_folder(self) -> str:
+        return str(Path.cwd())
+
     @property
     def may_choose_cuda(self) -> bool:
         """Whether a target that chooses its own device looks as if it would take a GPU if it found one."""
@@ -139,7 +143,7 @@ class SourceFile(Target):
     @functools.cached_property
     def written_folders(self) -> list[str]:
         built_in = self.path.parent == built_in_folder()
-        return [] if built_in else list(dict.fromkeys([str(Path.cwd()), str(self.path.parent)]))
+        return [] if built_in else list(dict.fromkeys([self.working_folder, str(self.path.parent)]))
 
     def text_at(self, point: Point) -> str:
         return self.text

@@ -35,8 +35,10 @@ class Entry(BaseModel):
         if self.id:
             return self.id in (signature.id, identity)
         texts = (signature.exception, signature.message, signature.place, signature.operator, dtype)
-        patterns = (getattr(self, name) for name in _PATTERNS)
-        return all(pattern is None or pattern.search(text) for pattern, text in zip(patterns, texts))
+        for name, text in zip(_PATTERNS, texts):
+            if (pattern := getattr(self, name)) and not pattern.search(text):
+                return False
+        return True
 
 
 def _read(path: Path) -> list[Entry]:

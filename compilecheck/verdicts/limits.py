@@ -41,8 +41,8 @@ def too_many(attempt: Attempt, limits: Limits) -> Judgement | None:
 
 
 def too_long(attempt: Attempt, job: Job) -> Judgement | None:
-    seconds, most = tracing.compile_seconds(attempt).total(), job.limits.max_compile_seconds
-    if most is None or seconds <= most:
+    most = job.limits.max_compile_seconds
+    if most is None or (seconds := tracing.compile_seconds(attempt).total()) <= most:
         return None
     took = f"{'more than ' * (attempt.stopped == 'timeout')}{seconds:.3g} s"
     return _beyond(COMPILE_SECONDS, "slow compile", "compile", f"it took {took}, and the limit is {most:g} s")
