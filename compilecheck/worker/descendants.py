@@ -6,6 +6,7 @@ import os
 import signal
 
 _PR_SET_CHILD_SUBREAPER = 36
+_STAT_BYTES = 2048
 
 
 def adopt_orphans() -> None:
@@ -17,8 +18,8 @@ def descendants() -> dict[int, int]:
     """Each descendant's id and resident bytes."""
     children: dict[int, list[tuple[int, int]]] = {}
     for name in filter(str.isdigit, os.listdir("/proc")):
-        with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as file:
-            fields = file.read().rpartition(b")")[2].split()
+        with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb", buffering=0) as file:
+            fields = file.read(_STAT_BYTES).rpartition(b")")[2].split()
             children.setdefault(int(fields[1]), []).append((int(name), int(fields[21])))
     found: dict[int, int] = {}
     parents = [os.getpid()]

@@ -4,9 +4,10 @@ torch announces each step that it times. The announcing thread reads its own sta
 as a sampler would, can crash the interpreter.
 """
 
+import functools
 import sys
 import threading
-import traceback
+from types import FrameType
 from typing import Any
 
 from compilecheck import stages
@@ -20,14 +21,28 @@ class _OpenSteps(threading.local):
         self.stack: list[tuple[str, Any]] = []
 
 
+@functools.lru_cache(8192)
+def _frame_of(path: str, function: str) -> Frame:
+    return Frame(path, 0, function)
+
+
+def _stack() -> list[Frame]:
+    """Without line numbers, which are slow to look up. A small compile announces a hundred steps."""
+    frames = []
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        frames.append(_frame_of(frame.f_code.co_filename, frame.f_code.co_name))
+        frame = frame.f_back
+    return frames[::-1]
+
+
 def install(patches: Patches) -> None:
     from torch._dynamo.utils import ChromiumEventLogger
 
     steps = _OpenSteps()
 
     def start(_logger: Any, name: str, *_: Any, **__: Any) -> None:
-        codes = [frame.f_code for frame, _ in traceback.walk_stack(sys._getframe())]
-        frames = [Frame(code.co_filename, 0, code.co_name) for code in reversed(codes)]
+        frames = _stack()
         # The partitioner is timed by its caller, so the stack does not show it yet.
         stage = "partitioner" if name.endswith("_partition") else stages.stage_of(frames)
         steps.stack.append((name, during := channel.stage(stage, stages.direction_of(frames))))
