@@ -7,20 +7,40 @@ from typing import Any
 
 from compilecheck import stages
 from compilecheck.diagnose import cause
+from compilecheck.diagnose.finding import Finding
 from compilecheck.diagnose.session import Session
 from compilecheck.protocol.jobs import Cubins
+from compilecheck.protocol.probes import EagerForward
 from compilecheck.report.model import Failure
 from compilecheck.running.oracle import OutOfBudget
-from compilecheck.running.request import Request, Verdict
+from compilecheck.running.request import Answer, Request, Verdict
 from compilecheck.search import sizes, traces
-from compilecheck.targets.recording import Recording
 from compilecheck.verdicts.signature import Signature
 
 
+def cheapest_form(session: Session, found: Finding) -> Finding:
+    """A stand-in holds little but the culprit, so no rerun has to look for that, and one graph may be enough."""
+    if not found.is_stand_in:
+        return found
+    whole = replace(found.request, rerun="new")
+    if found.failure.direction == "backward" and not whole.place.device.emulated:
+        half = replace(whole, probes=(EagerForward(),))
+        if session.oracle.ask(half.unlisted()).answer(found.failure) is Answer.SAME:
+            session.note(
+                "The failure is in the backward graph, so the search over sizes did not compile the forward one."
+            )
+            return Finding(half, found.failure)
+    return Finding(whole, found.failure)
+
+
+def in_full(request: Request, cubins: Cubins) -> Request:
+    """For a fresh process, which takes none of a search's shortcuts."""
+    probes = tuple(each for each in request.probes if each != EagerForward())
+    return replace(request, fresh=True, rerun="new", cubins=cubins, probes=probes)
+
+
 def probe(base: Request, name: str, value: int) -> Request:
-    # A recording holds nothing but the culprit, so no rerun has to look for it at each size.
-    rerun = "new" if isinstance(base.target, Recording) else base.rerun
-    return replace(base.at(**{name: value}), size=name, searched=True, cubins="last", rerun=rerun)
+    return replace(base.at(**{name: value}), size=name, searched=True, cubins="last")
 
 
 def expect_fresh(session: Session, base: Request, count: int) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from compilecheck.diagnose import cause, growth, probing
@@ -158,8 +158,8 @@ def _confirm(result: Result[Sizes], prober: Prober, region: Region, seen: dict[i
     explain = explain and failure.kind != "limit"  # the trial itself names the user's line, or the slow kernel
 
     def start_fresh(label: str) -> dict[int, Future[Verdict]]:
-        requests = {n: replace(prober.request(n), fresh=True, rerun="new") for n in points if seen[n] == label}
-        return {n: oracle.submit(replace(each, cubins=prober.base.cubins)) for n, each in requests.items()}
+        own = (n for n in points if seen[n] == label)
+        return {n: oracle.submit(probing.in_full(prober.request(n), prober.base.cubins)) for n in own}
 
     # A pass takes longest. The traces come next, so that what follows from them runs beside the last fresh trials.
     fresh = start_fresh(sizes.PASS)

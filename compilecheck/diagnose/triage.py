@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from compilecheck.diagnose import finding, recorded, reduce, scope, size, stage, workarounds
+from compilecheck.diagnose import finding, probing, recorded, reduce, scope, size, stage, workarounds
 from compilecheck.diagnose.finding import Finding
 from compilecheck.diagnose.session import Session
 from compilecheck.errors import NoVerdict, UsageError
@@ -59,6 +59,7 @@ def triage(session: Session, base: Request, files: dict[str, str], versions: str
     with _part(session, "the search over sizes", 0.5 if versions else 1):
         # A scenario's parameters are written to be searched. A matter of time is about the program's own sizes.
         sized = found if base.target.own_grid or found.failure.kind in ("timeout", "limit") else subject
+        sized = probing.cheapest_form(session, sized) if sized.request.target.sizes else sized
         sizes = size.bisect(session, sized.request, Dim()).answer if sized.request.target.sizes else None
         at_edge = sizes and sizes.finding
         scope.find(session, at_edge if at_edge and at_edge.signature == found.signature else sized, sizes)

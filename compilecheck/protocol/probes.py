@@ -21,6 +21,11 @@ class Setup(Probe):
 
 
 @dataclass(frozen=True)
+class EagerForward(Probe):
+    """Let Inductor compile only the backward graph of a training step."""
+
+
+@dataclass(frozen=True)
 class SteerSteps(Probe):
     """List the compiler's optional steps. Of one subsystem's, run only the `first` few."""
 

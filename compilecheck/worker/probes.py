@@ -18,6 +18,7 @@ from compilecheck.worker.hooks import (
     artifacts,
     branch_trace,
     compiler_steps,
+    eager_forward,
     fallback_log,
     forced_branch,
     frame_compiles,
@@ -48,6 +49,8 @@ class Probes:
         match probe:
             case probes.Setup(code):
                 exec(code, {"torch": torch})
+            case probes.EagerForward():
+                eager_forward.install(patches)
             case probes.SteerSteps():
                 compiler_steps.install(patches, probe)
             case probes.WatchMutations():
