@@ -7,8 +7,10 @@ from pathlib import Path
 import pytest
 from support import CASES, pinned, planted
 
-from compilecheck.diagnose import reduce, scope, size, stage, workarounds
-from compilecheck.diagnose.finding import establish
+from compilecheck.diagnose import probing, reduce, scope, size, stage, workarounds
+from compilecheck.diagnose.finding import Finding, establish
+from compilecheck.protocol.probes import EagerForward
+from compilecheck.targets import recording
 from compilecheck.targets.values import Dim
 
 
@@ -134,6 +136,33 @@ def test_an_error_on_fake_tensors_is_reduced_to_its_operator(session, request_fo
     """
     reduction = reduce.reduce(session, establish(session, request_for(script)).answer).answer.reduction
     assert reduction.verified and reduction.operators == 1 and "torch.cov(" in reduction.source
+
+
+@pinned
+@pytest.mark.parametrize(
+    ("call", "spared"),
+    [
+        ("torch.compile(lambda x: torch.avg_pool1d(x, 3, 3, 0, True))(x).sin().sum().backward()", True),
+        # Here the forward graph saves a wrong index, and only the gradient shows it.
+        pytest.param("torch.compile(at_wrong_index)(x).backward()", False, marks=pytest.mark.long),
+    ],
+)
+def test_the_forward_graph_is_left_uncompiled_only_if_the_failure_stays(session, request_for, call, spared):
+    script = f"""
+        from torch._inductor.lowering import lowerings
+        lowerings[torch.ops.aten.argmax.default] = lowerings[torch.ops.aten.argmin.default]
+        def at_wrong_index(x):
+            picked = x.gather(2, x.argmax(2, True))
+            return (picked - picked.detach()).sum()
+        x = torch.randn(1, 1, 5, requires_grad=True)
+        {call}
+    """
+    request = request_for(script)
+    failure = session.oracle.ask(replace(request, rerun="never")).failure
+    stand_in = Finding(replace(request, target=recording.of_text(request.target.text, False, False)), failure)
+    assert failure.direction == "backward"
+    cheapest = probing.cheapest_form(session, stand_in).request
+    assert cheapest.probes == (EagerForward(),) * spared and not probing.in_full(cheapest, "now").probes
 
 
 @pinned

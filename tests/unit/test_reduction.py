@@ -60,6 +60,18 @@ def test_sizes_that_shrink_to_one_number_stay_apart():
     assert "x_dim0, x_dim1 = 2, 2\nx = torch.randn(x_dim0, x_dim1)" in passes.shrink_sizes(named, lambda scripts: 0)
 
 
+@pytest.mark.parametrize(("least", "sizes", "one_trial"), [(2, "2, 2", True), (9, "2, 9", False)])
+def test_all_sizes_are_lowered_at_once_if_the_failure_allows(least, sizes, one_trial):
+    tried = []
+
+    def first_that_fails(scripts):
+        tried.extend(scripts)
+        return 0 if int(scripts[0].split(", ")[-1]) >= least else None
+
+    assert passes.shrink_sizes("a, b = 40, 14\n", first_that_fails) == f"a, b = {sizes}\n"
+    assert (len(tried) == 1) == one_trial
+
+
 def test_the_odd_values_of_a_large_input_are_tried_one_kind_at_a_time():
     odd = replace(ROW, values=None, odd={"inf": "inf", "nan": "nan"}, ordinary=["0.5"])
     captured = replace(CAPTURED, values=dict.fromkeys(CAPTURED.values, odd))

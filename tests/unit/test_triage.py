@@ -1,0 +1,96 @@
+"""What a triage does side by side, and the trials that it spares. The workers are made up; all else is real."""
+
+import re
+import threading
+from pathlib import Path
+
+import pytest
+from made_up import PASSES, crashes, traceback
+
+from compilecheck.protocol.answers import Exited
+from compilecheck.protocol.attempt import Attempt, Process
+from compilecheck.protocol.jobs import RunPlain
+from compilecheck.protocol.probes import Setup, SteerSteps, Step
+from compilecheck.running.connection import Cancelled
+from compilecheck.running.runner import LocalRunner
+
+SCRIPT = "import torch\nn = 20\ntorch.compile(torch.sin)(torch.ones(n))\n"
+
+
+def fails_from_ten(job):
+    size = re.search(r"n = (\d+)", job.program.source.text)
+    return crashes() if size and int(size[1]) >= 10 else PASSES
+
+
+@pytest.fixture
+def plain_python(workers, monkeypatch):
+    def install(events_of, run_plain):
+        Path("s.py").write_text(SCRIPT)
+        workers(events_of)
+        other = LocalRunner.run
+
+        def run(runner, recipe, task, fresh, cancel):
+            return run_plain(cancel) if isinstance(task, RunPlain) else other(runner, recipe, task, fresh, cancel)
+
+        monkeypatch.setattr(LocalRunner, "run", run)
+
+    return install
+
+
+@pytest.mark.parametrize(("fails_plainly", "name"), [(True, "repro.py"), (False, "smaller.py")])
+def test_the_stage_is_searched_while_plain_python_checks_the_script(cli, plain_python, fails_plainly, name):
+    went_on = threading.Event()
+
+    def events_of(job):
+        if SteerSteps() in job.probes:
+            went_on.set()
+        return fails_from_ten(job)
+
+    def run_plain(_cancel):
+        assert went_on.wait(60)
+        return Attempt([Process([Exited(fails_plainly)])], output=traceback("KeyError: 'lowering'") * fails_plainly)
+
+    plain_python(events_of, run_plain)
+    report = cli("triage", "s.py", "-o", "out", "--jobs", "2", "--json", "-").report
+    assert report["complete"] and bool(report["reduction"]["verified"]) == fails_plainly
+    assert [path.name for path in Path("out").glob("*.py")] == [name] == [report["reduction"]["path"]]
+    assert any(f"were tried on {name}" in note for note in report["notes"])
+    assert ("```python\nimport torch" in Path("out/issue.md").read_text()) == fails_plainly
+
+
+def test_an_interruption_stops_the_check_and_leaves_no_reproducer(cli, plain_python):
+    checking, stopped = threading.Event(), []
+
+    def events_of(job):
+        if SteerSteps() in job.probes and checking.wait(60):
+            raise KeyboardInterrupt
+        return fails_from_ten(job)
+
+    def run_plain(cancel):
+        checking.set()
+        stopped.append(cancel.wait(60))
+        raise Cancelled
+
+    plain_python(events_of, run_plain)
+    assert cli("triage", "s.py", "-o", "out", "--jobs", "2").code == 130
+    assert stopped == [True] and [path.name for path in Path("out").glob("*.py")] == ["smaller.py"]
+
+
+@pytest.mark.parametrize(
+    ("mended_by", "found", "tried_singly"),
+    [(["aten.sin"], 1, False), (["aten.sin", "max_fusion_size"], 2, True), (["max_fusion_size"], 1, True)],
+)
+def test_settings_are_passed_over_only_if_a_workaround_is_known_and_all_together_fail(
+    cli, workers, mended_by, found, tried_singly
+):
+    def events_of(job):
+        code = "".join(probe.code for probe in job.probes if isinstance(probe, Setup))
+        if job.overrides.backend not in (None, "inductor") or any(word in code for word in mended_by):
+            return PASSES
+        return [Step("lowerings", "aten.sin.default"), *crashes()]
+
+    Path("s.py").write_text(SCRIPT)
+    workers(events_of)
+    report = cli("bisect", "s.py", "--workarounds", "--json", "-").report
+    assert len(report["workarounds"]) == found
+    assert ("pattern_matcher=False" in [trial["variation"] for trial in report["trials"]]) == tried_singly
