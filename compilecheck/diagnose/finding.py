@@ -1,5 +1,6 @@
 """The failure that a diagnosis is about."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -30,13 +31,15 @@ class Finding:
         return self.failure.id
 
 
-def establish(session: Session, base: Request) -> Result[Finding | None]:
-    """Run the target as it was given, for a failure that is steady enough to chase."""
+def establish(
+    session: Session, base: Request, on_failure: Callable[[], object] = lambda: None
+) -> Result[Finding | None]:
+    """Run the target as it was given, for a failure that is steady enough to chase. `on_failure` precedes its rerun."""
     with session.step("the first trial", cast(Finding | None, None)) as result:
         session.progress.step("running the target")
         if base.target.own_process and not base.limits.need_a_clock:  # for its recording, while the command runs
             session.keep_warm(replace(base.place.recipe, imports_torch=True))
-        verdict = session.oracle.ask(base)
+        verdict = session.oracle.submit(base, lambda _: on_failure()).result()
         if verdict.trial.status == "fail" and verdict.failure:
             result.answer, result.conclusion = Finding(base, verdict.failure), "found"
         elif verdict.trial.status == "pass":

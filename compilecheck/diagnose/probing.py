@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from compilecheck import stages
@@ -76,13 +77,17 @@ class Prober:
     def __call__(self, values: list[int]) -> dict[int, str]:
         cubins = self._cubins()
         for value, request in {n: self.request(n) for n in values if n not in self._asked}.items():
-            error = self._errors[value] = Future()
-            self._asked[value] = self.session.oracle.submit(replace(request, cubins=cubins), error.set_result)
+            self._errors[value] = Future()
+            self._asked[value] = self.session.oracle.submit(replace(request, cubins=cubins), partial(self._met, value))
         self._wait_for_any(values)
         expect_fresh(self.session, self.base, 2)  # on the first core that a probe leaves
         for value in values:
             self._wait_for_any([value])
         return {value: label for value in values if (label := self._label(value))}
+
+    def _met(self, value: int, found: Signature) -> None:
+        if found.is_compile_error:
+            self._errors[value].set_result(found)
 
     def _wait_for_any(self, values: list[int]) -> None:
         news: list[Future[Any]] = [*(self._asked[n] for n in values), *(self._errors[n] for n in values)]

@@ -22,7 +22,7 @@ def find(session: Session, found: Finding, known: Sizes | None = None) -> Result
                 flipped = [not parameter.default] if isinstance(parameter.default, bool) else []
                 if (choices := list(dict.fromkeys([parameter.default, *parameter.sweep, *flipped])))[1:]:
                     answer.scope.append(_vary_choice(session, found, name, choices))
-            elif size.depends_on(session, answer, found, name, parameter.range):
+            elif size.those_that_matter(session, answer, found, {name: parameter.range}):
                 size.search(session, result, found.request, name, parameter.range, explain=True)
                 rules = (rule.text for rule in answer.rules if (rule.param, rule.signature) == (name, found.signature))
                 answer.scope.append(Scope(param=name, matters=True, text=next(rules, "matters, by no simple rule")))

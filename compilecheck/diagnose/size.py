@@ -1,6 +1,6 @@
 """`bisect --dim`: at which sizes does it fail?"""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
@@ -53,10 +53,7 @@ def bisect(session: Session, base: Request, dim: Dim, explain: bool = True) -> R
                 return result
             found.as_given = given = Finding(base, own.failure)
             if own.trial.kind != "timeout":
-                for name in names:  # all at once, since one size may not keep the cores busy
-                    for request in _quick_looks(given.request, name, ranges[name])[0].values():
-                        session.oracle.submit(request)
-                names = [name for name in names if depends_on(session, found, given, name, ranges[name])]
+                names = those_that_matter(session, found, given, ranges)
             if not names:
                 session.note("The failure does not depend on any size that was tried.")
         for name in names:
@@ -94,23 +91,34 @@ def _quick_looks(base: Request, name: str, bounds: Sequence[int]) -> list[dict[i
     return [{n: probing.probe(base, name, n) for n in batch if low <= n <= high and n != own} for batch in batches]
 
 
-def depends_on(session: Session, answer: Sizes, found: Finding, name: str, bounds: Sequence[int]) -> bool:
+def those_that_matter(
+    session: Session, answer: Sizes, found: Finding, ranges: Mapping[str, Sequence[int]]
+) -> list[str]:
     """A quick look, before a whole search is spent. A size that does not matter goes into the scope."""
-    session.progress.step(f"does {name} matter?")
+    session.progress.step("looking for the sizes that matter")
+    looks = {name: _quick_looks(found.request, name, bounds) for name, bounds in ranges.items()}
+    labels: dict[str, dict[int, str]] = {name: {} for name in ranges}
+
+    def matters(name: str) -> bool:
+        return not set(labels[name].values()) <= {found.signature, "invalid", "inconclusive"}
+
+    for batches in zip(*looks.values()):  # all sizes at once, since one may not keep the cores busy
+        asked = {
+            (name, n): each for name, batch in zip(looks, batches) if not matters(name) for n, each in batch.items()
+        }
+        for (name, n), verdict in zip(asked, session.oracle.ask_all(asked.values())):
+            labels[name][n] = verdict.label
+    answer.scope += [_without_effect(found, name, labels[name]) for name in ranges if not matters(name)]
+    return list(filter(matters, ranges))
+
+
+def _without_effect(found: Finding, name: str, labels: dict[int, str]) -> Scope:
     own = own_value(found.request, name) or 0
-    tried: dict[int, Verdict] = {}
-    for batch in _quick_looks(found.request, name, bounds):
-        tried |= zip(batch, session.oracle.ask_all(batch.values()))
-        if any(verdict.label not in (found.signature, "invalid", "inconclusive") for verdict in tried.values()):
-            return True
-    failing = sorted([own, *(n for n, verdict in tried.items() if verdict.label == found.signature)])
-    text = (
-        f"fails at every value tried ({', '.join(map(str, failing))})"
-        if failing[1:]
-        else "no other value gave a verdict"
-    )
-    answer.scope.append(Scope(param=name, matters=False if failing[1:] else None, text=text, failing=[*failing]))
-    return False
+    failing = sorted([own, *(n for n, label in labels.items() if label == found.signature)])
+    if not failing[1:]:
+        return Scope(param=name, matters=None, text="no other value gave a verdict", failing=[*failing])
+    text = f"fails at every value tried ({', '.join(map(str, failing))})"
+    return Scope(param=name, matters=False, text=text, failing=[*failing])
 
 
 def search(

@@ -1,7 +1,9 @@
 """`triage`: every diagnosis within one budget, and the files that a bug report needs."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from compilecheck.diagnose import finding, probing, recorded, reduce, scope, size, stage, workarounds
@@ -34,12 +36,12 @@ def _part(session: Session, name: str, share: float) -> Iterator[None]:
 
 def triage(session: Session, base: Request, files: dict[str, str], versions: str | None = None) -> Result[Any]:
     """Puts attachments into `files` by name as they are made, so an interruption keeps them."""
-    first = finding.establish(session, base)
+    # The rerun of a failure leaves a core free.
+    machine = functools.cache(lambda: session.beside(_prepare, session, base))
+    first = finding.establish(session, base, machine)
     if (found := first.answer) is None:
         finding.note_if_fixed(session, base)
         return first
-    python = found.request.place.recipe.python  # asked now, since the reduction leaves a core free
-    machine = session.beside(placement.ask, session.runner, python, CollectEnv(), CollectedEnv)
     reducing = reduce.Reducing(session, found, _UNCONFIRMED, lambda source: files.update({_UNCONFIRMED: source}))
     # What the other diagnoses work on: the smallest script, or else the recording, or else the program.
     subject, smallest, stages = found, None, stage.Stages()
@@ -47,7 +49,7 @@ def triage(session: Session, base: Request, files: dict[str, str], versions: str
         smallest = reducing.shrink()
         subject = smallest or recorded.subject(session, found)
     with _part(session, "the collection of logs", 0.3):
-        files["collect_env.txt"] = machine.result().text
+        files["collect_env.txt"] = machine().result().text
         _collect(session, subject, files)
     with _part(session, "the search for the stage", 0.35):
         stages = stage.ablate(session, subject).answer
@@ -70,6 +72,15 @@ def triage(session: Session, base: Request, files: dict[str, str], versions: str
             params: dict[str, list[Any]] = {name: [value] for name, value in subject.request.params.items()}
             by_version.bisect(session, subject.request.target, params, versions)
     return first
+
+
+def _prepare(session: Session, base: Request) -> CollectedEnv:
+    """Describes the machine, and then starts the interpreters that will confirm the sizes of a recording."""
+    recipe = replace(base.place.recipe, imports_torch=True)
+    described = placement.ask(session.runner, recipe.python, CollectEnv(), CollectedEnv)
+    if session.runner.jobs > 1:
+        probing.expect_fresh(session, replace(base, place=replace(base.place, recipe=recipe)), 2)
+    return described
 
 
 def _name_script(session: Session, reduction: Reduction | None, files: dict[str, str]) -> None:

@@ -88,10 +88,12 @@ def _search(session: Session, found: Finding, stages: stage.Stages, working: lis
         and (first_failing == "inductor" or not name.startswith(_INDUCTOR))
         and release >= _SINCE.get(name, ())
     ]
-    if working and _fails_with_all(session, found, settings):
-        settings = []  # one might still help alone, but a further workaround is not worth a trial for each
-    options = [("dynamic", False), ("dynamic", True), ("fullgraph", False)]
-    offer([*settings, *(base.with_option(*option) for option in options)], _ENOUGH)
+    options = [base.with_option(*each) for each in (("dynamic", False), ("dynamic", True), ("fullgraph", False))]
+    if working:
+        together = base.varied("every setting", *(each.probes[-1] for each in settings)).unlisted()
+        if session.oracle.ask_all([together, *options])[0].answer(found.failure) is Answer.SAME:
+            settings = []  # one might still help alone, but a further workaround is not worth a trial for each
+    offer([*settings, *options], _ENOUGH)
     # Giving up part of the compiler is offered only when nothing else works.
     earlier = stage.BACKENDS[: stage.BACKENDS.index(first_failing)]
     offer([base.with_option("backend", name) for name in reversed(earlier)], 1)
@@ -100,11 +102,6 @@ def _search(session: Session, found: Finding, stages: stage.Stages, working: lis
 def _with_setting(base: Request, name: str, value: object) -> Request:
     package, _, setting = name.partition(".config.")
     return base.varied(f"{setting}={value!r}", Setup(f"import {package}.config\n{name} = {value!r}"))
-
-
-def _fails_with_all(session: Session, found: Finding, settings: list[Request]) -> bool:
-    together = found.request.varied("every setting", *(each.probes[-1] for each in settings)).unlisted()
-    return session.oracle.ask(together).answer(found.failure) is Answer.SAME
 
 
 def _in_aten(base: Request, operators: list[str]) -> Request:

@@ -92,14 +92,14 @@ class Oracle:
         finally:
             self._drop([future for _, future in window])
 
-    def submit(self, request: Request, on_compile_error: _Listener = lambda found: None) -> Future[Verdict]:
-        """Asking the same thing twice in one run costs one trial. The listener hears of an error before its rerun."""
+    def submit(self, request: Request, on_failure: _Listener = lambda found: None) -> Future[Verdict]:
+        """Asking the same thing twice in one run costs one trial. The listener hears of a failure before its rerun."""
         job = request.job()
         key = self._key(request, job)
         with self._lock:
             known = self._asked.get(key)
             if known is None or (known.done() and (known.cancelled() or known.exception())):
-                known = self._asked[key] = self._pool.submit(self._answer, request, job, key, on_compile_error)
+                known = self._asked[key] = self._pool.submit(self._answer, request, job, key, on_failure)
                 self._unfinished[known] = key
                 known.add_done_callback(self._unfinished.pop)
             return known
@@ -132,12 +132,12 @@ class Oracle:
         how = [request.fresh, request.rerun, request.keep_attempt, request.scratch]
         return hashlib.sha256(_as_json([work, around, how]).encode()).hexdigest()[:24]
 
-    def _answer(self, request: Request, job: Job, key: str, on_compile_error: _Listener) -> Verdict:
+    def _answer(self, request: Request, job: Job, key: str, on_failure: _Listener) -> Verdict:
         attempt = None
         if (entry := self._logged.get(key)) and not request.keep_attempt:
             entry.trial.resumed = True
         else:
-            decision = self._run(request, job, key, on_compile_error)
+            decision = self._run(request, job, key, on_failure)
             entry, attempt = trial_entry.entry_for(request, key, decision, self.catalogue), decision.attempt
             locations.add(entry, request, decision, self.catalogue)
         if self._log and not request.scratch:
@@ -166,7 +166,7 @@ class Oracle:
         series = self._series(request) if self._timed_out else None
         return limit if series and (limit := self._timed_out.get(series[0], series[1])) < series[1] else None
 
-    def _run(self, request: Request, job: Job, key: str, on_compile_error: _Listener) -> attempts.Decision:
+    def _run(self, request: Request, job: Job, key: str, on_failure: _Listener) -> attempts.Decision:
         cancel = threading.Event()
         with self._lock:
             remaining = None if self.deadline is None else self.deadline - time.monotonic()
@@ -194,7 +194,7 @@ class Oracle:
 
         try:
             culprits = self.culprits if request.variation is None else None
-            return attempts.decide(job, run, self._confirmed, request.rerun, culprits, on_compile_error)
+            return attempts.decide(job, run, self._confirmed, request.rerun, culprits, on_failure)
         except Cancelled:
             if (smaller := self._hopeless_from(request)) is None:
                 raise OutOfBudget from None

@@ -41,11 +41,11 @@ def decide(
     confirmed: set[str],
     rerun: Rerun,
     culprits: Culprits | None = None,
-    on_compile_error: Callable[[Signature], object] = lambda found: None,
+    on_failure: Callable[[Signature], object] = lambda found: None,
 ) -> Decision:
     """`confirmed` holds the signatures that have repeated in this run, and gains any that does.
 
-    With `culprits`, the rerun of a failure also looks for its culprit. `on_compile_error` need not wait for that.
+    With `culprits`, the rerun of a failure also looks for its culprit. `on_failure` is called before that rerun.
     """
     judgement, attempt = judged(job, run)
     decision = Decision(judgement, attempt, warnings=list(dict.fromkeys(w.text for w in attempt.all(events.Warned))))
@@ -79,9 +79,9 @@ def decide(
     if rerun == "never" or settled or found.kind == "timeout":
         return decision
     is_new, repeated = found.id not in confirmed, False
-    if found.kind == "exception" and found.stage in stages.COMPILE_STAGES:
+    if found.is_compile_error:
         confirmed.add(found.id)  # a trial that meets this error in the meantime has repeated it
-        on_compile_error(found)
+    on_failure(found)
     try:
         repeated = _confirm(decision, job, run, is_new, culprits)
     finally:

@@ -59,6 +59,10 @@ class Signature:
     user_frame: Frame | None = None
     in_compiler: bool = True
 
+    @property
+    def is_compile_error(self) -> bool:
+        return self.kind == "exception" and self.stage in stages.COMPILE_STAGES
+
 
 def normalise(text: str) -> str:
     text = text[:1000]

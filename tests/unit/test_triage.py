@@ -58,6 +58,43 @@ def test_the_stage_is_searched_while_plain_python_checks_the_script(cli, plain_p
     assert ("```python\nimport torch" in Path("out/issue.md").read_text()) == fails_plainly
 
 
+@pytest.mark.parametrize(("jobs", "spare"), [(1, []), (2, [2])])
+def test_interpreters_are_started_during_the_rerun_if_there_is_a_core_for_them(
+    cli, plain_python, monkeypatch, jobs, spare
+):
+    prepared, started, runs = threading.Event(), [], []
+
+    def events_of(job):
+        runs.append(job)
+        if len(runs) == 2:
+            prepared.wait(60 if spare else 0)
+            started_by_then.extend(started)
+        return fails_from_ten(job)
+
+    def expect_fresh(_runner, _recipe, count):
+        started.append(count)
+        prepared.set()
+
+    started_by_then = []
+    plain_python(events_of, lambda _: Attempt([Process([Exited(0)])]))
+    monkeypatch.setattr(LocalRunner, "expect_fresh", expect_fresh)
+    assert cli("triage", "s.py", "-o", "out", "--jobs", jobs, "--json", "-").report["complete"]
+    assert started_by_then == spare and Path("out/collect_env.txt").exists()
+
+
+def test_only_the_sizes_that_matter_are_searched_and_the_others_are_listed(cli, workers):
+    def events_of(job):
+        sizes = {name: int(value) for name, value in re.findall(r"(\w) = (\d+)", job.program.source.text)}
+        return crashes() if sizes["b"] >= 20 and sizes["c"] != 32 else PASSES
+
+    Path("s.py").write_text("import torch\na = 20\nb = 20\nc = 20\ntorch.compile(torch.sin)(torch.ones(a, b, c))\n")
+    workers(events_of)
+    report = cli("bisect", "s.py", "--dim", "--json", "-").report
+    assert [each["param"] for each in report["searches"]] == ["b", "c"]
+    assert [(each["param"], each["matters"]) for each in report["scope"]] == [("a", False)]
+    assert {1, 10, 19, 20, 21, 32} < set(report["scope"][0]["failing"])
+
+
 def test_an_interruption_stops_the_check_and_leaves_no_reproducer(cli, plain_python):
     checking, stopped = threading.Event(), []
 
