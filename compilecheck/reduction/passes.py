@@ -6,8 +6,8 @@ import copy
 import symtable
 from collections.abc import Callable, Iterator
 
+from compilecheck.search.challenges import roundest
 from compilecheck.search.shrink import shrink
-from compilecheck.search.sizes import roundest
 from compilecheck.targets.slots import slots, with_values
 
 FirstThatFails = Callable[[list[str]], int | None]

@@ -7,11 +7,11 @@ followed by itself.
 
 import itertools
 import math
-import random
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from compilecheck.search import shapes
+from compilecheck.search.challenges import Challenger, roundest
 from compilecheck.search.shapes import ALWAYS, Pattern, Shape
 
 PASS = "pass"
@@ -81,16 +81,6 @@ def search(
     return Result(state.seen, [state.region(name, stated) for name in state.signatures()], exhausted)
 
 
-def roundest(low: int, high: int) -> int:
-    """The number with the most trailing zero bits. Compilers put their limits at such numbers."""
-    if low <= 0 <= high or low == high:
-        return max(low, min(high, 0))
-    if high < 0:
-        return -roundest(-high, -low)
-    shift = ((low - 1) ^ high).bit_length() - 1
-    return high >> shift << shift
-
-
 def landmarks(low: int, high: int) -> list[int]:
     """Where bugs live, likeliest first: tiny sizes, and each power of two with its surroundings."""
     powers = [1 << k for k in range(2, max(high, 1).bit_length() + 1)]
@@ -107,7 +97,7 @@ class _Search:
         self.probe, self.low, self.high, self.width, self.most = probe, low, high, width, most
         self.seen: dict[int, str] = {}
         self.stride = 1
-        self.random = random.Random(0)
+        self.challenger = Challenger(low, high)
         self.ask_limits = limits
         self.limits: list[int] | None = None
 
@@ -168,14 +158,18 @@ class _Search:
         return None if n is None else -(-n // self.stride) * self.stride
 
     def follow(self, name: str) -> Shape | None:
-        challenged = set()
+        challenged: set[str] = set()
         while fits := shapes.fitting(self.known(name)):
             shape = fits[0]
             if self.run(self.close_in(shape)):
                 continue
+            # The first few points fit many patterns, and a whole challenge is wasted on one that a single size refutes.
+            is_guess = not challenged and shape.pattern != ALWAYS
+            if is_guess and self.run(self.against_rivals(shape, fits[1:])[: self.width]):
+                continue
             if (claim := shape.text("n")) not in challenged:
                 challenged.add(claim)
-                self.run(self.challenges(shape))
+                self.run(map(self.snapped, self.challenger.against(shape, sum(map(shape.fails, self.seen)))))
             elif not self.run(self.against_rivals(shape, fits[1:])):
                 return shape if self.is_supported(shape, name) else self.trace_edges(name)
         return self.trace_edges(name)
@@ -230,41 +224,6 @@ class _Search:
             if len(found) >= count:
                 break
         return found
-
-    def challenges(self, shape: Shape) -> list[int | None]:
-        """New points chosen to break the shape: at its edges, far from them, round and ragged."""
-        first = shape.first if shape.below is not None else self.low
-        last = shape.last if shape.above is not None else self.high
-        sizes: list[int | None] = []
-        for a, b, toward in ((self.low, first - 1, -1), (first, last, 1), (last + 1, self.high, 1)):
-            if b - a < 6:
-                sizes += range(a, b + 1)
-                continue
-            near = b - 1 if toward < 0 else a + 1
-            round_one = roundest(a + 1, b - 1)
-            sizes += [near, round_one, self.spread(a, b, 0, 0.5) | 1]
-            # Multiples of every small number: all in one size where it fits.
-            for factor in (840,) if b // 840 > a // 840 else (24, 35) if b - a >= 35 else (6, 5, 7):
-                multiples = range(-(-a // factor) * factor, b + 1, factor)
-                sizes += multiples[len(multiples) // 2 :][:1]
-            if a == first:
-                sizes += [a + 2, self.spread(a, b, 0.3, 1)]
-            if shape.pattern != ALWAYS:
-                opposite = Pattern(shape.pattern.modulus, shape.pattern.remainder, not shape.pattern.holds)
-                for pattern in (shape.pattern, opposite) if a == first else (shape.pattern,):
-                    starts = [a, *(self.spread(a, b, k / 3, (k + 1) / 3) for k in range(3))]
-                    sizes += [pattern.nearest(n, 1, a, b) for n in starts]
-        sizes += [n + side for n in shape.exceptions for side in (-1, 1)]
-        if (
-            shape.above is not None and sum(map(shape.fails, self.seen)) <= 2
-        ):  # a lone failure may be one of a sparse family
-            sizes += [shape.first * k for k in (2, 3, 4)]
-        return [self.snapped(n) for n in sizes]
-
-    def spread(self, a: int, b: int, start: float, end: float) -> int:
-        """A random size in a part of the range, on a logarithmic scale."""
-        base = max(a, 1)
-        return a - base + int(base * ((b - a + base) / base) ** self.random.uniform(start, end))
 
     def against_rivals(self, shape: Shape, rivals: list[Shape]) -> list[int]:
         """Points at which shapes that are hardly more complex predict otherwise."""

@@ -66,6 +66,27 @@ def test_a_sparse_rule_is_not_taken_for_one_size_or_for_a_multiple(rule, own):
     assert run(lambda n: eval(rule, {"n": n}), 1, 512, own).regions[0].shape.text("n") == rule
 
 
+@pytest.mark.parametrize(
+    ("rule", "own"),
+    [
+        ("n % 6 != 1", 2),
+        ("n % 7 != 1", 14),
+        ("0 < n % 4 <= 2", 2),
+        ("n % 3 != 0 and n % 4 != 0", 2),
+        ("n >= 281 and n % 32 == 0", 512),
+    ],
+)
+def test_what_repeats_is_not_taken_for_an_edge_or_an_exception(rule, own):
+    truth = [bool(eval(rule, {"n": n})) for n in range(513)]
+    shape = run(truth.__getitem__, 1, 512, own).regions[0].shape
+    assert shape is None or [shape.fails(n) for n in range(1, 513)] == truth[1:]
+
+
+def test_a_first_guess_that_one_size_refutes_costs_no_whole_challenge():
+    result = run(lambda n: n % 3 != 0, 1, 512, own=2)  # 1, 2 and 512 fail, as powers of two would
+    assert result.regions[0].shape.text("n") == "n % 3 != 0" and len(result.seen) <= 15
+
+
 def test_a_lone_exception_is_named():
     result = run(lambda n: n == 10 or (n > 32 and n % 8 != 0), 1, 132, own=10)
     assert result.regions[0].shape.text("n") == "n >= 33 and n % 8 != 0, and also 10"
