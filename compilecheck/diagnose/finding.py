@@ -1,7 +1,7 @@
 """The failure that a diagnosis is about."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import cast
 
 from compilecheck.diagnose.session import Session
@@ -38,7 +38,7 @@ def establish(
     with session.step("the first trial", cast(Finding | None, None)) as result:
         session.progress.step("running the target")
         if base.target.own_process and not base.limits.need_a_clock:  # for its recording, while the command runs
-            session.keep_warm(replace(base.place.recipe, imports_torch=True))
+            session.keep_warm(base.place.recipe.for_recordings)
         verdict = session.oracle.submit(base, lambda _: on_failure()).result()
         if verdict.trial.status == "fail" and verdict.failure:
             result.answer, result.conclusion = Finding(base, verdict.failure), "found"

@@ -33,7 +33,7 @@ class Candidates:
         plain = plain.with_limits(self.found.request.limits)
         target = recording.of_text(source, place.device.generates_cuda, self.writes_files)
         # A wrong value is known by its function's name, which the script does not keep.
-        recipe = replace(place.recipe, imports_torch=True)  # a command's worker leaves that to the command
+        recipe = place.recipe.for_recordings
         request = Request(
             target, replace(place, settings=plain, recipe=recipe), function=failure.raised_in, needs_analysis=True
         )

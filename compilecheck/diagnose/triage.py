@@ -76,7 +76,7 @@ def triage(session: Session, base: Request, files: dict[str, str], versions: str
 
 def _prepare(session: Session, base: Request) -> CollectedEnv:
     """Describes the machine, and then starts the interpreters that will confirm the sizes of a recording."""
-    recipe = replace(base.place.recipe, imports_torch=True)
+    recipe = base.place.recipe.for_recordings
     described = placement.ask(session.runner, recipe.python, CollectEnv(), CollectedEnv)
     if session.runner.jobs > 1:
         probing.expect_fresh(session, replace(base, place=replace(base.place, recipe=recipe)), 2)

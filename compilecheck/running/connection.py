@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from compilecheck import folders
@@ -42,6 +42,11 @@ class Recipe:
     imports_torch: bool = True  # false for the worker of a command, whose own processes do
     warms_up: bool = True  # false for a parent whose trials must be the first compile of their interpreter
     op_db: bool = False
+
+    @property
+    def for_recordings(self) -> "Recipe":
+        """A recording is a script, so its worker imports torch even where a command's leaves that to the command."""
+        return replace(self, imports_torch=True)
 
     @property
     def toolchain(self) -> Path:

@@ -55,7 +55,8 @@ class Challenger:
         sizes = [near, roundest(a + 1, b - 1), self._somewhere(a, b, 0, 0.5, alike if is_odd else Pattern(2, 1))]
         # Multiples of every small number: all in one size where it fits.
         both = _PERIOD * _OTHER_PERIOD
-        for factor in (both,) if b // both > a // both else (_PERIOD, _OTHER_PERIOD) if b - a >= 35 else (6, 5, 7):
+        apart = (_PERIOD, _OTHER_PERIOD) if b - a >= _OTHER_PERIOD else (6, 5, 7)
+        for factor in (both,) if b // both > a // both else apart:
             multiples = range(-(-a // factor) * factor, b + 1, factor)
             sizes += multiples[len(multiples) // 2 :][:1]
         if is_inside or not is_odd:
