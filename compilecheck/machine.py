@@ -21,6 +21,7 @@ GPU_TRIAL_MIB = 3072  # a CUDA context, Triton's scratch space and a small model
 class Gpu:
     id: str  # as CUDA_VISIBLE_DEVICES names it
     free_mib: int
+    capability: float | None = None
 
     @property
     def slots(self) -> int:
@@ -65,8 +66,8 @@ def _nvidia_smi(*args: str) -> str:
 @functools.cache
 def gpus() -> list[Gpu]:
     """The visible ones, in CUDA_VISIBLE_DEVICES's order if it is set."""
-    listing = _nvidia_smi("--query-gpu=index,uuid,memory.free", "--format=csv,noheader,nounits")
-    rows = [[part.strip() for part in line.split(",")] for line in listing.splitlines() if line.count(",") == 2]
+    listing = _nvidia_smi("--query-gpu=index,uuid,memory.free,compute_cap", "--format=csv,noheader,nounits")
+    rows = [[part.strip() for part in line.split(",")] for line in listing.splitlines() if line.count(",") == 3]
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     found = []
     for name in [row[0] for row in rows] if visible is None else visible.split(","):
@@ -74,8 +75,14 @@ def gpus() -> list[Gpu]:
         row = next((row for row in rows if name and (row[0] == name or row[1].startswith(name))), None)
         if row is None and not (rows and name.startswith("MIG-")):
             break  # CUDA stops at the first name that it does not know
-        # By UUID unless the user chose: CUDA and nvidia-smi may number the cards differently.
-        found.append(Gpu(row[1] if row and visible is None else name, int(row[2]) if row and row[2].isdigit() else 0))
+        _, uuid, free, capability = row or [""] * 4  # a MIG slice has no row, and a card may answer "[N/A]"
+        found.append(
+            Gpu(
+                uuid if visible is None else name,  # CUDA and nvidia-smi may number the cards differently
+                int(free) if free.isdigit() else 0,
+                float(capability) if capability[:1].isdigit() else None,
+            )
+        )
     return found
 
 

@@ -104,7 +104,9 @@ def index(tmp_path, monkeypatch):
     for name in ("numpy", "setuptools"):
         served.add("simple", name, "1.0", {})
     monkeypatch.setenv("UV_DEFAULT_INDEX", f"{served.url}/simple")
-    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", "")
+    for name in [name for name in os.environ if name.startswith("PIP_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
     monkeypatch.setenv("GITHUB_API_URL", served.url)
     yield served
     served.close()

@@ -4,6 +4,8 @@ import datetime
 import functools
 import hashlib
 import http.server
+import ssl
+import subprocess
 import threading
 import urllib.parse
 import zipfile
@@ -27,6 +29,9 @@ class Handler(http.server.SimpleHTTPRequestHandler):
         else:
             super().do_GET()
 
+    def translate_path(self, path):
+        return super().translate_path(urllib.parse.urlsplit(path).path)  # so that it can be its own proxy
+
     def end_headers(self):
         # As real indexes say. uv trusts its copy of such a wheel without asking again.
         is_page = self.path.endswith("/")
@@ -45,6 +50,21 @@ class PackageIndex:
         self.server.asked, self.server.refusals = [], 0  # how often each path is answered with a 503 at first
         self.url = f"http://127.0.0.1:{self.server.server_port}"
         threading.Thread(target=self.server.serve_forever, daemon=True).start()
+
+    def switch_to_https(self, folder):
+        """Returns the certificate of the made-up authority that vouches for the server."""
+        authority, own = folder / "authority.pem", folder / "server.pem"
+        make = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
+        as_authority = ["-subj", "/CN=authority", "-addext", "keyUsage=keyCertSign"]
+        as_server = ["-subj", "/CN=server", "-CA", authority, "-CAkey", f"{authority}.key"]
+        as_server += ["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE"]
+        for path, options in ((authority, as_authority), (own, as_server)):
+            subprocess.run([*make, *options, "-out", path, "-keyout", f"{path}.key"], check=True, capture_output=True)
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(own, f"{own}.key")
+        self.server.socket = context.wrap_socket(self.server.socket, server_side=True)
+        self.url = self.url.replace("http:", "https:")
+        return authority
 
     def close(self):
         self.server.shutdown()

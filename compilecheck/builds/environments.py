@@ -20,14 +20,16 @@ from typing import IO, Any
 from filelock import FileLock
 from packaging.version import Version
 
-from compilecheck import folders, machine
-from compilecheck.builds import extras, index, installing, uv
+from compilecheck import folders
+from compilecheck.builds import extras, index, installing, listing, uv
+from compilecheck.builds.hardware import Hardware, usual_cuda
 from compilecheck.builds.installing import BrokenBuild
 from compilecheck.privacy import without_credentials
 from compilecheck.settings import Settings, parse_bytes
 
 __all__ = ["BrokenBuild", "Cached", "already_built", "cached", "disk_use", "prune", "using"]
 DEFAULT_LIMIT = "40G"
+_RULES = 2  # raise it when the same request should get other packages than cached environments hold
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,8 @@ def _use_lock(folder: Path) -> IO[str]:
 
 
 def _folder(build: index.Build, packages: Sequence[str]) -> Path:
-    key = json.dumps([str(build.version), without_credentials(build.index or ""), sorted(packages), sys.version])
+    source = without_credentials(build.index or "")
+    key = json.dumps([_RULES, str(build.version), source, sorted(packages), sys.version])
     return _root() / f"torch-{build}-{hashlib.sha256(key.encode()).hexdigest()[:8]}"
 
 
@@ -63,11 +66,15 @@ def already_built(settings: Settings) -> index.Build | None:
     """An exact release that is cached needs no index, and so no network."""
     if not re.fullmatch(r"\d+\.\d+\.\d+", settings.torch or ""):
         return None
-    build = index.Build(Version(str(settings.torch)), settings.index and settings.index.rstrip("/"))
+    url = settings.index and settings.index.rstrip("/")
+    variant = f"+{url.rpartition('/')[2]}" if url and listing.names_a_variant(url) else ""
+    build = index.Build(Version(f"{settings.torch}{variant}"), url)
     facts = _facts(_folder(build, extras.absolute(settings.packages)))
-    driver = machine.cuda_driver_version() if facts and not settings.gpu_profile else None
-    # If it is too new for the driver, the index decides whether that matters to this target.
-    return build if facts and not (driver and facts.get("cuda", 99) > driver[0]) else None
+    if not facts:
+        return None
+    cuda = index.Build(Version(facts["torch"])).cuda or usual_cuda(facts.get("cuda", 99))
+    # If this machine cannot run it, the index decides whether that matters to this target.
+    return None if not settings.gpu_profile and Hardware.here().problem(cuda, build.version) else build
 
 
 @contextlib.contextmanager

@@ -4,13 +4,13 @@ import datetime
 import platform
 import re
 import sys
-from collections.abc import Collection
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from packaging.version import InvalidVersion, Version
 
-from compilecheck import machine
 from compilecheck.builds import listing, uv
+from compilecheck.builds.hardware import Cuda, Hardware, usual_cuda
 from compilecheck.errors import NoVerdict, UsageError
 from compilecheck.privacy import without_credentials
 
@@ -33,6 +33,11 @@ class Build:
     def date(self) -> datetime.date | None:
         return _date(str(self.version.dev or ""))
 
+    @property
+    def cuda(self) -> Cuda | None:
+        """If its version names one."""
+        return listing.cuda_of(listing.variant_of(self.version))
+
 
 def _date(text: str) -> datetime.date | None:
     try:
@@ -54,7 +59,7 @@ class Index:
     def __init__(self, url: str | None, for_gpu: bool, simulated: bool = False) -> None:
         self.url, self.for_gpu = url and url.rstrip("/"), for_gpu
         self.notes: list[str] = []  # where the answer is less than what was asked for
-        self._driver = machine.cuda_driver_version() if for_gpu and not simulated else None
+        self._hardware = Hardware.here() if for_gpu and not simulated else Hardware()
         self._nightlies: list[Build] | None = None
 
     def resolve(self, spec: str) -> Build:
@@ -66,7 +71,7 @@ class Index:
             found = self._release(f"torch=={version}.*" if series else f"torch=={version}")
             if found is None:
                 raise self._none(f"torch {spec}")
-            return Build(found, self.url) if version.local else self._fitting(found)
+            return self._checked(Build(found, self.url)) if version.local else self._fitting(found)
         builds = self.nightlies()
         if spec == "nightly":
             age = (datetime.date.today() - _day_of(builds[-1])).days
@@ -133,8 +138,11 @@ class Index:
     def _resolved(self, requirement: str, *options: str) -> str:
         """What uv would install, one pin a line. Asking uv honours the user's indexes and their credentials."""
         options += ("--no-header", "--no-annotate", "--python", sys.executable)
-        index = {"UV_DEFAULT_INDEX": self.url} if self.url else {}
-        done = uv.run("pip", "compile", "-", *options, text=requirement, variables=index)
+        # With --index, no other index of the user's may answer for torch.
+        index = (
+            {"UV_DEFAULT_INDEX": self.url, "UV_INDEX_STRATEGY": "first-index", "UV_FIND_LINKS": ""} if self.url else {}
+        )
+        done = uv.run("pip", "compile", "-", *options, text=requirement, variables=index, first_index=self.url)
         if done.returncode and "No solution found" not in done.stderr:
             raise NoVerdict(f"Cannot read the package index: {without_credentials(done.stderr.strip()[-400:])}")
         return done.stdout
@@ -158,42 +166,51 @@ class Index:
         return found
 
     def _fitting(self, release: Version) -> Build:
-        """The build of a release that suits the target and the driver."""
-        public = Version(release.public)
-        if self.url and release.local and not listing.names_a_variant(self.url):  # uv took any accelerator's
-            builds = {
+        """The build of a release that suits the target, the driver and the cards."""
+        found, plain = Build(release, self.url), Build(Version(release.public), self.url)
+        if self.url and release.local:
+            if listing.names_a_variant(self.url):
+                if not self.url.endswith(f"/{listing.variant_of(release)}"):  # from the user's find-links
+                    raise self._none(f"torch {plain}")
+                return self._checked(found)
+            builds = {  # uv took any accelerator's
                 name: Build(version, url)
                 for name, (url, versions) in listing.by_variant(self.url, self.for_gpu).items()
                 for version in versions
                 if version.public == release.public
             }
-            return builds[self._best(builds, f"torch {public}")]
-        if self._driver:
-            # A release's version need not name its CUDA, but the libraries that it requires do.
-            pins = self._resolved(f"torch=={release}")
-            majors = re.findall(r"^nvidia-[\w-]+-cu(\d\d)==", pins, re.MULTILINE)
-            self._check_driver(f"torch {public}", max(map(int, majors), default=0), release=True)
-        return Build(public, self.url)
+            return builds[self._best(builds, f"torch {plain}")]
+        if not self._hardware.driver:
+            return plain
+        # A release's version need not name its CUDA, but the libraries that it requires do.
+        pins = self._resolved(f"torch==={plain}")
+        majors = re.findall(r"^nvidia-[\w-]+-cu(\d\d)==", pins, re.MULTILINE)
+        problem = self._hardware.problem(usual_cuda(max(map(int, majors), default=0)), release)
+        if found.cuda and (problem or not pins):  # the user's own indexes have a variant too
+            return self._checked(found)
+        if problem:
+            hint = f"PyTorch has some releases for CUDA 12: add --index {RELEASE_INDEX}/cu126."
+            raise NoVerdict(f"torch {plain} {problem} {hint}")
+        return plain
 
-    def _check_driver(self, what: str, needed: int, release: bool = False) -> None:
-        """A driver runs every build of its own major CUDA version, and of earlier ones."""
-        if self._driver and needed > self._driver[0]:
-            other = f" PyTorch has some releases for CUDA 12: add --index {RELEASE_INDEX}/cu126." if release else ""
-            raise NoVerdict(
-                f"{what} needs a driver for CUDA {needed}, and this machine's supports CUDA "
-                f"{self._driver[0]}.{self._driver[1]}. Update it, or use --gpu-profile, which needs no driver.{other}"
-            )
+    def _checked(self, build: Build) -> Build:
+        if problem := self._hardware.problem(build.cuda, build.version):
+            raise NoVerdict(f"torch {build.version} {problem}")
+        return build
 
-    def _best(self, variants: Collection[str], what: str) -> str:
-        """The newest CUDA that the driver fully supports, or else the nearest that it can run."""
+    def _best(self, variants: Mapping[str, Build], what: str) -> str:
+        """Of those that can run, the newest CUDA that the driver fully supports, or else the nearest."""
         cudas = {name: cuda for name in variants if (cuda := listing.cuda_of(name))}
         if cudas:
-            supported = [name for name in cudas if not self._driver or cudas[name] <= self._driver]
-            best = max(supported) if supported else min(cudas)
-            self._check_driver(what, cudas[best][0])
-            return best
-        for name in sorted(variants, reverse=True):  # "cpu" before a wheel that names no accelerator
-            return name
+            problems = {name: self._hardware.problem(cuda, variants[name].version) for name, cuda in cudas.items()}
+            usable = [name for name in cudas if not problems[name]]
+            if not usable:
+                raise NoVerdict(f"{what} {problems[min(cudas)]}")
+            driver = self._hardware.driver
+            supported = [name for name in usable if not driver or cudas[name] <= driver]
+            return max(supported) if supported else min(usable)
+        if variants:
+            return max(variants)  # "cpu" before a wheel that names no accelerator
         raise NoVerdict(
             f"{without_credentials(self.url or NIGHTLY_INDEX)} lists no {'CUDA' if self.for_gpu else 'CPU'} build of "
             f"{what} for Python {platform.python_version()} on this platform."
@@ -218,7 +235,8 @@ class Index:
         }
         # A retired variant keeps its last builds for a while.
         freshest = max((_day_of(builds[-1]) for builds in listed.values()), default=datetime.date.min)
-        current = [name for name, builds in listed.items() if (freshest - _day_of(builds[-1])).days <= STALE_DAYS]
+        newest = {name: builds[-1] for name, builds in listed.items()}
+        current = {name: build for name, build in newest.items() if (freshest - _day_of(build)).days <= STALE_DAYS}
         return listed[self._best(current, "torch nightly")]
 
 

@@ -1,6 +1,7 @@
 """Installs one torch build, and what goes with it, into a virtual environment."""
 
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -41,10 +42,11 @@ def install(folder: Path, build: Build, packages: Sequence[str]) -> None:
     beside = ["numpy", "setuptools", *packages]  # Inductor imports setuptools, which not every torch asks for
     # `===` keeps out a stray local variant, such as +cpu, while the plain build exists.
     torches = [f"torch=={build.version}"] if build.version.local else [f"torch==={build}", f"torch=={build}"]
+    links = _links(folder, build)
     problems = []
     for pins in extras.companion_pins(build, packages):
         for torch in torches:
-            problems.append(_pip_install(folder, build, [torch, *beside], pins))
+            problems.append(_pip_install(folder, build, [torch, *beside], pins, links))
             if not problems[-1]:
                 return
     problem = problems[len(torches) - 1]
@@ -59,23 +61,58 @@ def add_triton(folder: Path, build: Build) -> None:
         raise BrokenBuild(f"Triton does not install beside torch {build}: {problem[-400:]}")
 
 
-def _pip_install(folder: Path, build: Build, requirements: list[str], pins: Sequence[str] = ()) -> str:
-    """What went wrong, if anything did."""
-    # No pre-release that is not asked for by name: a nightly index may list one of numpy.
-    options = ["--python", str(folder / "bin" / "python"), "--prerelease=explicit"]
+def _is_pytorchs(build: Build) -> bool:
+    """Whether its index is laid out like PyTorch's, and so is no place to take other packages from."""
+    return bool(build.index and (build.date or build.version.local or listing.names_a_variant(build.index)))
+
+
+def _links(folder: Path, build: Build) -> list[str]:
+    """The pages of PyTorch's index that list torch, what it requires, and its companions.
+
+    That index has old copies of many other packages too. With those, two builds would differ in more than torch.
+    """
+    if not (build.index and _is_pytorchs(build)):
+        return []
+    words = ["pip", "compile", "-", "--no-header", "--no-annotate", *_options(folder, build)]
+    variables = _variables(build) | {"UV_INDEX_STRATEGY": "unsafe-first-match"}
+    with wheels_lock():
+        done = uv.run(*words, text=f"torch=={build.version}", variables=variables, first_index=build.index)
+    if problem := _problem(done):
+        raise BrokenBuild(f"torch {build} does not install: {problem[-400:]}")
+    names = [*re.findall(r"^([\w.-]+)==", done.stdout, re.MULTILINE), *extras.COMPANIONS]
+    return [f"{build.index}/{name}/" for name in names if listing.versions(build.index, name)]
+
+
+def _options(folder: Path, build: Build) -> list[str]:
+    options = ["--python", str(folder / "bin" / "python")]
+    if _is_pytorchs(build):  # yesterday's listing may be cached
+        options += [f"--refresh-package={name}" for name in _TORCH_PACKAGES]
+    return options
+
+
+def _variables(build: Build) -> dict[str, str]:
     variables = {
         "UV_CACHE_DIR": os.environ.get("UV_CACHE_DIR", str(wheels())),
         "UV_NO_SOURCES_PACKAGE": " ".join(_TORCH_PACKAGES),  # a local package may say where its torch comes from
     }
-    if build.index and (build.date or build.version.local or listing.names_a_variant(build.index)):
-        # PyTorch's indexes hold little but torch. The rest comes from the user's own.
-        variables |= {"UV_INDEX": build.index, "UV_INDEX_STRATEGY": "unsafe-first-match"}
-        options += [f"--refresh-package={name}" for name in _TORCH_PACKAGES]  # yesterday's listing may be cached
-    elif build.index:
+    if build.index and not _is_pytorchs(build):
         variables["UV_DEFAULT_INDEX"] = build.index
+    return variables
+
+
+def _pip_install(
+    folder: Path, build: Build, requirements: list[str], pins: Sequence[str] = (), links: Sequence[str] = ()
+) -> str:
+    """What went wrong, if anything did."""
+    words = ["pip", "install", *_options(folder, build), *requirements]
     with wheels_lock():
-        done = uv.run("pip", "install", *options, *requirements, constraints=pins, variables=variables)
-    return " ".join(without_credentials(done.stderr).split()) or "uv was killed" if done.returncode else ""
+        return _problem(uv.run(*words, constraints=pins, variables=_variables(build), links=links))
+
+
+def _problem(done: subprocess.CompletedProcess[str]) -> str:
+    if not done.returncode:
+        return ""
+    return " ".join(without_credentials(done.stderr).split()) or "uv was killed"
 
 
 def verify(folder: Path, build: Build) -> tuple[str, int]:
@@ -86,6 +123,7 @@ def verify(folder: Path, build: Build) -> tuple[str, int]:
     if done.returncode:
         raise BrokenBuild(f"torch {build} installs but does not import: {done.stderr.strip().rpartition(chr(10))[2]}")
     imported, cuda = done.stdout.split()[-2:]
-    if Version(imported).public != build.version.public:
-        raise BrokenBuild(f"The wheel for torch {build} holds torch {imported}, so it was not used.")
+    variant, held = listing.variant_of(build.version), Version(imported)
+    if held.public != build.version.public or (variant and listing.variant_of(held) != variant):
+        raise BrokenBuild(f"The wheel for torch {build.version} holds torch {imported}, so it was not used.")
     return imported, int(cuda.partition(".")[0])

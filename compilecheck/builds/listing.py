@@ -5,16 +5,19 @@ import re
 import ssl
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
 
 from packaging import tags
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
+from compilecheck.builds import uv
 from compilecheck.errors import NoVerdict
 from compilecheck.privacy import without_credentials
 
 if TYPE_CHECKING:
     from pypi_simple import PyPISimple
+    from requests import Session
 
 VARIANT = re.compile(r"cpu|cu\d{3}|rocm[\d.]+|xpu")
 _CUDA_VARIANTS = {"cu126", "cu128", "cu130", "cu132"}  # tried even if the root page does not list them
@@ -35,6 +38,27 @@ def cuda_of(variant: str) -> tuple[int, int] | None:
     return (int(variant[2:4]), int(variant[4])) if variant.startswith("cu") else None
 
 
+def _reach_as_uv_does(session: "Session", url: str) -> None:
+    import urllib3
+    from requests.utils import get_netrc_auth, should_bypass_proxies
+
+    variables, address = uv.user_variables(), urlsplit(url)
+    session.trust_env = False  # or REQUESTS_CA_BUNDLE and the like would outrank what is set here
+    session.auth = get_netrc_auth(url)
+    trusted = {host.rpartition("//")[2] for host in variables.get("UV_INSECURE_HOST", "").split()}
+    bundles = [variables.get(name) for name in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")]
+    if trusted & {address.hostname, address.netloc.rpartition("@")[2]}:
+        session.verify = False
+        urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)  # the user has asked for this
+    else:  # a company's own authority is among the system's
+        session.verify = next(filter(None, [*bundles, ssl.get_default_verify_paths().cafile]), True)
+    session.cert = variables.get("SSL_CLIENT_CERT")
+    if not should_bypass_proxies(url, None):
+        for scheme in ("http", "https", "all"):
+            if proxy := variables.get(f"{scheme}_proxy") or variables.get(f"{scheme.upper()}_PROXY"):
+                session.proxies[scheme] = proxy
+
+
 @contextlib.contextmanager
 def _client(url: str) -> Iterator["PyPISimple"]:
     """A page that the index does not have ends the block quietly."""
@@ -46,7 +70,7 @@ def _client(url: str) -> Iterator["PyPISimple"]:
 
     retry = Retry(_RETRIES, backoff_factor=0.5, status_forcelist=(429, 500, 502, 503, 504), raise_on_status=False)
     with requests.Session() as session:
-        session.verify = ssl.get_default_verify_paths().cafile or True  # a company's own authority is in there
+        _reach_as_uv_does(session, url)
         for scheme in ("http://", "https://"):
             session.mount(scheme, HTTPAdapter(max_retries=retry))
         try:

@@ -205,3 +205,94 @@ def test_a_release_whose_wheels_were_dropped_installs_again(index):
         with environments.using(Index(None, False).resolve("2.12.1"), (), False, print) as python:
             assert "cublas.so" in site(python)
         environments.prune(0)
+
+
+@pytest.mark.parametrize("given_as", ["--index", "pip's extra index"])
+def test_a_cuda_12_driver_gets_the_cuda_12_wheel(index, monkeypatch, given_as):
+    monkeypatch.setattr(machine, "cuda_driver_version", lambda: (12, 8))
+    index.add("simple", "nvidia-cudnn-cu13", "9.0", {})
+    index.add_torch("2.12.1", variant="simple", requires=["nvidia-cudnn-cu13"], cuda="13.0")
+    index.add_torch("2.12.1+cu126", variant="cu126", cuda="12.6")
+    index.add("simple", "torchvision", "0.27.1", {}, ["torch==2.12.1"])
+    index.add("cu126", "torchvision", "0.27.1+cu126", {}, ["torch==2.12.1"])
+    url = f"{index.url}/cu126"
+    if given_as != "--index":
+        monkeypatch.delenv("UV_DEFAULT_INDEX")
+        monkeypatch.setenv("PIP_INDEX_URL", f"{index.url}/simple")
+        monkeypatch.setenv("PIP_EXTRA_INDEX_URL", url)
+        url = None
+    found = Index(url, for_gpu=True).resolve("2.12.1")
+    with environments.using(found, ["torchvision"], False, print) as python:
+        assert {"torch-2.12.1+cu126.dist-info", "torchvision-0.27.1+cu126.dist-info"} <= site(python)
+    if url:
+        assert environments.already_built(Settings(torch="2.12.1", index=url, packages=["torchvision"])) == found
+
+
+def test_a_wheel_that_holds_another_variant_is_refused(index):
+    index.add_torch(nightly(1), f"__version__ = {nightly(1, 'cu130')!r}")
+    with pytest.raises(environments.BrokenBuild, match=r"holds torch .*\+cu130"), build(index, "nightly"):
+        pass
+
+
+def test_a_package_whose_dependency_has_only_pre_releases_is_not_held_back(index):
+    index.add_torch(nightly(1))
+    index.add("simple", "conventions", "0.60b1", {})
+    index.add("simple", "tracker", "2.13", {})
+    index.add("simple", "tracker", "3.19", {}, ["conventions==0.60b1"])
+    with build(index, "nightly", ["tracker"]) as python:
+        assert "tracker-3.19.dist-info" in site(python)
+
+
+def test_only_torch_and_its_own_packages_come_from_a_nightlys_index(index, monkeypatch):
+    index.add_torch(nightly(1), requires=["sympy"])
+    for name in ("transformers", "sympy", "private"):
+        index.add("cpu", name, "1.0", {})
+        index.add("simple", name, "2.0", {})
+    index.add("company", "private", "0.5", {})
+    monkeypatch.setenv("UV_INDEX", f"{index.url}/company")
+    with build(index, "nightly", ["transformers", "private"]) as python:
+        assert {"transformers-2.0.dist-info", "sympy-2.0.dist-info", "private-0.5.dist-info"} <= site(python)
+
+
+def test_uv_merges_the_projects_settings_with_the_users(index, monkeypatch, tmp_path):
+    index.add_torch("2.12.1", variant="simple")
+    index.add("company", "private", "1.0", {})
+    Path("pyproject.toml").write_text(f'[[tool.uv.index]]\nname = "ours"\nurl = "{index.url}/company"')
+    Path("config/uv").mkdir(parents=True)
+    Path("config/uv/uv.toml").write_text(f'link-mode = "symlink"\n[pip]\nindex-url = "{index.url}/simple"')
+    monkeypatch.delenv("UV_DEFAULT_INDEX")
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    with environments.using(Index(None, False).resolve("2.12.1"), ["private"], False, print) as python:
+        assert "private-1.0.dist-info" in site(python)
+
+
+def use_pip_conf(monkeypatch, **settings):
+    Path("pip.conf").write_text("[global]\n" + "".join(f"{key} = {value}\n" for key, value in settings.items()))
+    for name in ("UV_DEFAULT_INDEX", "SSL_CERT_FILE", "NO_PROXY", "no_proxy", "HTTP_PROXY", "http_proxy"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.path.abspath("pip.conf"))
+
+
+def test_pips_folder_of_wheels_serves_without_an_index(index, monkeypatch):
+    index.add_torch("2.12.1", variant="simple")
+    links = " ".join(f"{index.root}/simple/{name}" for name in ("torch", "numpy", "setuptools", "missing"))
+    use_pip_conf(monkeypatch, find_links=links, no_index="yes", index_url=f"{index.url}/simple")
+    with environments.using(Index(None, False).resolve("2.12.1"), (), False, print) as python:
+        assert "torch" in site(python) and not index.server.asked
+
+
+@pytest.mark.parametrize("setting", ["cert", "trusted_host"])
+def test_pips_trust_in_a_companys_server_holds(index, monkeypatch, tmp_path, setting):
+    index.add_torch(nightly(1))
+    authority = index.switch_to_https(tmp_path)
+    value = authority if setting == "cert" else "127.0.0.1"
+    use_pip_conf(monkeypatch, index_url=f"{index.url}/simple", **{setting: value})
+    with build(index, "nightly") as python:
+        assert "torch" in site(python)
+
+
+def test_pips_proxy_is_used(index, monkeypatch):
+    index.add_torch(nightly(1))
+    use_pip_conf(monkeypatch, index_url=f"{index.url}/simple", proxy=index.url)
+    with build(index, "nightly"):
+        assert all(path.startswith("http://") for path in index.server.asked)  # as only a proxy is asked

@@ -44,6 +44,41 @@ def test_the_variant_fits_the_driver(index, monkeypatch, driver, variant):
     assert Index(index.url, for_gpu=True).resolve("nightly").version.local == variant
 
 
+def with_card(monkeypatch, capability):
+    monkeypatch.setattr(machine, "cuda_driver_version", lambda: (13, 0))
+    Path("nvidia-smi").write_text(f"#!/bin/sh\necho '0, GPU-1234, 16000, {capability}'")
+    Path("nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{os.getcwd()}:{os.environ['PATH']}")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(machine, "gpus", machine.gpus.__wrapped__)
+
+
+@pytest.mark.parametrize(("capability", "variant"), [("7.0", "cu126"), ("7.5", "cu130"), ("[N/A]", "cu130")])
+def test_the_variant_has_kernels_for_the_card(index, monkeypatch, capability, variant):
+    with_card(monkeypatch, capability)
+    for name in ("cu126", "cu128", "cu130"):
+        index.add_torch(nightly(1, name), variant=name)
+    assert Index(index.url, for_gpu=True).resolve("nightly").version.local == variant
+
+
+def test_a_release_without_kernels_for_the_card_is_refused(index, monkeypatch):
+    with_card(monkeypatch, "7.0")
+    for version, cuda in (("2.10.0", 12), ("2.12.1", 13)):
+        index.add("simple", f"nvidia-cudnn-cu{cuda}", "9.0", {})
+        index.add_torch(version, variant="simple", requires=[f"nvidia-cudnn-cu{cuda}"])
+    assert str(Index(None, for_gpu=True).resolve("2.10")) == "2.10.0"
+    with pytest.raises(NoVerdict, match="no kernels for the card GPU-1234 .*7.0.*--index .*cu126"):
+        Index(None, for_gpu=True).resolve("2.12")
+    assert str(Index(None, for_gpu=True, simulated=True).resolve("2.12")) == "2.12.1"
+
+
+def test_a_card_that_is_too_new_for_the_chosen_variant_is_refused(index, monkeypatch):
+    with_card(monkeypatch, "10.0")
+    index.add_torch("2.12.1+cu126", variant="cu126")
+    with pytest.raises(NoVerdict, match="built for CUDA 12.6, which has no kernels"):
+        Index(f"{index.url}/cu126", for_gpu=True).resolve("2.12.1")
+
+
 def test_releases_come_from_the_users_pip_index(index, monkeypatch):
     for version in ("2.9.0", "2.9.1", "2.10.0", "2.11.0rc1"):
         index.add_torch(version, variant="simple")
