@@ -45,7 +45,8 @@ def forbids_indexes() -> bool:
 
 
 def as_variables() -> dict[str, str]:
-    settings, found = _settings(), {}
+    settings = _settings()
+    found: dict[str, str] = {}
     for key, names in _VARIABLES.items():
         if value := " ".join(settings.get(key, "").split()):
             found |= dict.fromkeys(names, os.path.expanduser(value))
