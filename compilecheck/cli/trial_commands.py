@@ -34,10 +34,6 @@ def _named(context: typer.Context, target: str | None) -> str:
     return target
 
 
-def _file_of(target: str) -> Path:
-    return Path(re.sub(r"(?<=\.py):\w+$", "", target)).expanduser().resolve()
-
-
 def _inputs(target: str, args: list[str]) -> list[str | Path]:
     """What no output may replace: the target, the local modules that it imports, and any file among its arguments."""
     from compilecheck.targets import reading
@@ -176,30 +172,22 @@ def triage(
     json: Json = None,
 ) -> None:
     """Everything above within one budget, as a bug report that is ready to post."""
-    from compilecheck import folders
     from compilecheck.cli import delivery, outputs
+    from compilecheck.diagnose import sharing
     from compilecheck.diagnose import triage as run
-    from compilecheck.render import issue
-    from compilecheck.render.scrub import scrub
     from compilecheck.report.model import Report
+    from compilecheck.targets import reading
 
     target = _named(context, target)
     folder = output or delivery.default_path(delivery.stem_for("triage", target)).with_suffix("")
     files: dict[str, str] = {}
-    private = [_file_of(target).parent]
+    read = reading.read(target, tuple(context.obj.script_args))
 
     def command(session: "Session") -> "Result[Any]":
         return run.triage(session, session.open(target, _params(param), context.obj.script_args), files, versions)
 
     def finish(report: Report) -> str:
-        if report.failures:
-            files["issue.md"] = issue.draft(report, files.get("collect_env.txt"))
-            report.notes.append(f"Wrote {folder / 'issue.md'} and its attachments. Nothing was posted.")
-        for name, text in files.items():
-            folders.write_atomically(folder / name, scrub(text, private))
-        saved = delivery.as_json(report.savable(lambda text: scrub(text, private)))
-        folders.write_atomically(folder / "report.json", saved)
-        return saved
+        return delivery.as_json(sharing.write_folder(folder, report, files, read))
 
     inputs = _inputs(target, context.obj.script_args)
     for path in (*(folder / name for name in ("report.json", "repro.py", "issue.md")), *folder.glob("generated/*.py")):

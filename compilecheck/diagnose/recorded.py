@@ -75,10 +75,7 @@ def _graphs(recorded: Recorded, found: Finding) -> Iterator[graph.Graph]:
     styles = [style(found, recorded.compiled_with, part.backward) for part in recorded.parts]
     yield from (graph.Graph(part.graph, own) for part, own in zip(recorded.parts, styles))
     styles = [replace(own, settings=tuple(recorded.settings)) for own in styles]
-    kinds = [graph.with_each_kind_of_input(part.graph, own) for part, own in zip(recorded.parts, styles)]
-    yield from (each for same_kind in zip(*kinds) for each in same_kind)
-    for part, own in zip(recorded.parts, styles):
-        yield from graph.with_odd_values(part.graph, own)
+    yield from graph.plainest_first((part.graph, own) for part, own in zip(recorded.parts, styles))
     for part, own in zip(recorded.parts, styles):
         files = {name: os.path.join(part.folder, f"{name}.pt") for name in part.saved}
         yield graph.Graph(part.graph, replace(own, files=files))

@@ -1,6 +1,6 @@
 """`reduce`: the smallest script that still fails in the same way."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 
@@ -13,7 +13,7 @@ from compilecheck.protocol.answers import Exited
 from compilecheck.protocol.attempt import Attempt
 from compilecheck.protocol.events import CompiledWith, RanBackward
 from compilecheck.protocol.probes import CapturedGraph, CaptureGraphs
-from compilecheck.reduction import graph, passes, standalone
+from compilecheck.reduction import arguments, graph, inputs, passes, standalone
 from compilecheck.render.scrub import scrub
 from compilecheck.report.result import Result
 from compilecheck.report.searches import Reduction
@@ -56,8 +56,7 @@ class _Reducer:
         attempt = self.session.oracle.ask(self.found.request.probing("capturing graphs", CaptureGraphs())).attempt
         backward = self.failure.direction == "backward" and bool(attempt.last(RanBackward))
         style = recorded.style(self.found, attempt.last(CompiledWith), backward)
-        kinds = [graph.with_each_kind_of_input(each, style) for each in attempt.all(CapturedGraph)[::-1][:_MOST_GRAPHS]]
-        return [each for same_kind in zip(*kinds) for each in same_kind]
+        return graph.plainest_first((each, style) for each in attempt.all(CapturedGraph)[::-1][:_MOST_GRAPHS])
 
     def run(self) -> None:
         shown = recorded.failing_graph(self.session, self.found)
@@ -76,9 +75,18 @@ class _Reducer:
         if isinstance(request.target, SourceFile):
             self.candidates.writes_files = True
             on_gpu = self.place.device.generates_cuda
-            source = standalone.script(request.target, request.params, request.settings, on_gpu)
-            if self.first_that_fails([source]) is not None:
-                passes.shrink_sizes(passes.shrink_source(source, self.first_that_fails), self.first_that_fails)
+            target = request.target
+
+            def script(args: Sequence[str]) -> str:
+                return standalone.script(replace(target, args=tuple(args)), request.params, request.settings, on_gpu)
+
+            # Nothing is kept before this, so that no script is ever written with an argument that it does not need.
+            needed = arguments.needed(
+                target.args, lambda choices: self.candidates.first_that_fails([script(each) for each in choices])
+            )
+            if needed is not None:
+                self.keep(script(needed))
+                passes.shrink_sizes(passes.shrink_source(self.best, self.first_that_fails), self.first_that_fails)
 
     def verify(self, source: str) -> tuple[str, str | None, str | None]:
         """The final script, how it was checked, and what it printed."""
@@ -136,7 +144,9 @@ class Reducing:
     def _keep(self, source: str) -> None:
         source = scrub(source, self._private)
         lines = passes.count_lines(source)
-        self._answer.reduction = Reduction(source=source, path=self._path, lines=lines, stopped="interrupted")
+        self._answer.reduction = Reduction(
+            source=source, path=self._path, lines=lines, real_values=inputs.REAL in source, stopped="interrupted"
+        )
         self._session.progress.step(f"reducing: {lines} lines")
         self._on_better(source)
 

@@ -1,13 +1,14 @@
 """Writes any part of a captured graph as a script that needs only torch, and shrinks that part."""
 
 import ast
+import itertools
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from compilecheck.protocol.probes import CapturedGraph, TensorSketch
-from compilecheck.reduction.inputs import Likeness, made_up
+from compilecheck.reduction.inputs import REAL, Likeness, made_up
 from compilecheck.search.shrink import shrink
 
 FirstThatFails = Callable[[list[str]], int | None]
@@ -32,7 +33,7 @@ class Style:
     settings: tuple[str, ...] = ()  # lines that come before the inputs
     likeness: Likeness = "ordinary"
     odd: tuple[str, ...] = ()  # the kinds of odd value that the inputs hold
-    real: frozenset[str] = frozenset()  # the inputs that keep their own values, if they are small
+    real: frozenset[str] = frozenset()  # the inputs that keep their own values, as far as a script can hold them
     files: Mapping[str, str] = field(default_factory=dict)  # the inputs that are read from a recording
 
 
@@ -169,7 +170,9 @@ class Graph:
     def _input(self, name: str) -> str:
         style, value, grad_enabled = self.style, self.values[name], self.captured.grad_enabled
         if name not in style.files:
-            return made_up(value, style.likeness, name in style.real, style.simulated, grad_enabled, style.odd)
+            invented = made_up(value, style.likeness, False, style.simulated, grad_enabled, style.odd)
+            text = made_up(value, style.likeness, name in style.real, style.simulated, grad_enabled, style.odd)
+            return text if text == invented else f"{text}  {REAL}"
         wants_gradient = getattr(value, "requires_grad", False) and grad_enabled
         return f"torch.load({style.files[name]!r})" + ".cuda()" * style.simulated + ".requires_grad_()" * wants_gradient
 
@@ -196,8 +199,16 @@ def shrink_graph(graph: Graph, first_that_fails: FirstThatFails) -> tuple[Graph,
 
 def with_each_kind_of_input(captured: CapturedGraph, style: Style) -> list[Graph]:
     """From inputs that say nothing of the user's data to those that say the most."""
-    alike = replace(style, likeness="alike")
-    return [Graph(captured, each) for each in (style, alike, replace(alike, real=frozenset(captured.values)))]
+    alike = Graph(captured, replace(style, likeness="alike"))
+    odd = with_odd_values(captured, style)
+    return [Graph(captured, style), alike, *odd, *map(with_real_values, [alike, *odd])]
+
+
+def plainest_first(graphs: Iterable[tuple[CapturedGraph, Style]]) -> list[Graph]:
+    """Each graph with each kind of input. No real value comes before the last made-up one."""
+    kinds = [with_each_kind_of_input(captured, style) for captured, style in graphs]
+    in_turn = [each for same_kind in itertools.zip_longest(*kinds) for each in same_kind if each]
+    return sorted(in_turn, key=lambda each: bool(each.style.real))
 
 
 def with_odd_values(captured: CapturedGraph, style: Style) -> list[Graph]:
@@ -207,3 +218,7 @@ def with_odd_values(captured: CapturedGraph, style: Style) -> list[Graph]:
     kinds = tuple(dict.fromkeys(kind for each in sketches if isinstance(each, TensorSketch) for kind in each.odd))
     mixes = dict.fromkeys([*((kind,) for kind in kinds), tuple(kind for kind in kinds if kind != "nan"), kinds])
     return [Graph(captured, replace(style, likeness="alike", odd=mix)) for mix in mixes if mix]
+
+
+def with_real_values(graph: Graph) -> Graph:
+    return Graph(graph.captured, replace(graph.style, real=frozenset(graph.values)))

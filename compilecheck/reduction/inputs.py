@@ -10,10 +10,15 @@ from compilecheck.protocol.probes import Sketch
 Likeness = Literal["ordinary", "alike"]
 
 
+REAL = "# real values"  # marks a line that holds some of the user's data
+_ORDINARY = ("0.5", "-1.5", "1.0", "2.5", "-0.3")
+
+
 def made_up(
     value: Sketch, likeness: Likeness, real: bool, on_gpu: bool, grad_enabled: bool, odd: Sequence[str] = ()
 ) -> str:
-    """With `real`, a small tensor is written out. `on_gpu` is for CPU tensors that stand for CUDA ones.
+    """With `real`, a small tensor is written out, and a constant or odd one keeps its numbers. `on_gpu`
+    is for CPU tensors that stand for CUDA ones.
 
     `odd` names the kinds of odd value, such as infinities, that are mixed in if the real tensor has them.
     """
@@ -30,16 +35,20 @@ def made_up(
     keywords += ", device='cuda'" if value.on_gpu or on_gpu else ""
     size = f"({', '.join(str(shape[axis]) for axis in order)}{',' * (len(shape) == 1)})"
     low, high = value.low, value.high
-    if real and value.values and math.prod(shape):
+    if real and value.values and math.prod(shape) and not odd:
         text = f"torch.tensor({value.values}{keywords})"
         text += f".permute({', '.join(map(str, order))}).contiguous()" * (order != sorted(order))
     elif odd and value.odd:
-        choices = [*value.ordinary, *(value.odd[kind] for kind in odd if kind in value.odd)]
+        ordinary, unusual = list(value.ordinary), [value.odd[kind] for kind in odd if kind in value.odd]
+        if not real:
+            ordinary = [each if low < 0 else each.lstrip("-") for each in _ORDINARY]
+            unusual = [_roughly(float(each)) for each in unusual]
+        choices = ordinary + unusual
         text = f"torch.tensor([{', '.join(choices)}]{keywords})[torch.randint({len(choices)}, {size})]"
     elif "float" not in dtype and "complex" not in dtype:
         text = f"torch.randint({int(low)}, {min(int(high) + 1, 2**63 - 1)}, {size}{keywords})"
     elif likeness == "alike" and low == high:
-        text = f"torch.full({size}, {float(low)!r}{keywords})"
+        text = f"torch.full({size}, {repr(float(low)) if real else _roughly(low)}{keywords})"
     elif likeness == "alike":
         text = f"torch.empty({size}{keywords}).uniform_({low:.3g}, {high:.3g})"
     else:
@@ -47,6 +56,14 @@ def made_up(
     if order != sorted(order):
         text += f".permute({', '.join(str(order.index(axis)) for axis in range(len(order)))})"
     return f"{text}.requires_grad_()" if value.requires_grad and grad_enabled else text
+
+
+def _roughly(number: float) -> str:
+    """Only its magnitude. It is cut, and not rounded, so that the largest number of a dtype stays finite."""
+    if not math.isfinite(number):
+        return repr(number)
+    mantissa, exponent = f"{number:.16e}".split("e")
+    return repr(float(f"{mantissa.partition('.')[0]}e{exponent}"))
 
 
 def _dense_strides(shape: list[int]) -> list[int]:

@@ -7,6 +7,11 @@ from compilecheck.render.document import Block, Code, Table, Text, facts
 from compilecheck.report.model import Report
 from compilecheck.report.searches import Boundary, EdgeRange, Growth, Search
 
+REAL_VALUES = (
+    "The script holds real values of your tensors, because made-up ones did not show the failure. "
+    "Their lines are marked. Read them before you share it."
+)
+
 
 def findings(report: Report, brief: bool = False) -> Iterator[Block]:
     """What the searches found."""
@@ -50,6 +55,8 @@ def findings(report: Report, brief: bool = False) -> Iterator[Block]:
             ("checked", reduction.verified),
             ("stopped", reduction.stopped if reduction.stopped in ("budget", "interrupted") else None),
         )
+        if reduction.real_values:
+            yield Text(REAL_VALUES, "warning")
 
 
 def scope_sentence(report: Report) -> str:

@@ -11,7 +11,6 @@ from collections.abc import Iterator
 from compilecheck.render import location, markdown, phrases, sections
 from compilecheck.render.document import Block, Code, Text
 from compilecheck.render.findings import findings
-from compilecheck.render.scrub import scrub as scrub
 from compilecheck.report.model import Failure, Report
 
 # The only variables that a report records.

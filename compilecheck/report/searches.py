@@ -124,6 +124,8 @@ class Reduction(Record):
     path: str | None = None
     lines: int
     operators: int | None = None
+    real_values: bool = False
+    """It holds values of the user's tensors, because made-up ones did not show the failure."""
     verified: str | None = None
     """How the result was checked, or None if it was not."""
     error: str | None = None

@@ -113,6 +113,8 @@ def read(words: Sequence[str], folder: str | None = None) -> Command:
     if not words:
         raise UsageError("Name a target, or give a command after --, such as: compilecheck check -- python train.py")
     privacy.remember(words)
+    modules = [f"{word.replace('.', '/')}.py" for flag, word in itertools.pairwise(words) if flag == "-m"]
+    privacy.remember_program([], [*words, *modules], [folder or os.getcwd()])
     names = [found[2] for word in words for found in _PLACEHOLDER.finditer(word) if found[2]]
     command = Command(
         name=shlex.join(words),

@@ -67,6 +67,7 @@ def from_source(name: str, path: Path, text: str, args: tuple[str, ...] = ()) ->
         hint = " For a log, use classify." if path.suffix != ".py" else ""
         raise UsageError(f"{name} is not valid Python: {error}.{hint}") from None
     neighbours = local_imports.neighbours(tree, path)
+    privacy.remember_program([text, *neighbours.values()], args, [Path.cwd(), path.parent])
     trees = [tree, *map(ast.parse, neighbours.values())]
     on_gpu = any(map(cuda.names_cuda, trees)) or any(cuda.is_device(arg.rpartition("=")[2]) for arg in args)
     on_gpu = on_gpu and not cuda.told_cpu(args)

@@ -40,6 +40,15 @@ def test_only_the_inputs_that_must_keep_their_real_values():
     assert smallest.script(nodes).count("0.5") == 14 and "x0 = torch.empty((1, 14)).uniform_" in smallest.script(nodes)
 
 
+def test_real_values_come_after_all_made_up_ones_and_are_marked():
+    odd = replace(ROW, odd={"huge": "7654321.0"}, ordinary=["0.77"])
+    constant = replace(ROW, values=None, low=0.4321, high=0.4321)
+    captured = replace(CAPTURED, values={**CAPTURED.values, "a": odd, "b": constant})
+    scripts = [each.script(each.nodes) for each in graph.plainest_first([(captured, STYLE), (CAPTURED, STYLE)])]
+    real = [any(value in script for value in ("7654321", "0.77", "0.4321", "0.5, 0.5")) for script in scripts]
+    assert real == [False] * 5 + [True] * 3 == ["# real values" in script for script in scripts]
+
+
 def test_a_recording_loads_its_inputs_under_the_programs_settings():
     setting = "torch._inductor.config.freezing = True"
     recorded = graph.Graph(CAPTURED, replace(STYLE, files={"a": "/private/a.pt"}, settings=(setting,)))
@@ -77,7 +86,7 @@ def test_the_odd_values_of_a_large_input_are_tried_one_kind_at_a_time():
     captured = replace(CAPTURED, values=dict.fromkeys(CAPTURED.values, odd))
     scripts = [each.script(each.nodes) for each in graph.with_odd_values(captured, STYLE)]
     choices = [script.partition("x0 = torch.tensor(")[2].partition(")")[0] for script in scripts]
-    assert choices == ["[0.5, inf]", "[0.5, nan]", "[0.5, inf, nan]"]
+    assert [each.partition("-0.3, ")[2] for each in choices] == ["inf]", "nan]", "inf, nan]"]
     assert "from math import inf" in scripts[0] and not graph.with_odd_values(CAPTURED, STYLE)
 
 

@@ -36,8 +36,34 @@ def test_no_command_shows_or_saves_a_secret(cli, command):
     run = cli(*command.split(), "x.py", "--json", "r.json", "--", *ARGS)
     assert not re.search(f"{SECRET}|pa55", run.out + run.err + all_saved())
     report = Report.load("r.json")
+    rest = "REDACTED --data REDACTED" if command == "triage" else "5 --data https://host/set"
     for line in (report.command, report.failures[0].replay):
-        assert line.endswith("-- --hf-token REDACTED --max-tokens 5 --data https://host/set")
+        assert line.endswith(f"-- --hf-token REDACTED --max-tokens {rest}")
+
+
+@pytest.mark.parametrize("target", [["x.py"], ["--", sys.executable, "x.py"]])
+def test_the_secrets_of_a_source_and_of_its_configs_are_not_shared(cli, workers, target):
+    Path("x.py").write_text('import torch\nWANDB_API_KEY = "in-source-1"\ntorch.compile(open("conf.yaml"))\n')
+    Path("conf.yaml").write_text("logger:\n  password: in-config-2  # ours\nname: run-number-3\n")
+    workers(lambda job: crashes("KeyError: in-source-1 or in-config-2 in run-number-3"))
+    run = cli("triage", "-o", "out", *target)
+    shared = run.out + "".join(path.read_text() for path in Path("out").iterdir())
+    assert not re.search("in-source-1|in-config-2", shared) and "REDACTED or REDACTED in run-number-3" in shared
+
+
+@pytest.mark.parametrize("target", [["x.py", "--"], ["--", "x.py"], ["--", sys.executable, "x.py"]])
+def test_the_folder_of_a_triage_has_only_the_arguments_that_the_reproducer_needs(cli, workers, target):
+    def events_of(job):
+        needed = "wide" in repr(job) and "--user" in repr(job)
+        return crashes("KeyError: no hunter22 for 'kowalska'") if needed else PASSES
+
+    Path("x.py").write_text("import torch\ntorch.compile(torch.sin)\n")
+    workers(events_of)
+    cli("triage", "-o", "out", *target, "-t", "hunter22", "--layout", "wide", "--user", "kowalska", "lr=0.0125")
+    shared = "".join(path.read_text() for path in Path("out").iterdir())
+    assert not re.search("hunter22|kowalska|0.0125", shared)
+    assert "-t REDACTED --layout REDACTED --user REDACTED lr=REDACTED" in Report.load("out/report.json").command
+    assert sys.executable in target or "'wide'" in Path("out/smaller.py").read_text()
 
 
 def test_a_command_line_is_named_without_its_secret(cli):

@@ -1,0 +1,34 @@
+"""Writes the folder of a `triage`, which is meant to leave this machine."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from compilecheck import folders
+from compilecheck.reduction import arguments
+from compilecheck.render import issue
+from compilecheck.render.scrub import scrub
+from compilecheck.report.model import Report
+from compilecheck.targets.command import Command
+from compilecheck.targets.target import SourceFile, Target
+
+
+def write_folder(folder: Path, report: Report, files: Mapping[str, str], target: Target) -> Report:
+    """Returns the report as it was saved there: without secrets, local paths or the values of arguments."""
+    private = [target.path.parent] if isinstance(target, SourceFile) else []
+    code = "".join(text for name, text in files.items() if name.endswith(".py"))
+    args = target.words if isinstance(target, Command) else target.args
+    withhold = arguments.withholding(args, isinstance(target, Command), code)
+
+    def clean(text: str) -> str:
+        return scrub(withhold(text), private)
+
+    if report.failures:
+        report.notes.append(f"Wrote {folder / 'issue.md'} and its attachments. Nothing was posted.")
+    shared = report.savable(clean)
+    texts = {name: clean(text) for name, text in files.items()}
+    if shared.failures:
+        texts["issue.md"] = scrub(issue.draft(shared, texts.get("collect_env.txt")), private)
+    texts["report.json"] = shared.as_json(indent=2) + "\n"
+    for name, text in texts.items():
+        folders.write_atomically(folder / name, text)
+    return shared
