@@ -33,6 +33,7 @@ class ScenarioRun(Message):
 class NotebookRun(Message):
     source: Source
     cells: Sequence[str]
+    may_raise: Sequence[int] = ()  # the numbers of the cells whose errors do not end the run
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,8 @@ def entry_for(request: Request, key: str, decision: Decision, catalogue: Catalog
     judgement, attempt, environment = decision.judgement, decision.attempt, request.place.environment
     privacy.remember_parameters(request.params)
     seen = attempt.last(events.RunsOn)
-    if seen and seen.torch != environment.torch and request.target.own_process and not request.settings.torch:
+    chosen = request.settings.torch or request.settings.python
+    if seen and seen.torch != environment.torch and request.target.own_process and not chosen:
         # Which interpreter the command starts was only a guess.
         environment.torch, environment.triton, environment.git_version = seen.torch, None, None
     if seen and seen.torch != environment.torch:

@@ -21,7 +21,7 @@ def after_dashes(words: Sequence[str]) -> tuple[str, list[str]]:
     """The name and the arguments of a target that is given as a whole command line."""
     first = words[0] if words else ""
     is_quoted_command = " " in first and not Path(first.partition(":")[0]).is_file()
-    if first in built_in_names() or (re.search(r"\.(ipynb|py(:\w+)?)$", first) and not is_quoted_command):
+    if first in built_in_names() or (re.search(r"\.((?i:ipynb)|py(:\w+)?)$", first) and not is_quoted_command):
         return first, list(words[1:])
     return command.COMMAND, list(words)
 
@@ -46,7 +46,7 @@ def read(name: str, args: tuple[str, ...] = ()) -> Target:
             f"No scenario or file is called '{name}'. {suggest(name, built_in_names())}"
             + (f" To check a command, put -- before it: compilecheck check -- {name} ..." if shutil.which(name) else "")
         )
-    if path.suffix == ".ipynb":
+    if path.suffix.lower() == ".ipynb":
         cells = notebook.code_cells(path)
         script = from_source(name, path.resolve(), notebook.as_script(cells), args)
         if not isinstance(script, Script):

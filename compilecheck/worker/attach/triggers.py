@@ -9,7 +9,7 @@ import os
 import sys
 import threading
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +20,8 @@ from compilecheck.worker.channel import ORDER_FILE
 if TYPE_CHECKING:
     from compilecheck.worker.attach.import_hook import ImportHook
 
+# Each launcher sets some of these. Lightning's sets no RANK.
+_RANK_VARIABLES = ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK")
 # The last is where every other way into Inductor ends up.
 _ENTRIES = {
     "torch": ("compile",),
@@ -63,15 +65,17 @@ def arm(folder: str, imports: "ImportHook") -> None:
             restore.callback(setattr, module, name, getattr(module, name))
             setattr(module, name, _Trigger(module, name, fire))
 
-    sys.modules["torch"].manual_seed(order.task.seed + _own_offset())
+    process = sys.modules["multiprocessing"].current_process().name
+    sys.modules["torch"].manual_seed(order.task.seed + seed_offset(os.environ, process))
     if order.task.redirects_cuda:
         fire()  # the program's first tensor must already be redirected
     for name in _ENTRIES:
         imports.after(name, set_triggers)
 
 
-def _own_offset() -> int:
-    """Ranks and workers that drew the same numbers would be another program."""
-    process = sys.modules["multiprocessing"].current_process().name
-    rank = os.environ.get("RANK", "")
-    return (int(rank) if rank.isdigit() else 0) + (process != "MainProcess") * zlib.crc32(process.encode())
+def seed_offset(variables: Mapping[str, str], process: str) -> int:
+    """Ranks and workers that drew the same numbers would be another program. The first rank's offset is 0."""
+    identity = [f"{name}={variables[name]}" for name in _RANK_VARIABLES if variables.get(name, "0") != "0"]
+    if process != "MainProcess":
+        identity.append(process)
+    return zlib.crc32(" ".join(identity).encode())

@@ -12,6 +12,19 @@ from compilecheck.worker.channel import ORDER_FILE
 
 ON_PATH = str(Path(__file__).parents[1] / "attach" / "on_path")
 _STARTERS = ("python", "python3", f"python3.{sys.version_info.minor}", "torchrun", "accelerate", "deepspeed", "pytest")
+# It looks for the real program only when it is run, since `conda activate` changes the PATH behind it.
+# It leaves the PATH meanwhile, or a wrapper that does the same, such as pyenv's, would start it again.
+_SHIM = """#!/bin/sh
+export COMPILECHECK_SHIMS={shims}
+export PYTHONPATH={on_path}"${{PYTHONPATH:+:$PYTHONPATH}}"
+PATH=$(
+    set -f; IFS=:; separator=
+    for entry in $PATH; do
+        [ "$entry" -ef "$COMPILECHECK_SHIMS" ] || {{ printf %s "$separator$entry"; separator=:; }}
+    done
+)
+exec {name} "$@"
+"""
 
 
 def offer(order: Order, folder: str) -> None:
@@ -27,9 +40,9 @@ def survive_a_new_pythonpath(folder: str) -> None:
     shims = Path(folder, "bin")
     shims.mkdir()
     for name in _STARTERS:
-        if real := shutil.which(name):
-            prefix = f'PYTHONPATH={shlex.quote(ON_PATH)}"${{PYTHONPATH:+:$PYTHONPATH}}"'
-            (shims / name).write_text(f'#!/bin/sh\n{prefix} exec {shlex.quote(os.path.abspath(real))} "$@"\n')
+        if shutil.which(name):
+            script = _SHIM.format(shims=shlex.quote(str(shims)), on_path=shlex.quote(ON_PATH), name=name)
+            (shims / name).write_text(script)
             (shims / name).chmod(0o755)
     os.environ["PATH"] = f"{shims}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
 

@@ -2,6 +2,7 @@
 
 import ast
 import os
+import shutil
 import sys
 import tempfile
 from typing import Any
@@ -27,6 +28,9 @@ def run(loader: Loader, notebook: NotebookRun) -> None:
             return f"<cell {running} of {os.path.basename(path)}{inner}>"
 
     class Shell(InteractiveShell):
+        def init_virtualenv(self) -> None:
+            """IPython would put the packages of $VIRTUAL_ENV before those of the interpreter under test."""
+
         def enable_gui(self, gui: Any = None) -> None:
             """%matplotlib asks for this, and a trial has no screen."""
 
@@ -36,9 +40,14 @@ def run(loader: Loader, notebook: NotebookRun) -> None:
 
     os.makedirs(os.path.dirname(path), exist_ok=True)
     os.chdir(os.path.dirname(path))  # as Jupyter does
+    programs = os.path.dirname(sys.executable)
+    if os.path.dirname(shutil.which("python") or "") != programs:  # `!python` means the notebook's own
+        os.environ["PATH"] = f"{programs}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
     os.environ.setdefault("MPLBACKEND", "agg")
     config = Config({"HistoryManager": {"enabled": False}})
     shell = Shell.instance(config=config, compiler_class=Compiler, ipython_dir=tempfile.mkdtemp())
     shell.ast_transformers.append(Rewrite())
-    for running, cell in enumerate(notebook.cells, 1):  # noqa: B007
-        shell.run_cell(cell, store_history=True).raise_error()
+    for running, cell in enumerate(notebook.cells, 1):
+        result = shell.run_cell(cell, store_history=True)
+        if running not in notebook.may_raise:
+            result.raise_error()

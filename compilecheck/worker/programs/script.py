@@ -2,19 +2,24 @@
 
 import ast
 import importlib.util
+import os
 import tempfile
 import traceback
+from dataclasses import replace
 from multiprocessing import spawn
 from pathlib import Path
 from typing import Any
 
+from compilecheck.protocol import messages
 from compilecheck.protocol.programs import Source
 from compilecheck.worker import channel
 from compilecheck.worker.programs.source import Loader
 
+EDITED_FILE = "edited-script"  # in the trial's folder
+
 
 def run(loader: Loader, source: Source) -> None:
-    _give_spawned_children(source)
+    _give_new_processes(replace(source, path=loader.path_of(source), neighbours={}))
     try:
         loader.execute(source, "__main__")
     except SystemExit as stop:
@@ -26,17 +31,18 @@ def run(loader: Loader, source: Source) -> None:
             channel.doubt(f"the script exited early, at line {lines[-1]}")
 
 
-def _give_spawned_children(source: Source) -> None:
-    """A spawned process reads the script from its file, which lacks the values of this trial's parameters."""
+def _give_new_processes(source: Source) -> None:
+    """They would read the script from its file, which lacks the values of this trial's parameters."""
+    file = Path(source.path)
+    if file.is_file() and importlib.util.decode_source(file.read_bytes()) == source.text:
+        return
+    Path(os.environ["COMPILECHECK_TRIAL"], EDITED_FILE).write_bytes(messages.encode(source))
     prepare = spawn.get_preparation_data
 
     def with_this_text(name: str) -> dict[str, Any]:
-        data, file = prepare(name), Path(source.path)
-        if not (file.is_file() and importlib.util.decode_source(file.read_bytes()) == source.text):
-            copy = Path(tempfile.mkdtemp(), file.name)
-            copy.write_text(source.text, encoding="utf-8")
-            data["init_main_from_path"] = str(copy)
-        return data
+        copy = Path(tempfile.mkdtemp(), file.name)
+        copy.write_text(source.text, encoding="utf-8")
+        return prepare(name) | {"init_main_from_path": str(copy)}
 
     spawn.get_preparation_data = with_this_text
 

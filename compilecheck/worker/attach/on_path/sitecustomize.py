@@ -29,9 +29,11 @@ def _attach(folder: str) -> None:
     open(os.path.join(folder, "python-started"), "w").close()
     imports = _load("_compilecheck_imports", "../import_hook.py").ImportHook()  # type: ignore[attr-defined]
     imports.after("torch", arm)
-    if os.path.exists(os.path.join(folder, "redirects-cuda")):
+    if shims := os.environ.pop("COMPILECHECK_SHIMS", None):  # the shim that started us took them off the PATH
+        os.environ["PATH"] = f"{shims}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
+    if {"redirects-cuda", "edited-script"} & set(os.listdir(folder)):
         _load("compilecheck", "../../../__init__.py")
-        importlib.import_module("compilecheck.worker.devices.rewriting").of_a_new_process()
+        importlib.import_module("compilecheck.worker.attach.main_script").prepare(folder)
 
 
 def _hand_over() -> None:
