@@ -6,10 +6,23 @@ from compilecheck.authoring import Case, Param, scenario
 from compilecheck.errors import NoVerdict, UsageError
 
 if TYPE_CHECKING:
-    from compilecheck.api import Report, bisect, check, classify, sweep
+    from compilecheck.api import Report, bisect, check, classify, reduce, sweep, triage
 
 __version__ = "0.1.0"
-__all__ = ["Case", "NoVerdict", "Param", "Report", "UsageError", "bisect", "check", "classify", "scenario", "sweep"]
+__all__ = [
+    "Case",
+    "NoVerdict",
+    "Param",
+    "Report",
+    "UsageError",
+    "bisect",
+    "check",
+    "classify",
+    "reduce",
+    "scenario",
+    "sweep",
+    "triage",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,19 +1,23 @@
-"""The commands as functions. Each returns the report, prints nothing and writes no report file.
+"""The commands as functions. Each returns the report, prints nothing, and writes only where it is told to.
 
 Keyword options are the command line's, spelt with underscores: `gpu_profile="t4"`, `timeout=60`.
 Wrong usage raises `UsageError`; a machine on which nothing can run raises `NoVerdict`.
 """
 
 import os
+import pathlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
-from compilecheck import privacy
+from compilecheck import folders, privacy
 from compilecheck.authoring import Value
 from compilecheck.diagnose import bisect as bisecting
 from compilecheck.diagnose import classify as classifying
+from compilecheck.diagnose import reduce as reducing
+from compilecheck.diagnose import sharing
 from compilecheck.diagnose import sweep as sweeping
+from compilecheck.diagnose import triage as triaging
 from compilecheck.diagnose.session import Session
 from compilecheck.errors import UsageError, suggest
 from compilecheck.report.build import Run, build
@@ -23,7 +27,7 @@ from compilecheck.settings import Settings
 from compilecheck.targets import reading
 from compilecheck.targets.values import Dim, parse_dim
 
-__all__ = ["Report", "bisect", "check", "classify", "sweep"]
+__all__ = ["Report", "bisect", "check", "classify", "reduce", "sweep", "triage"]
 Path = str | os.PathLike[str]
 Target = Path | Sequence[str]  # a list of words is a command
 
@@ -95,6 +99,40 @@ def bisect(
             with_workarounds=workarounds,
         ),
     )
+
+
+def reduce(
+    target: Target, params: Mapping[str, Value] | None = None, *, args: Sequence[str] = (), **options: Any
+) -> Report:
+    """The smallest script with the same failure, in the report's `reduction.source`."""
+    options["budget"] = options.get("budget") or reducing.DEFAULT_BUDGET
+    asked = _asked(target, params, args)
+    return _run("reduce", options, lambda session: reducing.reduce_program(session, session.open(*asked)))
+
+
+def triage(
+    target: Target,
+    params: Mapping[str, Value] | None = None,
+    *,
+    output: Path | None = None,
+    versions: str | None = None,
+    args: Sequence[str] = (),
+    **options: Any,
+) -> Report:
+    """A reproducer, a cure, the stage and the sizes. With `output`, the files of a bug report go into that folder."""
+    options["budget"] = options.get("budget") or triaging.default_budget(versions)
+    name, lists, args = _asked(target, params, args)
+    read = reading.read(name, tuple(args))
+    if output is not None:
+        for path in sharing.files_in(pathlib.Path(output)):
+            folders.check_output("output", path, [*read.files, *args])
+    files: dict[str, str] = {}
+    report = _run(
+        "triage", options, lambda session: triaging.triage(session, session.open(name, lists, args), files, versions)
+    )
+    if output is not None:
+        sharing.write_folder(pathlib.Path(output), report, files, read)
+    return report
 
 
 def classify(*logs: Path) -> Report:

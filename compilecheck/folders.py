@@ -7,6 +7,7 @@ import re
 import shutil
 import tempfile
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 import platformdirs
@@ -28,6 +29,15 @@ def for_this_run(purpose: str) -> Path:
             if time.time() - folder.stat().st_mtime > 24 * 3600:
                 shutil.rmtree(folder)
     return Path(tempfile.mkdtemp(dir=parent))
+
+
+def check_output(option: str, path: Path, inputs: Iterable[str | Path] = ()) -> None:
+    """No output may replace an input."""
+    for each in inputs if path.is_file() else ():
+        with contextlib.suppress(OSError, ValueError):  # an argument that is no file
+            if path.samefile(each):
+                raise UsageError(f"{option} would replace {path}, and an input is never changed. Choose another path.")
+    check_writable(path)
 
 
 def check_writable(path: Path) -> None:

@@ -55,7 +55,7 @@ def start(
     if destination not in (None, "-"):
         path = Path(str(destination))
         for each in (path, trial_log.beside(path)) if path.name and not path.is_relative_to("/dev") else (path,):
-            outputs.check("--json", each, [*inputs, *invocation.script_args])
+            folders.check_output("--json", each, [*inputs, *invocation.script_args])
         if context.params.get("json"):
             outputs.check_is_report(path)
         context.with_resource(outputs.reserved(path))

@@ -1,24 +1,14 @@
-"""Guards the files that a command writes: none replaces an input, and no two runs share one."""
+"""Guards the files that a command writes: none replaces what is no report, and no two runs share one."""
 
 import contextlib
 import fcntl
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
-from compilecheck import folders
 from compilecheck.errors import UsageError
 from compilecheck.report.model import Report
 from compilecheck.running import trial_log
-
-
-def check(option: str, path: Path, inputs: Iterable[str | Path] = ()) -> None:
-    """Fail before the work, not after it."""
-    for each in inputs if path.is_file() else ():
-        with contextlib.suppress(OSError, ValueError):  # an argument that is no file
-            if path.samefile(each):
-                raise UsageError(f"{option} would replace {path}, and an input is never changed. Choose another path.")
-    folders.check_writable(path)
 
 
 def check_is_report(path: Path) -> None:

@@ -122,7 +122,6 @@ def report(
     from rich.console import Console
 
     from compilecheck import folders
-    from compilecheck.cli import outputs
     from compilecheck.render import terminal
     from compilecheck.render.sections import INCOMPLETE, sections
     from compilecheck.report.exit_code import exit_code
@@ -132,7 +131,7 @@ def report(
     if form not in FORMATS:
         raise UsageError(f"Unknown format '{form}'. {suggest(form, FORMATS)}")
     if output:
-        outputs.check("-o", output, runs)
+        folders.check_output("-o", output, runs)
     found, conclusion = merge.load(runs)
     if form == "table":
         console = Console(highlight=False, force_terminal=False if output else None)

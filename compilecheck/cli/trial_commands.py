@@ -37,11 +37,8 @@ def _named(context: typer.Context, target: str | None) -> str:
 def _inputs(target: str, args: list[str]) -> list[str | Path]:
     """What no output may replace: the target, the local modules that it imports, and any file among its arguments."""
     from compilecheck.targets import reading
-    from compilecheck.targets.target import SourceFile
 
-    read = reading.read(target, tuple(args))
-    files = [read.path, *(read.path.parent / name for name in read.neighbours)] if isinstance(read, SourceFile) else []
-    return [*files, *args]
+    return [*reading.read(target, tuple(args)).files, *args]
 
 
 @with_settings()
@@ -140,22 +137,16 @@ def reduce(
 ) -> None:
     """What is the smallest script with the same failure?"""
     from compilecheck import folders
-    from compilecheck.cli import outputs
     from compilecheck.cli.delivery import carry_out
-    from compilecheck.diagnose import finding
     from compilecheck.diagnose import reduce as run
 
     target = _named(context, target)
 
     def command(session: "Session") -> "Result[Any]":
         base = session.open(target, _params(param), context.obj.script_args)
-        first = finding.establish(session, base)
-        if first.answer is None:
-            finding.note_if_fixed(session, base)
-            return first
-        return run.reduce(session, first.answer, str(output), lambda source: folders.write_atomically(output, source))
+        return run.reduce_program(session, base, str(output), lambda source: folders.write_atomically(output, source))
 
-    outputs.check("-o", output, _inputs(target, context.obj.script_args))
+    folders.check_output("-o", output, _inputs(target, context.obj.script_args))
     if json and Path(json).resolve() == output.resolve():
         raise UsageError(f"-o and --json both name {output}. Give the script and the report a file each.")
     carry_out(context, replace(settings, budget=settings.budget or run.DEFAULT_BUDGET), command, json, target)
@@ -172,7 +163,8 @@ def triage(
     json: Json = None,
 ) -> None:
     """Everything above within one budget, as a bug report that is ready to post."""
-    from compilecheck.cli import delivery, outputs
+    from compilecheck import folders
+    from compilecheck.cli import delivery
     from compilecheck.diagnose import sharing
     from compilecheck.diagnose import triage as run
     from compilecheck.report.model import Report
@@ -189,9 +181,8 @@ def triage(
     def finish(report: Report) -> str:
         return delivery.as_json(sharing.write_folder(folder, report, files, read))
 
-    inputs = _inputs(target, context.obj.script_args)
-    for path in (*(folder / name for name in ("report.json", "repro.py", "issue.md")), *folder.glob("generated/*.py")):
-        outputs.check("-o", path, inputs)
-    settings = replace(settings, budget=settings.budget or run.DEFAULT_BUDGET * (4 if versions else 1))
+    for path in sharing.files_in(folder):
+        folders.check_output("-o", path, [*read.files, *context.obj.script_args])
+    settings = replace(settings, budget=settings.budget or run.default_budget(versions))
     # The trial log names local paths, so it stays out of the folder that gets shared.
     delivery.carry_out(context, settings, command, json or folder / "report.json", target, finish, log_apart=True)

@@ -29,7 +29,10 @@ class Candidates:
         failure, place = self.found.failure, self.found.request.place
         # The script carries its compile options itself, so nothing may override them.
         plain = replace(place.settings, backend=None, mode=None, dynamic=None, fullgraph=None)
-        plain = replace(plain, timeout=plain.timeout or self.found.request.target.timeout)
+        timeout = plain.timeout or self.found.request.target.timeout
+        if failure.kind != "timeout":  # a script that takes far longer than the program is not worth waiting for
+            timeout = max(_LEAST_TIMEOUT, 4 * self.session.oracle.ask(self.found.request).trial.seconds)
+        plain = replace(plain, timeout=timeout)
         plain = plain.with_limits(self.found.request.limits)
         target = recording.of_text(source, place.device.generates_cuda, self.writes_files)
         # A wrong value is known by its function's name, which the script does not keep.
@@ -42,15 +45,27 @@ class Candidates:
 
     def request(self, source: str) -> Request:
         request, failure = self.finding(source).request, self.found.failure
-        if failure.kind != "timeout":  # a candidate that takes far longer is not worth waiting for
-            timeout = max(_LEAST_TIMEOUT, 4 * self.session.oracle.ask(self.found.request).trial.seconds)
-            settings = replace(request.place.settings, timeout=timeout)
-            request = replace(request, place=replace(request.place, settings=settings))
         return request.varied("reduction", cubins="now" if failure.stage == "triton_compile" else "never").unlisted()
 
-    def first_that_fails(self, sources: list[str]) -> int | None:
-        requests = (self.request(source) if passes.is_plausible(source) else None for source in sources)
-        return self.session.oracle.first(requests, lambda verdict: verdict.answer(self.found.failure) is Answer.SAME)
+    def first_that_runs(self, sources: list[str]) -> int | None:
+        """To its end, with the compiler off. A trial stops at the first failure, and so never sees the rest."""
+        requests = (replace(self.request(source), role="eager_only", suspect_call=None) for source in sources)
+        return self.session.oracle.first(requests, lambda verdict: verdict.trial.status != "invalid")
+
+    def is_valid(self, source: str) -> bool:
+        return self.found.failure.kind == "limit" or self.first_that_runs([source]) is not None
+
+    def first_that_fails(self, sources: list[str], only_valid: bool = True) -> int | None:
+        failure, start = self.found.failure, 0
+        only_valid = only_valid and failure.kind != "missing_error"  # there, eager has to raise
+        while True:
+            requests = (self.request(source) if passes.is_plausible(source) else None for source in sources[start:])
+            position = self.session.oracle.first(requests, lambda verdict: verdict.answer(failure) is Answer.SAME)
+            if position is None:
+                return None
+            if not only_valid or self.is_valid(sources[start + position]):
+                return start + position
+            start += position + 1
 
     def first_graph(self, graphs: list[graph.Graph]) -> graph.Graph | None:
         scripts: dict[str, graph.Graph] = {}
@@ -100,5 +115,5 @@ def subject(session: Session, found: Finding) -> Finding:
     """What a diagnosis should vary: the recording if that shows the failure, and otherwise the program."""
     if found.is_stand_in or not _recording(session, found) or not (shown := failing_graph(session, found)):
         return found
-    session.note("The variations were tried on a recording of the operators at fault, not on the whole program.")
+    session.note("The searches were run on a recording of the operators at fault, not on the whole program.")
     return Candidates(session, found, from_recording=True).finding(shown.script(shown.nodes))

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
+from typing import Any
 
 from compilecheck import privacy
-from compilecheck.diagnose import recorded
+from compilecheck.diagnose import finding, recorded
 from compilecheck.diagnose.finding import Finding
 from compilecheck.diagnose.session import Session
 from compilecheck.logs import parse
@@ -13,11 +14,11 @@ from compilecheck.protocol.answers import Exited
 from compilecheck.protocol.attempt import Attempt
 from compilecheck.protocol.events import CompiledWith, RanBackward
 from compilecheck.protocol.probes import CapturedGraph, CaptureGraphs
-from compilecheck.reduction import arguments, graph, inputs, passes, standalone
+from compilecheck.reduction import arguments, graph, inputs, passes, sizes, standalone
 from compilecheck.render.scrub import scrub
 from compilecheck.report.result import Result
 from compilecheck.report.searches import Reduction
-from compilecheck.running.request import Answer
+from compilecheck.running.request import Answer, Request
 from compilecheck.targets.target import SourceFile
 from compilecheck.verdicts import signature
 
@@ -39,6 +40,7 @@ class _Reducer:
         self.candidates = recorded.Candidates(session, found)
         self.graph: graph.Graph | None = None  # the one that the script was written from, if any
         self.needs_real_values = False
+        self.sizes: dict[str, int] = {}  # of a graph's script, as they were in the program
         self.nodes: list[graph.Node] | None = None
 
     def keep(self, source: str) -> None:
@@ -46,7 +48,8 @@ class _Reducer:
         self._tell(source)
 
     def first_that_fails(self, sources: list[str]) -> int | None:
-        position = self.candidates.first_that_fails(sources)
+        # The program may have an error of its own after the failure. Once that has gone, none may come back.
+        position = self.candidates.first_that_fails(sources, self.candidates.is_valid(self.best))
         if position is not None:
             self.keep(sources[position])
         return position
@@ -69,7 +72,8 @@ class _Reducer:
         if shown:
             self.graph, self.nodes = graph.shrink_graph(shown, self.first_that_fails)
             # Named first: sizes that have shrunk to the same number would pass for one.
-            self.keep(passes.shrink_sizes(passes.name_sizes(self.graph.script(self.nodes)), self.first_that_fails))
+            named, self.sizes = sizes.name_sizes(self.graph.script(self.nodes), self.candidates.first_that_runs)
+            self.keep(passes.shrink_sizes(named, self.first_that_fails))
             return
         request = self.found.request
         if isinstance(request.target, SourceFile):
@@ -82,7 +86,7 @@ class _Reducer:
 
             # Nothing is kept before this, so that no script is ever written with an argument that it does not need.
             needed = arguments.needed(
-                target.args, lambda choices: self.candidates.first_that_fails([script(each) for each in choices])
+                target.args, lambda choices: self.candidates.first_that_fails(list(map(script, choices)), False)
             )
             if needed is not None:
                 self.keep(script(needed))
@@ -92,16 +96,20 @@ class _Reducer:
         """The final script, how it was checked, and what it printed."""
         if self.graph and self.nodes:
             forms = self.graph.asserting(self.nodes, source)
+        elif self.failure.kind == "missing_error":
+            forms = [standalone.asserting_error(source)]
         else:
             forms = [source, *([standalone.asserting(source)] if self.failure.kind == "mismatch" else [])]
         if self.place.device.emulated or self.failure.kind in ("timeout", "limit"):
             source = forms[0] if self.graph else forms[-1]
+            if not self.candidates.is_valid(source):
+                return source, None, None
             verdict = self.session.oracle.ask(replace(self.candidates.request(source), fresh=True))
             why = f"under the same {self.failure.kind}"
             if self.failure.kind not in ("timeout", "limit"):
                 why = "on a GPU profile; plain python needs a GPU"
             return source, f"in a fresh process, {why}" if verdict.answer(self.failure) is Answer.SAME else None, None
-        for form in forms:
+        for form in filter(self.candidates.is_valid, forms):
             if self._fails_plainly(attempt := self.session.oracle.run_plain(self.place, form)):
                 return form, "with plain python in a fresh process", _shortened(attempt.output)
         return source, None, None
@@ -115,9 +123,7 @@ class _Reducer:
             return False
         if self.found.signature == signature.CORRUPTION:
             return last.kind == "signal" or last.exception == "AssertionError"
-        if self.failure.kind == "missing_error":
-            return last.exception == self.failure.exception
-        if self.failure.kind == "mismatch":
+        if self.failure.kind in ("mismatch", "missing_error"):
             return last.exception == "AssertionError" and not last.in_compiler
         return last.id == self.found.signature
 
@@ -140,6 +146,11 @@ class Reducing:
         self._private = [target.path.parent] if isinstance(target, SourceFile) else []
         self._reducer, self._answer = _Reducer(session, found, self._keep), Reduced()
         self._checked: Future[tuple[str, str | None, str | None]] | None = None
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The script's variables, with the values that they had in the program."""
+        return self._reducer.sizes
 
     def _keep(self, source: str) -> None:
         source = scrub(source, self._private)
@@ -192,7 +203,7 @@ class Reducing:
             )
         elif not verified:
             session.note(
-                "The smaller script fails under compilecheck, but not with plain python, so it is no reproducer."
+                "The smaller script is no reproducer: with plain python it does not fail, or fails in eager mode too."
             )
         self._result.conclusion = "found"
         return self._result
@@ -204,3 +215,13 @@ def reduce(
     reducing = Reducing(session, found, path, on_better)
     reducing.shrink()
     return reducing.conclude()
+
+
+def reduce_program(
+    session: Session, base: Request, path: str | None = None, on_better: Callable[[str], None] = lambda source: None
+) -> Result[Any]:
+    first = finding.establish(session, base)
+    if first.answer is None:
+        finding.note_if_fixed(session, base)
+        return first
+    return reduce(session, first.answer, path, on_better)

@@ -12,6 +12,12 @@ from compilecheck.targets.command import Command
 from compilecheck.targets.target import SourceFile, Target
 
 
+def files_in(folder: Path) -> list[Path]:
+    """Those that a triage may replace."""
+    names = ("report.json", "repro.py", "smaller.py", "issue.md")
+    return [*(folder / name for name in names), *folder.glob("generated/*.py")]
+
+
 def write_folder(folder: Path, report: Report, files: Mapping[str, str], target: Target) -> Report:
     """Returns the report as it was saved there: without secrets, local paths or the values of arguments."""
     private = [target.path.parent] if isinstance(target, SourceFile) else []

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from compilecheck.diagnose import finding, probing, recorded, reduce, scope, size, stage, workarounds
+from compilecheck.diagnose import finding, probing, recorded, reduce, scope, size, stage, terms, workarounds
 from compilecheck.diagnose.finding import Finding
 from compilecheck.diagnose.session import Session
 from compilecheck.errors import NoVerdict, UsageError
@@ -20,8 +20,12 @@ from compilecheck.running import placement
 from compilecheck.running.request import Request
 from compilecheck.targets.values import Dim
 
-DEFAULT_BUDGET = 540.0
+_BUDGET = 540.0
 _REPRODUCER, _UNCONFIRMED = "repro.py", "smaller.py"
+
+
+def default_budget(versions: str | None) -> float:
+    return _BUDGET * (4 if versions else 1)
 
 
 @contextlib.contextmanager
@@ -45,19 +49,20 @@ def triage(session: Session, base: Request, files: dict[str, str], versions: str
     reducing = reduce.Reducing(session, found, _UNCONFIRMED, lambda source: files.update({_UNCONFIRMED: source}))
     # What the other diagnoses work on: the smallest script, or else the recording, or else the program.
     subject, smallest, stages = found, None, stage.Stages()
-    with _part(session, "the reduction", 0.5):
+    # The reproducer and the cure come first, and may take nearly all the budget. The stage tells which cures to try.
+    with _part(session, "the reduction", 0.6):
         smallest = reducing.shrink()
+    with _part(session, "the search for the stage", 0.3):
         subject = smallest or recorded.subject(session, found)
-    with _part(session, "the collection of logs", 0.3):
-        files["collect_env.txt"] = machine().result().text
-        _collect(session, subject, files)
-    with _part(session, "the search for the stage", 0.35):
         stages = stage.ablate(session, subject).answer
-    with _part(session, "the search for workarounds", 0.35):
-        workarounds.search(session, subject, stages)
+    with _part(session, "the search for workarounds", 0.9):
+        workarounds.search(session, found, stages, subject)
     if smallest:
         with _part(session, "the check of the reproducer", 1):
-            _name_script(session, reducing.conclude().answer.reduction, files)
+            _name_script(reducing.conclude().answer.reduction, files)
+    with _part(session, "the collection of logs", 0.5):
+        files["collect_env.txt"] = machine().result().text
+        _collect(session, subject, files)
     with _part(session, "the search over sizes", 0.5 if versions else 1):
         # A scenario's parameters are written to be searched. A matter of time is about the program's own sizes.
         sized = found if base.target.own_grid or found.failure.kind in ("timeout", "limit") else subject
@@ -65,6 +70,8 @@ def triage(session: Session, base: Request, files: dict[str, str], versions: str
         sizes = size.bisect(session, sized.request, Dim()).answer if sized.request.target.sizes else None
         at_edge = sizes and sizes.finding
         scope.find(session, at_edge if at_edge and at_edge.signature == found.signature else sized, sizes)
+        if sizes and sized.is_stand_in:
+            terms.trace(session, found, reducing.sizes, sizes.boundaries)
     if versions:
         from compilecheck.diagnose import versions as by_version
 
@@ -83,11 +90,10 @@ def _prepare(session: Session, base: Request) -> CollectedEnv:
     return described
 
 
-def _name_script(session: Session, reduction: Reduction | None, files: dict[str, str]) -> None:
+def _name_script(reduction: Reduction | None, files: dict[str, str]) -> None:
     assert reduction
     if reduction.verified:
         files[_REPRODUCER], reduction.path = files.pop(_UNCONFIRMED), _REPRODUCER
-    session.note(f"The stage and the workarounds were tried on {reduction.path}, not on the whole program.")
 
 
 def _collect(session: Session, found: Finding, files: dict[str, str]) -> None:

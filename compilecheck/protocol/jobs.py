@@ -14,6 +14,8 @@ from compilecheck.protocol.programs import Program, ScenarioRun, Source
 # When a GPU profile takes kernels through Triton: "now", as a GPU does; "last", so that a later error spares the
 # work; or "never", for a trial that looks only at Inductor.
 Cubins = Literal["now", "last", "never"]
+# "eager_only" is the control, with no compiler. "native_random" lets Inductor draw its own random numbers.
+Role = Literal["compared", "eager_only", "native_random"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,8 +98,7 @@ class Job(Task):
     gpu_index: int | None = None
     private: PrivateFolders | None = None
     overrides: Overrides = Overrides()
-    # "eager_only" is the control, with no compiler. "native_random" lets Inductor draw its own random numbers.
-    role: Literal["compared", "eager_only", "native_random"] = "compared"
+    role: Role = "compared"
     seed: int = 0
     rtol: float | None = None
     atol: float | None = None

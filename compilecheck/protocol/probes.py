@@ -21,6 +21,13 @@ class Setup(Probe):
 
 
 @dataclass(frozen=True)
+class CacheIn(Probe):
+    """Keep Inductor's cache in this folder, where other trials find it, as the runs of a user find theirs."""
+
+    folder: str
+
+
+@dataclass(frozen=True)
 class EagerForward(Probe):
     """Let Inductor compile only the backward graph of a training step."""
 

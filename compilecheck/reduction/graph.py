@@ -90,10 +90,7 @@ class Graph:
         )
         for device, dtype in self.captured.autocast.items():
             lines.append(f"torch.autocast({'cuda' if self.style.on_gpu else device!r}, {dtype}).__enter__()")
-        if self.style.kind == "missing_error":
-            lines += [f"{self._call(nodes, self._compiled)}  # runs", f"{self._call(nodes, 'f')}  # raises"]
-        else:
-            lines.append(self._call(nodes, self._compiled))
+        lines.append(self._call(nodes, self._compiled))
         text = (
             "\n".join(lines)
             .replace("torch.nn.functional.", "F.")
@@ -109,10 +106,17 @@ class Graph:
 
     def asserting(self, nodes: list[Node], script: str) -> list[str]:
         """Forms of the script that fail by themselves on a wrong value, the most convincing first."""
-        if self.style.kind not in ("mismatch", "signal"):
+        if self.style.kind not in ("mismatch", "signal", "missing_error"):
             return [script]
         head = script.rstrip("\n").rpartition("\n")[0]
         eager, compiled = self._call(nodes, "f"), self._call(nodes, self._compiled)
+        if self.style.kind == "missing_error":
+            lines = [
+                "raises = unittest.TestCase().assertRaises",
+                f"raises(Exception, lambda: {eager})  # passes",
+                f"raises(Exception, lambda: {compiled})  # fails",
+            ]
+            return ["\n".join(["import unittest", head, *lines, ""])]
         plain = f"{head}\neager = {eager}\ncompiled = {compiled}\n"
         plain += "torch.testing.assert_close(compiled, eager, equal_nan=True)\n"
         sketches = [self.values[name] for name in self.inputs(nodes)]
@@ -186,8 +190,18 @@ def _rename(code: str, names: dict[str, str]) -> str:
 
 
 def shrink_graph(graph: Graph, first_that_fails: FirstThatFails) -> tuple[Graph, list[Node]]:
-    """The fewest operators, and then the fewest inputs with real values."""
+    """The fewest operators, and then the fewest settings and the fewest inputs with real values."""
     nodes = shrink(graph.nodes, lambda parts: first_that_fails([graph.script(part) if part else "" for part in parts]))
+
+    def with_settings(lines: list[str]) -> Graph:
+        return Graph(graph.captured, replace(graph.style, settings=tuple(lines)))
+
+    graph = with_settings(
+        shrink(
+            list(graph.style.settings),
+            lambda choices: first_that_fails([with_settings(lines).script(nodes) for lines in choices]),
+        )
+    )
 
     def with_real(names: list[str]) -> Graph:
         return Graph(graph.captured, replace(graph.style, real=frozenset(names)))

@@ -176,19 +176,3 @@ def shrink_sizes(source: str, first_that_fails: FirstThatFails) -> str:
             guesses = [n for n in guesses if passing < n < failing]
         source = with_values(source, table, {name: failing})
     return source
-
-
-def name_sizes(source: str) -> str:
-    """Put the sizes of a script's shapes into variables, so that a rule about them can be read against it."""
-    tree, lines = ast.parse(source), [line.encode() for line in source.splitlines(keepends=True)]
-    sizes = {name: slot for name, slot in slots(tree).items() if slot.is_literal and slot.value not in (0, 1)}
-    places = [(node, name) for name, slot in sizes.items() for node in slot.places]
-    if not places:
-        return source
-    for node, name in sorted(places, key=lambda place: -place[0].col_offset):
-        line = lines[node.lineno - 1]
-        lines[node.lineno - 1] = line[: node.col_offset] + name.encode() + line[node.end_col_offset :]
-    first = min(node.lineno for node, _ in places)
-    before = max(statement.lineno for statement in tree.body if statement.lineno <= first)
-    lines.insert(before - 1, f"{', '.join(sizes)} = {', '.join(str(each.value) for each in sizes.values())}\n".encode())
-    return b"".join(lines).decode()

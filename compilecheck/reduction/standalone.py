@@ -29,6 +29,23 @@ def checked_compile(fn=None, compile=torch.compile, **options):
 
     return call
 """
+_CHECKED_ERROR = """
+def checked_compile(fn=None, compile=torch.compile, **options):
+    if fn is None:
+        return lambda fn: checked_compile(fn, **options)
+
+    def call(*args, **kwargs):
+        copies = copy.deepcopy((fn, args, kwargs))
+        try:
+            copies[0](*copies[1], **copies[2])
+        except Exception:
+            with unittest.TestCase().assertRaises(Exception):
+                compile(fn, **options)(*args, **kwargs)
+            raise SystemExit from None
+        return compile(fn, **options)(*args, **kwargs)
+
+    return call
+"""
 
 
 def script(target: SourceFile, params: Params, settings: Settings, on_gpu: bool) -> str:
@@ -150,8 +167,17 @@ class _Checked(ast.NodeTransformer):
 
 def asserting(source: str) -> str:
     """The script with a check added to every compiled call, for one that shows a wrong value silently."""
+    return _with_check(source, f"import copy\nimport torch\n{_CHECKED}")
+
+
+def asserting_error(source: str) -> str:
+    """The same, for one whose compiled call returns where eager raises."""
+    return _with_check(source, f"import copy\nimport unittest\nimport torch\n{_CHECKED_ERROR}")
+
+
+def _with_check(source: str, check: str) -> str:
     tree = _Checked().visit(ast.parse(source))
     start = sum(isinstance(each, ast.ImportFrom) and each.module == "__future__" for each in tree.body)
     rest = [each for each in tree.body[start:] if ast.unparse(each) != "import torch"]
-    tree.body[start:] = ast.parse(f"import copy\nimport torch\n{_CHECKED}").body + rest
+    tree.body[start:] = ast.parse(check).body + rest
     return ast.unparse(tree) + "\n"

@@ -1,11 +1,12 @@
 """Lays out what the searches found: sizes, scope, stage, workarounds, versions, the reproducer."""
 
+import re
 from collections.abc import Iterator
 
 from compilecheck.render import phrases
 from compilecheck.render.document import Block, Code, Table, Text, facts
 from compilecheck.report.model import Report
-from compilecheck.report.searches import Boundary, EdgeRange, Growth, Search
+from compilecheck.report.searches import Boundary, EdgeRange, Growth, Rule, Search, Workaround
 
 REAL_VALUES = (
     "The script holds real values of your tensors, because made-up ones did not show the failure. "
@@ -29,12 +30,7 @@ def findings(report: Report, brief: bool = False) -> Iterator[Block]:
         matter = [(each.param, each.text) for each in report.scope if each.matters and (each.passing or not summary)]
         yield facts(*matter, ("no effect", ", ".join(idle)), ("can't tell", ", ".join(unknown)))
     yield from _ablation(report, summary)
-    if report.workarounds:
-        yield Text("Workarounds, each run and seen to pass", "heading")
-    for number, workaround in enumerate(report.workarounds):
-        yield Text(f"{number + 1}. {workaround.title}" + ("" if workaround.values_compared else " (compile-only)"))
-        if not (summary or (brief and number)):
-            yield Code(workaround.code, "python")
+    yield from _workarounds(report.workarounds, brief)
     legend = phrases.Legend(report)
     if report.transitions:
         yield Text("Versions", "heading")
@@ -59,13 +55,42 @@ def findings(report: Report, brief: bool = False) -> Iterator[Block]:
             yield Text(REAL_VALUES, "warning")
 
 
+def _workarounds(workarounds: list[Workaround], brief: bool) -> Iterator[Block]:
+    if workarounds:
+        yield Text("Workarounds", "heading")
+    for number, workaround in enumerate(workarounds):
+        yield Text(f"{number + 1}. {workaround.title}: {_evidence(workaround)}")
+        if not (brief and number):
+            yield Code(workaround.code, "python")
+
+
+def _evidence(workaround: Workaround) -> str:
+    said = "seen to pass" if workaround.values_compared else "seen to compile"
+    said += {True: " on the program", False: " on a recording only", None: ""}[workaround.on_program]
+    if workaround.on_bad_cache:
+        said += ", with a cache that holds the bug"
+    if cost := workaround.cost:
+        before = f"{cost.over_compiled:.1f} times as long as before, and " if cost.over_compiled else ""
+        said += f". A call then takes about {before}{cost.over_eager:.2g} times as long as in eager mode"
+    return f"{said}."
+
+
 def scope_sentence(report: Report) -> str:
     chased = report.failures[0].id if report.failures else None
-    parts = [rule.text for rule in report.rules if rule.signature == chased and not rule.text.startswith("every")]
+    parts = [
+        _in_own_terms(report, rule)
+        for rule in report.rules
+        if rule.signature == chased and not rule.text.startswith("every")
+    ]
     parts += [
         f"{each.param}={'|'.join(map(str, each.failing))}" for each in report.scope if each.matters and each.failing
     ]
     return f"Fails when {' and '.join(parts)}" if parts else ""
+
+
+def _in_own_terms(report: Report, rule: Rule) -> str:
+    terms = {each.param: each.in_program.lstrip("-") for each in report.boundaries if each.in_program}
+    return re.sub(r"\w+", lambda word: terms.get(word[0], word[0]), rule.text)
 
 
 def _search(report: Report, search: Search, summary: bool) -> Iterator[Block]:
@@ -75,7 +100,10 @@ def _search(report: Report, search: Search, summary: bool) -> Iterator[Block]:
     boundaries = [each for each in report.boundaries if (each.target, each.param) == own]
     ranges = [each for each in report.ranges if (each.target, each.param) == own]
     subject = f"{search.target}: " if report.action == "nightly" else ""
-    yield Text(f"{subject}{name} in {search.low}:{search.high}", "heading")
+    term = next((each.in_program for each in boundaries if each.in_program), None)
+    title = f"{subject}{name} in {search.low}:{search.high}"
+    yield Text(f"{term}, which is the reproducer's {title}" if term else title, "heading")
+    name = term.lstrip("-") if term else name
     details: list[tuple[str, str | None]] = []
 
     def edge(each: Boundary | EdgeRange) -> str:
@@ -87,7 +115,7 @@ def _search(report: Report, search: Search, summary: bool) -> Iterator[Block]:
         details += (fact for fact in _cause(boundary, label) if fact[0] == label or not summary)
     yield from (Text(f"{edge(each)}; no exact edge: {each.reason}", "warning") for each in ranges)
     for rule in [] if summary and boundaries and report.scope else rules:
-        said = f"fails {'for' if rule.text.startswith('every') else 'when'} {rule.text}"
+        said = f"fails {'for' if rule.text.startswith('every') else 'when'} {_in_own_terms(report, rule)}"
         support = f"{phrases.count(rule.support, 'size')} tried, none against"
         yield Text(f"{legend.name(rule.signature)}: {said}  ({support})", "" if boundaries else "answer")
     labels = set(search.seen.values())

@@ -21,6 +21,8 @@ class Boundary(Record):
     passing: int
     failing: int
     signature: str
+    in_program: str | None = None
+    """For a size of a reproducer: the program's own variable or argument that was seen to have this edge too."""
     cause: Cause | None = None
     passing_kernels: list[str] = []
     failing_kernels: list[str] = []
@@ -101,10 +103,23 @@ class Ablation(Record):
     mutations: list[Mutation] = []
 
 
+class Cost(Record):
+    """How many times as long the compiled calls take with a workaround."""
+
+    over_eager: float
+    over_compiled: float | None = None
+    """Against the compiled calls without it. None where those do not run to their end."""
+
+
 class Workaround(Record):
     title: str
     code: str
     values_compared: bool
+    on_program: bool | None = None
+    """It passed on the program itself, and not only on a recording. None in a report of the first release."""
+    on_bad_cache: bool = False
+    """It passed there with a cache that a failing run had filled."""
+    cost: Cost | None = None
 
 
 class Transition(Record):

@@ -6,9 +6,10 @@ from typing import Any
 
 from compilecheck import folders, stages
 from compilecheck.protocol.attempt import Attempt
-from compilecheck.protocol.jobs import Cubins, Job, Overrides
+from compilecheck.protocol.jobs import Cubins, Job, Overrides, Role
 from compilecheck.protocol.limits import Limits
 from compilecheck.protocol.probes import Probe
+from compilecheck.protocol.timing import TimeCalls
 from compilecheck.report.model import Failure, Params, Trial
 from compilecheck.running.placement import Place
 from compilecheck.settings import DEFAULT_TIMEOUT, Settings, command_line, parse_bytes
@@ -31,6 +32,7 @@ class Request:
     overrides: Overrides = Overrides()  # on top of the user's own
     probes: tuple[Probe, ...] = ()
     cubins: Cubins = "now"
+    role: Role = "compared"
     chases_compile_error: bool = False
     suspect_call: int | None = None
     function: str | None = None
@@ -92,6 +94,8 @@ class Request:
             names_cuda=self.target.names_cuda or (self.target.own_process and self.place.device.generates_cuda),
             gpu_index=settings.gpu_index,
             overrides=settings.overrides,
+            role=self.role,
+            guard_zones=not any(isinstance(probe, TimeCalls) for probe in self.probes),
             seed=settings.seed,
             rtol=settings.rtol,
             atol=settings.atol,

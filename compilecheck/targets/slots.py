@@ -54,7 +54,7 @@ def _call_name(call: ast.Call) -> str:
     return call.func.attr if isinstance(call.func, ast.Attribute) else getattr(call.func, "id", "")
 
 
-def _shapes(tree: ast.Module) -> Iterator[tuple[str, list[ast.expr]]]:
+def shapes(tree: ast.Module) -> Iterator[tuple[str, list[ast.expr]]]:
     """Each shape that is written out, with a name for what it shapes."""
     owners = {
         id(part): name for node in ast.walk(tree) for name, value in _assignments(node) for part in ast.walk(value)
@@ -91,7 +91,7 @@ def slots(tree: ast.Module) -> dict[str, Slot]:
                 if slot.value == value:
                     slot.places.append(node)
     literals: dict[Value, Slot] = {}
-    for owner, shape in _shapes(tree):
+    for owner, shape in shapes(tree):
         for axis, node in enumerate(shape):
             value = constant(node)
             if type(value) is not int or value < 0:

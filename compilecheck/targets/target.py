@@ -56,6 +56,11 @@ class Target(abc.ABC):
         """Where the program may write, starting with the folder that it works in."""
         return []
 
+    @property
+    def files(self) -> list[Path]:
+        """The source that is known to belong to it, which no output may replace."""
+        return []
+
     @functools.cached_property
     def working_folder(self) -> str:
         return str(Path.cwd())
@@ -144,6 +149,10 @@ class SourceFile(Target):
     def written_folders(self) -> list[str]:
         built_in = self.path.parent == built_in_folder()
         return [] if built_in else list(dict.fromkeys([self.working_folder, str(self.path.parent)]))
+
+    @property
+    def files(self) -> list[Path]:
+        return [self.path, *(self.path.parent / name for name in self.neighbours)]
 
     def text_at(self, point: Point) -> str:
         return self.text

@@ -26,6 +26,7 @@ from compilecheck.worker.hooks import (
     graph_sizes,
     kernel_names,
     mutation_analysis,
+    private_caches,
     stage_clock,
     unfinished_graphs,
 )
@@ -49,6 +50,8 @@ class Probes:
         match probe:
             case probes.Setup(code):
                 exec(code, {"torch": torch})
+            case probes.CacheIn(folder):
+                private_caches.share(patches, folder)
             case probes.EagerForward():
                 eager_forward.install(patches)
             case probes.SteerSteps():

@@ -1,12 +1,14 @@
 """The scripts that a reduction writes, with made-up verdicts."""
 
 import ast
+import re
 from dataclasses import replace
 
 import pytest
 
 from compilecheck.protocol.probes import CapturedGraph, TensorSketch
-from compilecheck.reduction import graph, passes, standalone
+from compilecheck.reduction import graph, passes, sizes, standalone
+from compilecheck.targets import recording
 
 CODE = """
 def forward(self, a, b):
@@ -26,7 +28,7 @@ def first_with(*words):
 
 def test_a_reproducer_holds_eager_and_compiled_against_float64():
     smallest, nodes = graph.shrink_graph(graph.Graph(CAPTURED, STYLE), first_with("avg_pool1d"))
-    script, plain = smallest.asserting(nodes, passes.name_sizes(smallest.script(nodes)))
+    script, plain = smallest.asserting(nodes, sizes.name_sizes(smallest.script(nodes), first_with())[0])
     assert len(nodes) == 1 and passes.count_lines(script) <= 13 and passes.is_plausible(script)
     assert "float64 = torch.autograd.grad(f(x.double()).sin().sum(), [x])" in script
     assert "x_dim1 = 14\nx = torch.randn(1, x_dim1)" in script
@@ -65,19 +67,41 @@ def test_checks_are_added_to_torch_compile_only():
 
 
 def test_sizes_that_shrink_to_one_number_stay_apart():
-    named = passes.name_sizes("import torch\nx = torch.randn(4, 14)\ntorch.compile(torch.sin)(x)\n")
+    named, _ = sizes.name_sizes("import torch\nx = torch.randn(4, 14)\ntorch.compile(torch.sin)(x)\n", first_with())
     assert "x_dim0, x_dim1 = 2, 2\nx = torch.randn(x_dim0, x_dim1)" in passes.shrink_sizes(named, lambda scripts: 0)
 
 
-@pytest.mark.parametrize(("least", "sizes", "one_trial"), [(2, "2, 2", True), (9, "2, 9", False)])
-def test_all_sizes_are_lowered_at_once_if_the_failure_allows(least, sizes, one_trial):
+def test_equal_sizes_share_a_name_only_if_they_must_be_equal():
+    def first_that_multiplies(scripts):
+        shapes = (re.findall(r"\d+", script) for script in scripts)
+        return next((number for number, (_, inner, rows, _) in enumerate(shapes) if inner == rows), None)
+
+    named, values = sizes.name_sizes("x = randn(8, 8)\nw = randn(8, 8)\n", first_that_multiplies)
+    assert named.endswith("x = randn(x_dim0, x_dim1)\nw = randn(x_dim1, w_dim1)\n")
+    assert values == {"x_dim0": 8, "x_dim1": 8, "w_dim1": 8}
+
+
+def test_a_search_over_a_recording_never_makes_a_huge_tensor():
+    text = "n, m, k = 8, 4096, 3\nx = torch.randn(n, m, 4096)\ny = torch.randn(k)\n"
+    ranges = {name: each.range for name, each in recording.of_text(text, True, False).params.items()}
+    assert (ranges["n"], ranges["m"], ranges["k"]) == ((1, 16), (1, 8192), (1, 512))
+
+
+def test_only_the_settings_that_the_failure_needs_stay():
+    lines = ("torch._inductor.config.freezing = True", "torch._dynamo.config.verbose = True")
+    smallest, nodes = graph.shrink_graph(graph.Graph(CAPTURED, replace(STYLE, settings=lines)), first_with("freezing"))
+    assert "freezing" in smallest.script(nodes) and "_dynamo" not in smallest.script(nodes)
+
+
+@pytest.mark.parametrize(("least", "lowered", "one_trial"), [(2, "2, 2", True), (9, "2, 9", False)])
+def test_all_sizes_are_lowered_at_once_if_the_failure_allows(least, lowered, one_trial):
     tried = []
 
     def first_that_fails(scripts):
         tried.extend(scripts)
         return 0 if int(scripts[0].split(", ")[-1]) >= least else None
 
-    assert passes.shrink_sizes("a, b = 40, 14\n", first_that_fails) == f"a, b = {sizes}\n"
+    assert passes.shrink_sizes("a, b = 40, 14\n", first_that_fails) == f"a, b = {lowered}\n"
     assert (len(tried) == 1) == one_trial
 
 

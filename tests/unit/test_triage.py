@@ -7,12 +7,20 @@ from pathlib import Path
 import pytest
 from made_up import PASSES, crashes, traceback
 
+import compilecheck
+from compilecheck.diagnose import terms
+from compilecheck.diagnose.finding import establish
+from compilecheck.diagnose.session import Session
 from compilecheck.protocol.answers import Exited
 from compilecheck.protocol.attempt import Attempt, Process
 from compilecheck.protocol.jobs import RunPlain
+from compilecheck.protocol.outcomes import Finished
 from compilecheck.protocol.probes import Setup, SteerSteps, Step
+from compilecheck.report.build import Run
+from compilecheck.report.searches import Boundary
 from compilecheck.running.connection import Cancelled
 from compilecheck.running.runner import LocalRunner
+from compilecheck.settings import Settings
 
 SCRIPT = "import torch\nn = 20\ntorch.compile(torch.sin)(torch.ones(n))\n"
 
@@ -54,7 +62,6 @@ def test_the_stage_is_searched_while_plain_python_checks_the_script(cli, plain_p
     report = cli("triage", "s.py", "-o", "out", "--jobs", "2", "--json", "-").report
     assert report["complete"] and bool(report["reduction"]["verified"]) == fails_plainly
     assert [path.name for path in Path("out").glob("*.py")] == [name] == [report["reduction"]["path"]]
-    assert any(f"were tried on {name}" in note for note in report["notes"])
     assert ("```python\nimport torch" in Path("out/issue.md").read_text()) == fails_plainly
 
 
@@ -131,3 +138,62 @@ def test_settings_are_passed_over_only_if_a_workaround_is_known_and_all_together
     report = cli("bisect", "s.py", "--workarounds", "--json", "-").report
     assert len(report["workarounds"]) == found
     assert ("pattern_matcher=False" in [trial["variation"] for trial in report["trials"]]) == tried_singly
+
+
+def test_a_triage_that_its_budget_cut_short_has_no_verdict(cli, plain_python):
+    plain_python(fails_from_ten, lambda _: Attempt([Process([Exited(0)])]))
+    run = cli("triage", "s.py", "-o", "out", "--max-trials", "3", "--json", "-")
+    assert (run.code, run.report["complete"]) == (3, False)
+
+
+def test_the_cure_is_found_before_any_log_is_collected_or_size_is_searched(cli, plain_python):
+    jobs = []
+
+    def events_of(job):
+        jobs.append(job)
+        return PASSES if "capture_scalar" in repr(job.probes) else fails_from_ten(job)
+
+    plain_python(events_of, lambda _: Attempt([Process([Exited(0)])]))
+    run = cli("triage", "s.py", "-o", "out")
+    probes = [repr(job.probes) for job in jobs]
+    assert max(n for n, each in enumerate(probes) if "Setup" in each) < probes.index("(KeepArtifacts(),)")
+    assert "\ntorch._dynamo.config.capture_scalar_outputs = True\n" in run.out
+
+
+@pytest.mark.parametrize(("on_program", "offered"), [(PASSES, [True]), (crashes(), []), ([Finished()], [False])])
+def test_a_cure_counts_as_proved_only_if_the_program_itself_passes(cli, plain_python, on_program, offered):
+    def events_of(job):
+        if "capture_scalar" not in repr(job.probes):
+            return fails_from_ten(job)
+        return on_program if job.program.source.path.endswith("s.py") else PASSES
+
+    plain_python(events_of, lambda _: Attempt([Process([Exited(0)])]))
+    report = cli("triage", "s.py", "-o", "out", "--json", "-").report
+    assert [each["on_program"] for each in report["workarounds"]] == offered
+
+
+@pytest.mark.parametrize(("decides", "term"), [("length", "length"), ("steps", "--steps"), ("nothing", None)])
+def test_a_size_gets_the_name_of_what_has_the_same_edge_in_the_program(workers, decides, term):
+    def events_of(job):
+        source = job.program.source
+        sizes = {"steps": source.args[1], "nothing": 20, **dict(re.findall(r"(\w+) = (\d+)", source.text))}
+        return crashes() if int(sizes[decides]) >= 10 else PASSES
+
+    Path("s.py").write_text("batch = 20\nlength = 20\n")
+    workers(events_of)
+    with Session(Run("triage"), Settings()) as session:
+        found = establish(session, session.open("s.py", {}, ["--steps", "20"])).answer
+        edge = Boundary(param="x_dim1", passing=9, failing=10, signature=found.signature)
+        terms.trace(session, found, {"x_dim0": 20, "x_dim1": 20}, [edge])
+    assert edge.in_program == term
+
+
+def test_reduce_and_triage_as_functions(plain_python):
+    output = traceback("KeyError: 'lowering'")
+    plain_python(fails_from_ten, lambda _: Attempt([Process([Exited(1)])], output=output))
+    reduction = compilecheck.reduce("s.py").reduction
+    assert reduction.verified and "n = 10" in reduction.source and compilecheck.triage("s.py").exit_code == 0
+    assert [path.name for path in Path().iterdir()] == ["s.py"]
+    assert compilecheck.triage("s.py", output="bug").reduction.source == Path("bug/repro.py").read_text()
+    with pytest.raises(compilecheck.UsageError, match="an input is never changed"):
+        compilecheck.triage("bug/repro.py", output="bug")

@@ -37,6 +37,14 @@ def install(patches: Patches, folder: str, warm: Sequence[str] = ()) -> None:
     utils.clear_caches()  # these remember paths in the parent's folder
 
 
+def share(patches: Patches, folder: str) -> None:
+    from torch._inductor import utils
+
+    if os.path.isdir(folder):  # it may be another machine's
+        patches.enter_context(mock.patch.dict(os.environ, TORCHINDUCTOR_CACHE_DIR=folder))
+        utils.clear_caches()
+
+
 def _use_the_users_keys(patches: Patches) -> None:
     """Every setting is part of a cache key. A remote cache that is unset, as the user's is, stays off too."""
     from torch._functorch import config as autograd_config

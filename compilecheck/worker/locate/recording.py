@@ -35,7 +35,8 @@ def _changed_settings() -> list[str]:
         config = importlib.import_module(name)
         for key, value in config.get_config_copy().items():
             is_plain = isinstance(value, bool | int | float | str) and not key.startswith(_NOT_THE_PROGRAMS)
-            if is_plain and not config._is_default(key):
+            # By its value: torch takes a setting for changed once it has been saved and loaded, as a compile does.
+            if is_plain and value != config._config[key].default:
                 lines.append(f"{name}.{key} = {value!r}")
     return lines
 
@@ -45,7 +46,9 @@ def record(group: Group, folder: str) -> Recorded:
     run = group.bench.run
     if (parent := run.parent) is not None:  # the user's own operators say more to a reader than ATen's
         with contextlib.suppress(Exception):
-            nodes = origins.on_the_lines_of(group.nodes, pieces.operations(parent.graph.nodes))
+            operations = pieces.operations(parent.graph.nodes)
+            # One of torch's own modules that is compiled by itself has no lines.
+            nodes = origins.on_the_lines_of(group.nodes, operations) or operations
             values = pieces.MadeUp(parent.graph) if parent.inputs is None else pieces.evaluate(parent)
             bench = replace(group.bench, run=parent, values=values, backward=run.graph.is_backward)
             parts[:0] = [_part(bench, nodes, folder)] if nodes else []

@@ -1,0 +1,65 @@
+"""A workaround works for the person who needs it: in their program, on their cache. `make cures` runs them all."""
+
+from dataclasses import replace
+
+import pytest
+from plain import run_plain
+from support import CASES, TORCH, pinned
+from test_corpus import BUGS, RELEASES
+
+from compilecheck.diagnose import cures, stage, workarounds
+from compilecheck.diagnose.finding import establish
+from compilecheck.diagnose.proof import Proof
+
+WRONG_VALUES = [
+    name
+    for name, (shows, kind, _) in BUGS.items()
+    if kind == "mismatch" and TORCH in RELEASES and shows[RELEASES.index(TORCH)] == "F"
+]
+MODEL = """
+    class Smallest(torch.nn.Module):
+        def forward(self, x):
+            return x.min()
+
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.smallest = Smallest()
+
+        def forward(self, x):
+            return self.smallest(x + 1)
+
+    torch.compile(Model())(torch.full((100,), 5, dtype=torch.uint8))
+"""
+
+
+@pytest.fixture(autouse=True)
+def private_folder(session, tmp_path_factory):
+    session.oracle.culprits.record_in = str(tmp_path_factory.mktemp("recordings"))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", WRONG_VALUES)
+def test_the_first_workaround_mends_plain_python_on_the_same_cache(session, request_for, name):
+    path = CASES / "cpu" / f"{name}.py"
+    found = establish(session, request_for(path)).answer
+    first = workarounds.search(session, found, stage.ablate(session, found).answer).answer.workarounds[0]
+    print(first)
+    assert first.on_program and first.on_bad_cache and first.cost
+
+    def outcome(pasted="", compiler=True):
+        done = run_plain(f"{pasted}\nimport torch\ntorch.manual_seed(0)\n{path.read_text()}", compiler)
+        return done.returncode, done.stdout
+
+    right = outcome(compiler=False)
+    assert right[0] == 0 and outcome() != right
+    assert outcome(first.code) == right
+
+
+@pinned
+def test_lines_that_leave_the_key_of_the_cache_as_it_was_are_no_cure(session, request_for):
+    found = establish(session, request_for(MODEL)).answer
+    proof, cure = Proof(session, found), cures.in_aten([found.failure.location.operator])
+    untagged = replace(cure, code=cure.code.rpartition("\n")[0])
+    module = cures.uncompiled(found.failure.location.module_class)
+    assert [proof.run(each).trial.status for each in (untagged, cure, module)] == ["fail", "pass", "pass"]

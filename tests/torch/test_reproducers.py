@@ -1,0 +1,37 @@
+"""The reproducer of each real bug is a short and valid program. `make reproducers` runs them all."""
+
+import pytest
+from plain import run_plain
+from support import CASES, TORCH, planted
+from test_corpus import AVX2_ONLY, BUGS, RELEASES
+
+from compilecheck.diagnose import reduce
+from compilecheck.diagnose.finding import establish
+from compilecheck.diagnose.recorded import Candidates
+
+QUICK = "acosh_double_vector_inf"
+SHOWN = [name for name, (shows, *_) in BUGS.items() if TORCH in RELEASES and shows[RELEASES.index(TORCH)] == "F"]
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[] if name == QUICK else [pytest.mark.long]) for name in SHOWN]
+)
+def test_a_reproducer_is_short_and_fails_only_when_compiled(session, request_for, tmp_path_factory, name):
+    session.oracle.culprits.record_in = str(tmp_path_factory.mktemp("recordings"))
+    request = request_for(CASES / "cpu" / f"{name}.py")
+    found = establish(session, request).answer
+    if name in AVX2_ONLY and request.place.environment.vector_isa != "AVX2":
+        pytest.skip("the bug needs AVX2")
+    reduction = reduce.reduce(session, found).answer.reduction
+    print(reduction.source)
+    assert reduction.verified == "with plain python in a fresh process"
+    assert reduction.lines <= 25 and "torch._inductor.config" not in reduction.source
+    uncompiled = run_plain(reduction.source, compiler=False)
+    assert uncompiled.returncode == 0, uncompiled.stderr
+
+
+def test_a_candidate_that_also_fails_in_eager_mode_is_passed_over(session, request_for):
+    request = request_for(planted("True"))
+    valid = request.target.text
+    candidates = Candidates(session, establish(session, request).answer)
+    assert candidates.first_that_fails([valid + "len(None)\n", valid]) == 1
