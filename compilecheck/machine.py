@@ -1,16 +1,15 @@
 """What this machine has: cores, memory and GPUs. Nothing here imports torch."""
 
-import contextlib
 import functools
 import os
 import re
 import subprocess
 import sys
 from dataclasses import dataclass
-from pathlib import Path
 
 import psutil
 
+from compilecheck import cgroups
 from compilecheck.errors import NoVerdict
 
 TRIAL_BYTES = 1500 << 20  # a trial with its C++ compiler
@@ -28,12 +27,6 @@ class Gpu:
         return max(1, self.free_mib // GPU_TRIAL_MIB)
 
 
-def _cgroup(name: str) -> list[int]:
-    with contextlib.suppress(OSError, ValueError):
-        return [int(word) for word in Path("/sys/fs/cgroup", name).read_text().split()]
-    return []
-
-
 def require_linux() -> None:
     if sys.platform != "linux":
         raise NoVerdict(
@@ -43,12 +36,14 @@ def require_linux() -> None:
 
 
 def cores() -> int:
-    quota = _cgroup("cpu.max")
-    return min(len(os.sched_getaffinity(0)), max(1, -(-quota[0] // quota[1])) if quota else 1 << 20)
+    allowed = len(os.sched_getaffinity(0))
+    return min(allowed, cgroups.cores() or allowed)
 
 
 def memory() -> int:
-    return min([psutil.virtual_memory().available, *_cgroup("memory.max")])
+    """The bytes that are free, on the machine and within this job's limit."""
+    available, within_limit = psutil.virtual_memory().available, cgroups.free_memory()
+    return available if within_limit is None else min(available, within_limit)
 
 
 def default_jobs() -> int:

@@ -13,7 +13,7 @@ from typing import Literal
 from compilecheck.protocol import messages
 from compilecheck.protocol.attempt import Attempt, News, Process
 from compilecheck.protocol.events import Started
-from compilecheck.worker import descendants
+from compilecheck.worker.process.memory import MemoryWatch
 from compilecheck.worker.process.recorder import Recorder
 
 _OUTPUT_CHARS = 1 << 20  # the end of a trial's output that is kept, with room for a C++ compiler's error
@@ -29,6 +29,7 @@ class Watch:
         self.output, self.unsent = "", ""
         self.decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self.child_crashed = False
+        self.memory = MemoryWatch()
         self.limits: Started | None = None
         self.started = self.heard = self.printed = 0.0
         self.poller = select.poll()
@@ -81,7 +82,7 @@ class Watch:
             return None
         if now - (max(self.heard, self.printed) if self.limits.patient else self.started) > self.limits.timeout:
             return "timeout"
-        return "memory" if sum(descendants.descendants().values()) > self.limits.memory_limit else None
+        return "memory" if self.memory.exceeds(self.limits.memory_limit) else None
 
     def _take_output(self, text: str) -> None:
         self.output = (self.output + text)[-_OUTPUT_CHARS:]
