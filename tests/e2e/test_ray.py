@@ -6,6 +6,7 @@ import os
 import secrets
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -14,10 +15,14 @@ import pytest
 from support import planted
 
 from compilecheck import NoVerdict, UsageError, check
+from compilecheck.protocol.jobs import RunPlain
+from compilecheck.running.connection import Recipe
+
+NODE = {"node_ip_address": "127.0.0.1", "num_cpus": 1, "num_gpus": 0, "object_store_memory": 100 << 20}
 
 
 @pytest.fixture
-def cluster(monkeypatch):
+def start_cluster(monkeypatch):
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())  # or Ray writes one into the home folder
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # or Ray swaps 127.0.0.1 for the machine's address
@@ -25,19 +30,26 @@ def cluster(monkeypatch):
     from ray._private.node import Node
     from ray.cluster_utils import Cluster
 
+    monkeypatch.setattr("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False)  # if Ray was imported before
     # Even with the dashboard and usage statistics off, this server asks cloud metadata hosts about
     # the machine and reports that statistics are off. Nothing here needs it.
     monkeypatch.setattr(Node, "start_api_server", lambda *args, **kwargs: None)
-    node = {"node_ip_address": "127.0.0.1", "num_cpus": 1, "num_gpus": 0, "object_store_memory": 100 << 20}
-    started = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False, "no_monitor": True})
-    try:
-        yield started, started.add_node(**node)
-    finally:
-        started.shutdown()
+    clusters = []
+
+    def start(cpus):
+        head = NODE | {"num_cpus": cpus, "include_dashboard": False, "no_monitor": True}
+        clusters.append(Cluster(initialize_head=True, head_node_args=head))
+        assert clusters[0].address.startswith("127.0.0.1:")
+        return clusters[0]
+
+    yield start
+    for each in clusters:
+        each.shutdown()
 
 
-def test_same_verdicts_as_a_local_sweep_with_a_node_killed(cli, cluster, tmp_path_factory):
-    started, second = cluster
+def test_same_verdicts_as_a_local_sweep_with_a_node_killed(cli, start_cluster, tmp_path_factory):
+    started = start_cluster(cpus=1)
+    second = started.add_node(**NODE)
     marks = tmp_path_factory.mktemp("marks")  # what a trial writes to the working folder is thrown away
     Path("neighbour.py").write_text("LIMIT = 9")
     marking = "import os, time, torch\nfrom neighbour import LIMIT\ntime.sleep(0.3)\n"
@@ -68,6 +80,44 @@ def test_same_verdicts_as_a_local_sweep_with_a_node_killed(cli, cluster, tmp_pat
     assert verdicts(remote) == verdicts(local) and [each["count"] for each in remote["failures"]] == [7]
     assert not list(marks.glob("threads-*"))
     assert addresses and all(address.is_loopback for address in addresses), addresses
+
+
+def test_a_cluster_that_has_scaled_to_zero_is_woken_and_gets_our_variables(start_cluster, monkeypatch):
+    import ray
+    from ray.experimental.internal_kv import _internal_kv_put
+
+    from compilecheck.running import ray_scaling
+    from compilecheck.running.ray_runner import RayRunner
+
+    started, waits, real = start_cluster(cpus=0), [], ray_scaling.start_node
+
+    def report_launches(count):
+        _internal_kv_put("__autoscaling_status", json.dumps({"autoscaler_report": {"pending_launches": {"a": count}}}))
+
+    def start_node(with_gpu, pause=None):
+        def autoscaler(seconds):
+            """It reacts at once, and then takes longer than the time allowed for a reaction."""
+            waits.append(with_gpu)
+            report_launches(1)
+            time.sleep(seconds)
+            if waits.count(with_gpu) == 4:
+                started.add_node(**NODE | {"num_gpus": int(with_gpu)})
+                report_launches(0)
+
+        return real(with_gpu, autoscaler)
+
+    monkeypatch.setattr(ray_scaling, "start_node", start_node)
+    monkeypatch.setattr(ray_scaling, "_REACTION_SECONDS", 1)
+    try:
+        runner = RayRunner(started.address, None)
+        assert not real(with_gpu=True)  # as long as nothing reacts
+        assert runner.gpu_count() == 1
+        monkeypatch.setenv("TORCHINDUCTOR_MAX_AUTOTUNE", "1")  # only now, or the nodes would inherit it
+        monkeypatch.setenv("TORCH_HOME", "/only/here")
+        script = "import os\nprint('saw', os.environ.get('TORCHINDUCTOR_MAX_AUTOTUNE'), os.environ.get('TORCH_HOME'))"
+        assert "saw 1 None" in runner.run(Recipe(sys.executable), RunPlain(text=script), True, threading.Event()).output
+    finally:
+        ray.shutdown()
 
 
 def test_another_version_of_ray_gets_a_message(monkeypatch):
