@@ -58,12 +58,23 @@ def _is_move(node: ast.AST) -> bool:
     return isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr == "cuda"
 
 
+def _is_named_device(node: ast.expr) -> bool:
+    """`torch.device(...)`, or an attribute of that."""
+    while isinstance(node, ast.Attribute):
+        node = node.value
+    return (
+        isinstance(node, ast.Call)
+        and getattr(node.func, "attr", "") == "device"
+        and ast.unparse(node.func) == "torch.device"
+    )
+
+
 def names_cuda(tree: ast.AST) -> bool:
     """Whether the code can put a tensor on a GPU. Only asking where one is does not count."""
     sides = [
         side for node in ast.walk(tree) if isinstance(node, ast.Compare) for side in (node.left, *node.comparators)
     ]
-    names = [side for side in sides if _literals(side) or ast.unparse(side).startswith("torch.device(")]
+    names = [side for side in sides if _literals(side) or _is_named_device(side)]
     asked = {id(part) for side in names for part in ast.walk(side)}
     return any(
         (isinstance(node, ast.Constant) and is_device(node.value) and id(node) not in asked)

@@ -2,12 +2,17 @@
 
 import ast
 import codecs
+import contextlib
 import importlib.util
+import io
+import itertools
+import tokenize
 from pathlib import Path
 
 from compilecheck.errors import UsageError
 
 SOURCE_BYTES = 8 << 20
+_MOST_TOKENS = 300_000  # Python's parser takes up to a kilobyte for each. A long text or comment is one token.
 _MOST_NEIGHBOURS = 500
 
 
@@ -18,9 +23,22 @@ def read_source(path: Path) -> str:
         data = path.read_bytes()
         if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             raise UsageError(f"{path} is UTF-16, which Python cannot run. Save it as UTF-8.")
-        return importlib.util.decode_source(data)
+        text = importlib.util.decode_source(data)
     except (OSError, SyntaxError, UnicodeDecodeError) as error:
         raise UsageError(f"Cannot read {path}: {error}") from None
+    if has_too_much_code(text):
+        raise UsageError(
+            f"{path} has too much code to be searched for parameters. Run it as a command: compilecheck check -- "
+            f"python {path}. For a log, use classify."
+        )
+    return text
+
+
+def has_too_much_code(text: str) -> bool:
+    if len(text) > _MOST_TOKENS:
+        with contextlib.suppress(tokenize.TokenError, SyntaxError):  # the parser will say what is wrong
+            return any(itertools.islice(tokenize.generate_tokens(io.StringIO(text).readline), _MOST_TOKENS, None))
+    return False
 
 
 def neighbours(tree: ast.Module, path: Path) -> dict[str, str]:
@@ -52,6 +70,8 @@ def _imported_files(tree: ast.Module, folder: Path, root: Path) -> list[Path]:
             for part in filter(None, f"{module}.{alias.name}".split(".")):
                 place /= part
                 files += [place / "__init__.py", place.with_name(f"{part}.py")]
+                if not place.is_dir():
+                    break
     return [
         file
         for file in files

@@ -12,6 +12,7 @@ from typing import Any
 
 from compilecheck.errors import UsageError
 from compilecheck.protocol.programs import NotebookRun, Program
+from compilecheck.targets.local_imports import has_too_much_code
 from compilecheck.targets.script import Script
 from compilecheck.targets.target import Point
 
@@ -50,10 +51,12 @@ def code_cells(path: Path) -> list[Cell]:
     try:
         if path.stat().st_size > _BYTES:
             raise UsageError(f"{path} is larger than {_BYTES >> 20} MiB. Clear its outputs, and save it again.")
-        cells = json.loads(path.read_bytes())["cells"]
-        return [_cell(cell) for cell in cells if cell["cell_type"] == "code"]
+        cells = [_cell(cell) for cell in json.loads(path.read_bytes())["cells"] if cell["cell_type"] == "code"]
     except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise UsageError(f"{path} is no notebook of format 4 ({error}). Open it in Jupyter, and save it.") from None
+    if has_too_much_code("\n".join(cell.text for cell in cells)):
+        raise UsageError(f"{path} has too much code to be searched for parameters. Move its data into a file.")
+    return cells
 
 
 def _cell(saved: dict[str, Any]) -> Cell:

@@ -1,6 +1,7 @@
 """Turns what the user named into a target, without running anything."""
 
 import ast
+import itertools
 import re
 import shutil
 from collections.abc import Sequence
@@ -68,7 +69,7 @@ def from_source(name: str, path: Path, text: str, args: tuple[str, ...] = ()) ->
         raise UsageError(f"{name} is not valid Python: {error}.{hint}") from None
     neighbours = local_imports.neighbours(tree, path)
     privacy.remember_program([text, *neighbours.values()], args, [Path.cwd(), path.parent])
-    trees = [tree, *map(ast.parse, neighbours.values())]
+    trees = itertools.chain([tree], map(ast.parse, neighbours.values()))  # one at a time
     on_gpu = any(map(cuda.names_cuda, trees)) or any(cuda.is_device(arg.rpartition("=")[2]) for arg in args)
     on_gpu = on_gpu and not cuda.told_cpu(args)
     if defines_scenario(tree):
