@@ -1,10 +1,13 @@
 """A stack frame, and the one definition of whose code a file is. Standard library only."""
 
 import functools
+import itertools
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+# A crash's dump has no comma before "in".
+FRAME_LINE = re.compile(r'File "(?P<path>[^"]+)", line (?P<line>\d{1,9}),? in (?P<function>\S+)')
 _PACKAGE = re.compile(r".*(?:^|/)((?:torch|triton)/.*\.py)$")
 _GENERATED = re.compile(r"(^|/)c[a-z0-9]{45,}(\.\w+)*\.py$|^<")
 _LIBRARY = re.compile(r"/(site|dist)-packages/|/lib/python\d|/Lib/|/compilecheck/(worker/|protocol/|authoring)")
@@ -59,6 +62,16 @@ class Frame(NamedTuple):
     @property
     def is_users(self) -> bool:
         return not (is_library(self.path) or self.is_generated)
+
+
+def frames_in(stack: str) -> list[Frame]:
+    """The frames of a stack as Python prints it, each with its line of source if that follows."""
+    found = []
+    for line, following in itertools.pairwise([*stack.splitlines(), ""]):
+        if place := FRAME_LINE.search(line):
+            source = "" if FRAME_LINE.search(following) else following.strip()
+            found.append(Frame(place["path"], int(place["line"]), place["function"], source))
+    return found
 
 
 def user_frame(frames: Sequence[Frame]) -> Frame | None:

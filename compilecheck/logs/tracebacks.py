@@ -3,13 +3,12 @@
 import re
 from dataclasses import dataclass, field, replace
 
-from compilecheck.frames import Frame
+from compilecheck.frames import FRAME_LINE, Frame
 from compilecheck.logs import boxes, lines
 
 _MOST_FRAMES, _MOST_MESSAGE, _PATIENCE = 400, 300, 400
 
 _START = re.compile(r"(?:^|\s)(?:Exception Group )?Traceback \(most recent call last\):?$")
-_FRAME = re.compile(r'\s*File "(?P<path>[^"]+)", line (?P<line>\d{1,9}),? in (?P<function>\S+)')
 _OTHER_FRAMES = [
     re.compile(pattern)
     for pattern in (
@@ -242,11 +241,11 @@ class Reader:
 
 def _ends_a_frame(text: str) -> bool:
     """Whether a line is a frame, and so long that it may have been wrapped inside the function's name."""
-    return len(text) >= 72 and bool(_FRAME.match(text))
+    return len(text) >= 72 and bool(FRAME_LINE.match(text.lstrip()))
 
 
 def frame_in(text: str) -> Frame | None:
-    found = _FRAME.match(text)
+    found = FRAME_LINE.match(text.lstrip())
     may_be_one = not found and len(text) < 600 and (" in " in text or "File " in text or "Cell In" in text)
     for pattern in _OTHER_FRAMES if may_be_one else ():
         found = found or pattern.match(text.strip())

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from compilecheck.frames import is_library
+from compilecheck.frames import frames_in, is_library
 from compilecheck.protocol.events import Direction, LeftSimulation, Simulated
 from compilecheck.protocol.outcomes import BadKernel, LaunchedKernel, UserLine
 from compilecheck.worker import channel
@@ -16,7 +16,6 @@ from compilecheck.worker.devices import fake_cuda
 from compilecheck.worker.simulator.budget import Budget
 from compilecheck.worker.simulator.errors import KernelFault, OutOfBounds, Unsupported
 
-_FRAME = re.compile(r'File "(.+)", line (\d+), in (.+)')
 _GENERATED_NAME = re.compile(r"'(buf\d+|[su]\d+|z[uf]+\d+)\w*'")
 
 
@@ -129,7 +128,7 @@ def _report(fault: KernelFault, buffer: str, line: UserLine | None, generated: b
 def _user_line(buffer: Any) -> UserLine | None:
     """The innermost line of the user's behind a buffer of Inductor's."""
     for node in (getattr(buffer, "origin_node", None), *getattr(buffer, "origins", ())):
-        for path, line, function in reversed(_FRAME.findall(getattr(node, "stack_trace", None) or "")):
+        for path, line, function, _ in reversed(frames_in(getattr(node, "stack_trace", None) or "")):
             if not is_library(path):
-                return UserLine(path, int(line), function, linecache.getline(path, int(line)).strip())
+                return UserLine(path, line, function, linecache.getline(path, line).strip())
     return None
