@@ -2,8 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALLED = $(VENV)/.installed
-# Another torch for the tests, such as: make long TORCH=2.16.0 VENV=.venv-2.16
+# Another torch for the tests, or `latest`, such as: make long TORCH=2.16.0 VENV=.venv-2.16
 TORCH ?=
+OTHER_TORCH = $(if $(filter latest,$(TORCH)),--upgrade-package=torch,torch==$(TORCH))
 # uv installs no bytecode, and without any, every import takes several times as long.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -13,7 +14,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	test -x $(BIN)/uv || $(BIN)/python -m pip install --quiet --constraint constraints.txt uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev]' \
-		$(if $(TORCH),torch==$(TORCH),--constraint constraints.txt)
+		$(if $(TORCH),$(OTHER_TORCH),--constraint constraints.txt)
 	touch $@
 
 demo: $(INSTALLED)
@@ -25,7 +26,8 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint
+# Only the pinned linters have a say.
+test: $(if $(TORCH),$(INSTALLED),lint)
 	$(BIN)/pytest -n 2 --dist worksteal
 
 unit: $(INSTALLED)

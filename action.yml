@@ -2,7 +2,7 @@ name: compilecheck nightly
 description: Run a project's torch.compile suite, and fail only when something got worse.
 inputs:
   options:
-    description: Further options for `compilecheck nightly`, separated by spaces.
+    description: Further options for `compilecheck nightly`, on one line or several. Quote a value that has spaces.
     default: ""
   python-version:
     description: The Python for compilecheck and for the torch environments that it builds.
@@ -39,8 +39,16 @@ runs:
         OPTIONS: ${{ inputs.options }}
         COMPILECHECK_ENV_LIMIT: ${{ inputs.disk-limit }}
       run: |
-        read -ra options <<< "$OPTIONS"
-        "$RUNNER_TEMP/compilecheck/bin/compilecheck" nightly -o compilecheck-reports "${options[@]}"
+        rm -f compilecheck-reports/nightly.{html,xml}
+        exec "$RUNNER_TEMP/compilecheck/bin/python" -I -c '
+        import os, shlex, sys
+        options = shlex.split(os.environ["OPTIONS"].replace("\\\n", " "))
+        os.execv(sys.argv[1], sys.argv[1:] + options)
+        ' "$RUNNER_TEMP/compilecheck/bin/compilecheck" nightly -o compilecheck-reports
+    - name: Drop last night's report if the run wrote none
+      if: always()
+      shell: bash
+      run: test -e compilecheck-reports/nightly.html || rm -f compilecheck-reports/nightly.json
     - uses: actions/cache/save@v5
       if: ${{ !cancelled() }}
       with:
@@ -51,3 +59,4 @@ runs:
       with:
         name: ${{ inputs.name }}
         path: compilecheck-reports
+        if-no-files-found: ignore

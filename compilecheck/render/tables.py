@@ -1,6 +1,7 @@
 """The formats that other programs read: CSV, JUnit XML and GitHub's annotations."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator
 from xml.etree import ElementTree
 
@@ -8,7 +9,9 @@ from compilecheck.exits import NO_VERDICT
 from compilecheck.render import phrases
 from compilecheck.render.document import inert, printable
 from compilecheck.render.sections import INCOMPLETE
-from compilecheck.report.model import Report
+from compilecheck.report.model import Change, Report
+
+_MOST_ANNOTATIONS = 9  # GitHub keeps ten for a step, and adds one itself for the exit code
 
 
 def _cell(value: object) -> object:
@@ -82,10 +85,13 @@ def junit(report: Report) -> str:
     suite = ElementTree.SubElement(
         root, "testsuite", name=f"compilecheck {printable(report.action)}", time=str(report.seconds)
     )
+    seen: Counter[tuple[str, str]] = Counter()
     for group, name, seconds, outcome, message, signature in _cases(report):
-        case = ElementTree.SubElement(
-            suite, "testcase", classname=printable(group), name=printable(name), time=str(seconds)
-        )
+        group, name = printable(group), printable(name)
+        seen[group, name] += 1
+        if seen[group, name] > 1:  # GitLab shows only one case of a name, even if another one failed
+            name = f"{name} ({seen[group, name]})"
+        case = ElementTree.SubElement(suite, "testcase", classname=group, name=name, time=str(seconds))
         if outcome:
             failure = report.failure(signature)
             message = f"{message}: {phrases.headline(failure)} ({phrases.where(failure)})" if failure else message
@@ -112,13 +118,24 @@ def annotations(report: Report) -> list[str]:
     def value(text: str) -> str:
         return data(text).replace(":", "%3A").replace(",", "%2C")
 
+    worse = _distinct_first([change for change in report.changes if change.worse])
+    shown = worse if len(worse) <= _MOST_ANNOTATIONS else worse[: _MOST_ANNOTATIONS - 1]
     lines = []
-    for change in report.changes:
-        if change.worse:
-            failure = report.failure(change.after)
-            place = ""
-            if failure and failure.user_line and not (file := os.path.relpath(failure.user_line.file)).startswith(".."):
-                place = f"file={value(file)},line={failure.user_line.line},"
-            detail = phrases.headline(failure) if failure else f"{change.before} is now {change.after}"
-            lines.append(f"::error {place}title={value(f'{change.change}: {change.subject}')}::{data(detail)}")
+    for change in shown:
+        failure = report.failure(change.after)
+        place = ""
+        if failure and failure.user_line and not (file := os.path.relpath(failure.user_line.file)).startswith(".."):
+            place = f"file={value(file)},line={failure.user_line.line},"
+        detail = phrases.headline(failure) if failure else f"{change.before} is now {change.after}"
+        lines.append(f"::error {place}title={value(f'{change.change}: {change.subject}')}::{data(detail)}")
+    if left_out := len(worse) - len(shown):
+        lines.append(f"::error title={left_out} more results got worse::The summary and the reports list them.")
     return lines
+
+
+def _distinct_first(changes: list[Change]) -> list[Change]:
+    """One change for each failure comes before a second for any."""
+    firsts: dict[str | None, Change] = {}
+    for change in changes:
+        firsts.setdefault(change.after, change)
+    return [*firsts.values(), *(change for change in changes if change is not firsts[change.after])]

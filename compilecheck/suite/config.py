@@ -37,6 +37,7 @@ class Entry(_Table):
     boundaries: list[str] = []
     devices: Annotated[list[Device], Field(min_length=1)] | None = None
     timeout: Positive | None = None
+    calls: Annotated[int, Field(gt=0)] | None = None
 
     @model_validator(mode="after")
     def _names_one_program(self) -> "Entry":

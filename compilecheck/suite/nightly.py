@@ -99,7 +99,7 @@ def _run_suite(session: Session, path: Path, suite: config.Suite, tonight: _Toni
                 chosen = given.device != "auto" or given.gpu_profile
                 for device in [None] if chosen else entry.devices or suite.devices:
                     here = replace(_on(settings, device), timeout=given.timeout or entry.timeout or suite.timeout)
-                    here = here.with_limits(entry.limits.over(suite.limits))
+                    here = replace(here, calls=given.calls or entry.calls).with_limits(entry.limits.over(suite.limits))
                     try:
                         with session.step("the suite", None):
                             _run_entry(session, warm, entry, target, here, tonight, several=len(builds) > 1)
@@ -151,6 +151,8 @@ def _run_entry(
         verdicts = sweep.run_grid(session, target, where, target.grid(entry.grid))
     for verdict in verdicts:
         subject = baseline.subject_of(name, verdict.trial.params, label)
+        if subject in tonight.origins and new.results.get(subject, "pass") != "pass":
+            continue  # two entries may name one point, and the later one must not hide a failure
         if not target.variations:
             new.add(subject, verdict.trial)
         tonight.origins[subject] = _Origin(read, verdict.request, build)
