@@ -97,18 +97,27 @@ def _run(
         for request in {verdict.request.place: verdict.request for verdict in verdicts}.values():
             note_if_fixed(session, request)
     if failed := next((verdict for verdict in verdicts if verdict.trial.failed), None):
-        answer.next_command = _next_command(failed)
+        answer.next_command = _next_command(failed, verdicts)
     elif verdicts and (proper := proper_command(verdicts[0].request.target, verdicts[0].trial.reason or "")):
         session.note(f"{read.name} {proper[0]}.")
         answer.next_command = command_line(["check", *session.settings.flags(), "--", *proper[1]])
     return result
 
 
-def _next_command(failed: Verdict) -> str:
-    request, target = failed.request, failed.request.target
-    explanation = failed.failure and failed.failure.explanation
-    if not target.sizes or (explanation and not explanation.size_may_matter):
-        return request.command("bisect", "--stage")
+def _next_command(failed: Verdict, verdicts: list[Verdict]) -> str | None:
+    """What helps with this failure. Most people want a cure, and a size only where there is a sign that it matters."""
+    request, target, failure = failed.request, failed.request.target, failed.failure
+    # A search cannot follow a flaky failure, and too many breaks or recompiles are explained on the spot.
+    if not failure or failed.trial.status == "flaky" or (failure.kind == "limit" and failure.stage == "dynamo"):
+        return None
+    others = (each.request for each in verdicts if each.trial.status == "pass")
+    passes_at_another_size = request.size and any(
+        each.place == request.place and each.at(**{request.size: 0}).params == request.at(**{request.size: 0}).params
+        for each in others
+    )
+    has_sign = passes_at_another_size or failure.kind == "timeout" or set(target.sizes) & set(target.own_grid)
+    if not (has_sign and target.sizes) or (failure.explanation and not failure.explanation.size_may_matter):
+        return request.command("bisect", "--workarounds")
     size = request.size or target.sizes[0]
     # A script's other sizes are searched from the failing point, so it keeps them all.
     params = {name: value for name, value in request.params.items() if name != size or name not in target.own_grid}

@@ -46,7 +46,17 @@ class Code:
     folded_as: str | None = None  # a title; the terminal leaves such blocks out
 
 
-Block = Text | Table | Code
+@dataclass
+class Labelled:
+    """A few lines with one word beside the first, as a terminal shows a verdict."""
+
+    label: str
+    lines: list[str]
+    style: str = ""
+    is_command: bool = False  # never wrapped, so that it can be pasted
+
+
+Block = Text | Table | Code | Labelled
 
 
 def facts(*pairs: tuple[str, str | None]) -> Table:

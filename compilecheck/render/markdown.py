@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from compilecheck.render.document import Block, Code, Table, inert, printable
+from compilecheck.render.document import Block, Code, Labelled, Table, inert, printable
 
 _URL = r"https://github\.com/[\w./-]+"
 
@@ -33,6 +33,9 @@ def _block(block: Block) -> str:
             if block.folded_as
             else code
         )
+    if isinstance(block, Labelled):
+        text = "\n".join(block.lines)
+        return f"**{escape(block.label)}**" + (f"\n\n{fenced(text, 'sh')}" if block.is_command else f" {escape(text)}")
     if isinstance(block, Table):
         rows = [[escape(cell.text) for cell in row] for row in block.rows]
         if not block.header or not rows:

@@ -11,6 +11,7 @@ from compilecheck.report.model import Report, Trial
 from compilecheck.report.performance import GraphBreak, Placed, Recompile, Timing
 
 _BRIEF_ITEMS, _BRIEF_HINTS, _BRIEF_CHARS, _BRIEF_ROWS = 5, 3, 240, 40
+_OFTEN = 3  # a flag or a mode has only two or three values
 
 
 def performance(report: Report, brief: bool) -> Iterator[Block]:
@@ -100,9 +101,13 @@ def _recompile(found: Recompile) -> list[Block]:
     times = f"recompiled {'once' if found.count == 1 else phrases.count(found.count, 'time')}"
     happened = [times] * bool(found.count) + ["hit the recompile limit"] * found.hit_limit
     values = found.values if len(found.values) <= 4 else [*found.values[:3], "..."]
+    each_value = "The new code also fits only one value, so another would compile it again."
+    is_endless = found.outlook == "each value" and (found.count >= _OFTEN or found.hit_limit)
     outlook = {
         "dynamic": "This is ordinary: the new code takes other values as well.",
-        "each value": "This will not stop while new values come: the new code also fits only one.",
+        "each value": "This will not stop while new values come: the new code also fits only one."
+        if is_endless
+        else each_value,
         None: "",
     }[found.outlook]
     fallback = "Past the limit, such calls run in eager mode." * found.hit_limit

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from compilecheck.exits import FOUND, NO_VERDICT, NOTHING_TO_EXPLAIN
-from compilecheck.render import location, phrases
-from compilecheck.render.document import Block, Code, Table, Text, facts
+from compilecheck.render import location, phrases, verdict
+from compilecheck.render.document import Block, Code, Labelled, Table, Text, facts
 from compilecheck.render.findings import findings
 from compilecheck.render.grid import grid
 from compilecheck.render.performance import counts, performance
@@ -16,16 +16,20 @@ COMPILE_ONLY = "Compile-only: the CUDA kernels were compiled but not run, so the
 _PARTLY_COMPILE_ONLY = (
     "Compile-only in some trials: their CUDA kernels were compiled but not run, so their values were not compared."
 )
+_SIMULATED_IN_SHORT = "Simulated: the CUDA kernels ran on the CPU, not on a real GPU."
 SIMULATED = (
-    "Simulated: the CUDA kernels ran on the CPU, not on a real GPU. That cannot show races, a card's own arithmetic, "
+    f"{_SIMULATED_IN_SHORT} That cannot show races, a card's own arithmetic, "
     "cuDNN and cuBLAS or their strides, or autotuning."
 )
+_ABOUT_ONE_TARGET = ("check", "sweep", "bisect", "reduce", "triage")
 INCOMPLETE = "Incomplete: not everything that was planned ran."
 _BRIEF_ROWS, _BRIEF_FAILURES, _BRIEF_LOCATIONS = 40, 20, 5
 
 
 def sections(report: Report, brief: bool = False) -> list[Block]:
     """`brief` keeps to what fits a terminal."""
+    if brief and report.action in _ABOUT_ONE_TARGET and not report.sampled:
+        return list(_short_answer(report))
     only_the_table = brief and report.action == "sweep" and report.sampled  # it has all the failures
     blocks = [
         *_title(report),
@@ -35,11 +39,7 @@ def sections(report: Report, brief: bool = False) -> list[Block]:
         *_changes(report, brief),
     ]
     blocks += _checks(report)
-    # Errors that only a variation met are no news about the target.
-    own = {trial.signature for trial in report.trials if trial.variation is None}
-    shown = (
-        [each for each in report.failures if each.id in own or not own][:_BRIEF_FAILURES] if brief else report.failures
-    )
+    shown = _own_failures(report)[:_BRIEF_FAILURES] if brief else report.failures
     if only_the_table:
         shown = []
     for failure in shown:
@@ -53,6 +53,42 @@ def sections(report: Report, brief: bool = False) -> list[Block]:
     if report.next_command:
         blocks += [Text("Next", "heading"), Code(report.next_command, "sh")]
     return blocks
+
+
+def _short_answer(report: Report) -> Iterator[Block]:
+    """The verdict comes first. The command, the hashes and the tracebacks are left to the report."""
+    own = [trial for trial in report.trials if trial.variation is None]
+    failures = _own_failures(report)
+    several = len({each.identity or each.id for each in failures}) > 1
+    has_grid = len(own) > 1 and (report.action in ("check", "sweep") or len(report.environments) > 1)
+    yield from verdict.of_failures(report, failures[:_BRIEF_FAILURES], several or has_grid)
+    if not failures:
+        yield verdict.without_failure(report, own)
+    if len(failures) > _BRIEF_FAILURES:
+        yield Text(f"{len(failures) - _BRIEF_FAILURES:,} more failures are in the report.", "dim")
+    if not report.complete:
+        yield Text(INCOMPLETE, "warning")
+    if has_grid:
+        yield Text("Trials", "heading")
+        yield from _verdicts(report, brief=True)
+    elif len(own) == 1 and own[0].failed and (counted := counts(own[0])):
+        yield Text(counted, "dim")
+    yield from findings(report, brief=True)
+    yield from performance(report, brief=True)
+    if report.reduction and report.action == "reduce":
+        yield Code(report.reduction.source, "python")
+    said = own[0].reason if len(own) == 1 else None
+    notes = [each.text for each in limits(report) if each.style == "warning" and each.text != said]
+    if notes:
+        yield Labelled("Note", [_SIMULATED_IN_SHORT if each == SIMULATED else each for each in notes], "warning")
+    if report.next_command:
+        yield Labelled("Next", [report.next_command], is_command=True)
+
+
+def _own_failures(report: Report) -> list[Failure]:
+    """Errors that only a variation met are no news about the target."""
+    own = {trial.signature for trial in report.trials if trial.variation is None}
+    return [each for each in report.failures if each.id in own or not own]
 
 
 def _title(report: Report) -> Iterator[Block]:
@@ -105,9 +141,7 @@ def _verdicts(report: Report, brief: bool) -> Iterator[Block]:
             trials = [trial for trial in own if trial.target == target and not (trial.fresh or trial.searched)]
             if trials and (report.action == "nightly" or all(each.target != target for each in report.searches)):
                 yield from grid(report, trials, _BRIEF_ROWS if brief else None)
-        yield Text(
-            ", ".join(f"{number:,} {status}" for status, number in Counter(t.status for t in own).items()), "dim"
-        )
+        yield Text(verdict.tally(own), "dim")
 
 
 def _changes(report: Report, brief: bool) -> Iterator[Block]:
@@ -179,7 +213,7 @@ def _failure(report: Report, failure: Failure) -> Iterator[Block]:
         yield Code(failure.traceback, "", "Traceback")
 
 
-def limits(report: Report) -> Iterator[Block]:
+def limits(report: Report) -> Iterator[Text]:
     """What the reader must know before trusting the answer."""
     own = [trial for trial in report.trials if trial.variation is None]
     lines = []
@@ -187,7 +221,7 @@ def limits(report: Report) -> Iterator[Block]:
         lines.append(f"Set aside, because eager mode rejects them or they give Dynamo no graph: {len(aside):,}.")
         own = [trial for trial in own if trial.status != "invalid" or trial.target not in report.sampled]
     # Once a search has its failure, the sizes that it stepped around need no explaining.
-    answered = report.action in ("bisect", "triage") and report.exit_code == FOUND
+    answered = report.action in ("bisect", "triage") and (report.exit_code == FOUND or bool(report.reduction))
     for status in ("inconclusive",) if answered else ("invalid", "inconclusive"):
         reasons = Counter(trial.reason for trial in own if trial.status == status)
         lines += [

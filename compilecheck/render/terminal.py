@@ -1,5 +1,6 @@
 """Writes blocks to a terminal with rich."""
 
+import textwrap
 from collections.abc import Iterable
 
 from rich import box, table, text
@@ -7,7 +8,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.padding import Padding
 
-from compilecheck.render.document import Block, Code, Table, Text, inert, printable
+from compilecheck.render.document import Block, Code, Labelled, Table, Text, inert, printable
 
 _INDENT, _GAP = 2, 3
 _SHORT = 12  # a cell such as "flaky A 2/5" stays on one line
@@ -63,9 +64,26 @@ def _stacked(block: Table) -> Table:
     return Table([], [fact for row in rows for fact in row][:-1])
 
 
+def _labelled(block: Labelled, console: Console) -> None:
+    """No word is broken, since it may be a path or a link."""
+    margin = len(block.label) + _INDENT
+    lines = [line for each in block.lines for line in printable(each).splitlines()]
+    if not block.is_command:
+        wrapper = textwrap.TextWrapper(max(20, console.width - margin), break_long_words=False, break_on_hyphens=False)
+        lines = [part for line in lines for part in wrapper.wrap(line)]
+    for number, line in enumerate(lines):
+        label = _text(Text("" if number else block.label, f"heading {block.style}"))
+        padding = " " * (margin - len(label))
+        console.print(text.Text.assemble(label, padding, inert(line)), soft_wrap=True)
+
+
 def show(blocks: Iterable[Block], console: Console) -> None:
     for number, block in enumerate(blocks):
-        if isinstance(block, Code):
+        if isinstance(block, Labelled):
+            if number:
+                console.print()
+            _labelled(block, console)
+        elif isinstance(block, Code):
             if not block.folded_as:  # never wrapped by us, so that it can be pasted
                 console.print(text.Text(inert(printable(block.text)).rstrip("\n")), soft_wrap=True)
         elif isinstance(block, Table):

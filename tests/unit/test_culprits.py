@@ -45,8 +45,8 @@ def test_the_location_leads_the_output_and_matches_the_catalogue(cli, workers):
     Path("s.py").write_text(SCRIPT)
     workers(blaming(POOL))
     lines = [line.strip() for line in cli("check", "s.py", "--json", "r.json").out.splitlines()]
-    assert lines[1:3] == [
-        "wrong gradient from aten.avg_pool2d_backward",
+    assert lines[:2] == [
+        "FAIL  wrong gradient from aten.avg_pool2d_backward (torch 2.12.1, CPU)",
         "in blocks.1.pool (AvgPool1d), layers.py:11, call 2",
     ]
     report = Report.load("r.json")

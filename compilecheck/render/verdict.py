@@ -1,0 +1,110 @@
+"""The first lines in a terminal, which are all that most people read: the verdict, where, and by how much."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from compilecheck.exits import NO_VERDICT
+from compilecheck.render import location, phrases
+from compilecheck.render.document import Labelled
+from compilecheck.render.performance import counts
+from compilecheck.report.model import Failure, Report, Trial
+
+_VALUES = re.compile(
+    r"(?P<part>.*?)(?:(?P<share>\d+ of \d+ elements) differ; worst at [^:]*: )?"
+    r"compiled (?P<compiled>[-+\w.]+), eager (?P<eager>[-+\w.]+)(?:, float64 \S+)?(?: \(off by \S+\))?"
+)
+
+
+def of_failures(report: Report, failures: list[Failure], lettered: bool) -> Iterator[Labelled]:
+    """One for each bug. `lettered` is for a report whose tables call the bugs by their letters."""
+    legend, bugs = phrases.Legend(report), {each.identity or each.id: each for each in reversed(failures)}
+    for bug in dict.fromkeys(each.identity or each.id for each in failures):
+        failure = bugs[bug]
+        trials = [each for each in report.trials if each.signature == failure.id]
+        is_flaky = bool(trials) and all(each.status == "flaky" for each in trials)
+        label = "flaky" if is_flaky else "FAIL"
+        lines = [
+            _headline(report, failure, trials),
+            *_where(failure),
+            _how_much(failure.message) if failure.kind == "mismatch" else failure.message,
+            f"it failed in {trials[0].failed_attempts} of {trials[0].attempts} runs" if is_flaky else None,
+            *_circumstances(failure),
+            *_known(failure),
+        ]
+        label += f" {legend.letter(bug)}" if lettered else ""
+        yield Labelled(label, [line for line in lines if line], legend.style(bug))
+
+
+def without_failure(report: Report, trials: list[Trial]) -> Labelled:
+    if len(trials) != 1:
+        status = "inconclusive" if report.exit_code in (NO_VERDICT, None) else "pass"
+        return Labelled(status, [f"{tally(trials) or 'no trial was run'}{_on(report, trials)}"], status)
+    (trial,) = trials
+    point = f" at {phrases.point(trial.params)}" if trial.params else ""
+    if trial.status != "pass":
+        return Labelled(trial.status, [f"{trial.reason}{point}"], trial.status)
+    said = "it compiles" if trial.compile_only else "compiled agrees with eager"
+    compared = phrases.coverage(trial.coverage) if trial.coverage and not trial.compile_only else None
+    return Labelled("pass", [f"{said}{point}{_on(report, trials)}", *filter(None, [compared, counts(trial)])], "pass")
+
+
+def tally(trials: list[Trial]) -> str:
+    return ", ".join(f"{number:,} {status}" for status, number in Counter(each.status for each in trials).items())
+
+
+def _on(report: Report, trials: list[Trial]) -> str:
+    used = {each.environment for each in trials}
+    places = [each for each in report.environments if each.id in used]
+    return f" (torch {places[0].torch.partition('+')[0]}, {places[0].place})" if len(places) == 1 else ""
+
+
+def _headline(report: Report, failure: Failure, trials: list[Trial]) -> str:
+    blamed = (failure.location and location.culprit(failure.location)) or location.short(failure.operator or "")
+    text = location.symptom(failure) + (f" from {blamed}" if blamed else "")
+    if failure.kind == "missing_error":
+        text = f"no {text}"
+    elif failure.kind not in ("mismatch", "limit"):
+        text += f" {'at' if failure.stage == 'runtime' else 'in'} {phrases.where(failure).removesuffix(', forward')}"
+    return text + _on(report, trials)
+
+
+def _where(failure: Failure) -> Iterator[str | None]:
+    found = failure.location
+    ranks = (
+        f"rank{'s' if len(failure.ranks) > 1 else ''} {', '.join(map(str, failure.ranks))}" if failure.ranks else None
+    )
+    if found and (found.file or found.module):
+        yield f"in {location.place(found)}"
+        yield ranks if len(failure.ranks) > 1 else None
+    else:
+        function = failure.raised_in if failure.kind == "mismatch" else None
+        parts = [each for each in (function, ranks, phrases.line(failure.user_line)) if each]
+        yield f"in {', '.join(parts)}" if parts else None
+    if found and found.kernel and not found.operator:
+        yield f"kernel {found.kernel}"
+
+
+def _how_much(message: str) -> str:
+    if not (found := _VALUES.fullmatch(message)):
+        return message
+    values = [found["compiled"], found["eager"]]
+    rounded = [f"{float(each):.3g}" if re.fullmatch(r"-?\d+\.\d+(e[-+]\d+)?", each) else each for each in values]
+    compiled, eager = rounded if rounded[0] != rounded[1] else values
+    return f"{found['part']}compiled {compiled}, eager {eager}" + (f" ({found['share']})" if found["share"] else "")
+
+
+def _circumstances(failure: Failure) -> Iterator[str | None]:
+    # That the first call compiled a new graph goes without saying.
+    if (said := failure.explanation) and not (said.call == 1 and said.text.endswith("compiled a new graph.")):
+        yield said.text
+    if failure.location:
+        yield location.stage(failure.location)
+        yield failure.location.note
+
+
+def _known(failure: Failure) -> Iterator[str | None]:
+    if known := failure.known:
+        name = known.url.removeprefix("https://") if known.url else known.title
+        yield f"known: {name}" + (f", seen on {known.affects}" if known.affects else "")
+        yield known.workaround
