@@ -69,7 +69,7 @@ def as_plain_text(trial: Trial) -> str:
     for block in details(trial, brief=True):
         if isinstance(block, Table):
             lines += [textwrap.indent(f"{label.text}: {value.text}", "  ") for label, value in block.rows]
-        else:
+        elif isinstance(block, Text):
             lines.append(block.text)
     return printable("\n".join(lines))
 
