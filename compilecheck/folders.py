@@ -2,6 +2,7 @@
 
 import contextlib
 import getpass
+import hashlib
 import os
 import re
 import shutil
@@ -12,7 +13,7 @@ from pathlib import Path
 
 import platformdirs
 
-from compilecheck.errors import UsageError
+from compilecheck.errors import NoVerdict, UsageError
 
 written: set[str] = set()  # by this process, so that no program is blamed for them
 
@@ -21,9 +22,39 @@ def cache() -> Path:
     return Path(os.environ.get("COMPILECHECK_CACHE") or platformdirs.user_cache_dir("compilecheck")).absolute()
 
 
+def writable_cache() -> Path:
+    """For work that cannot do without it."""
+    try:
+        cache().mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=cache()).close()
+    except OSError as error:
+        raise NoVerdict(
+            f"Cannot write to the cache folder {cache()}: {error.strerror}. Set COMPILECHECK_CACHE to another folder."
+        ) from None
+    return cache()
+
+
+def for_compilers(inside_cache: Path) -> Path:
+    """The same place, by a path that survives in Inductor's C++ commands, which quote nothing.
+
+    If the cache's path has a space or a quote, as a home folder's may, this one leads through a link.
+    """
+    if not re.search(r"""[\s'"\\]""", str(cache())):
+        return inside_cache
+    name = hashlib.sha256(os.fsencode(cache())).hexdigest()[:12]
+    link = Path(tempfile.gettempdir(), f"compilecheck.{os.getuid()}.{name}")
+    with contextlib.suppress(FileExistsError):
+        link.symlink_to(cache())
+    if link.lstat().st_uid != os.getuid() or link.resolve() != cache().resolve():
+        raise NoVerdict(
+            f"{link} is not our link to the cache. Set COMPILECHECK_CACHE to a path without spaces or quotes."
+        )
+    return link / inside_cache.relative_to(cache())
+
+
 def for_this_run(purpose: str) -> Path:
     """A new private folder, which the caller removes. One that a killed run has left goes after a day."""
-    (parent := cache() / purpose).mkdir(parents=True, exist_ok=True)
+    (parent := writable_cache() / purpose).mkdir(parents=True, exist_ok=True)
     for folder in parent.iterdir():
         with contextlib.suppress(OSError):
             if time.time() - folder.stat().st_mtime > 24 * 3600:

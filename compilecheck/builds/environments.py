@@ -83,7 +83,8 @@ def using(build: index.Build, packages: Sequence[str], triton: bool, say: Callab
     limit = parse_bytes(os.environ.get("COMPILECHECK_ENV_LIMIT", DEFAULT_LIMIT))
     packages = extras.absolute(packages)
     folder = _folder(build, packages)
-    folder.parent.mkdir(parents=True, exist_ok=True)
+    folders.writable_cache()
+    folder.parent.mkdir(exist_ok=True)
     with _use_lock(folder) as in_use:
         fcntl.flock(in_use, fcntl.LOCK_SH)
         with FileLock(folder.with_name(f"{folder.name}.build")):
@@ -101,7 +102,7 @@ def using(build: index.Build, packages: Sequence[str], triton: bool, say: Callab
         (folder / "ready.json").touch()
         if not facts:
             prune(limit)
-        yield str(folder / "bin" / "python")
+        yield str(folders.for_compilers(folder) / "bin" / "python")
 
 
 def _create(folder: Path, build: index.Build, packages: Sequence[str], sources: str) -> None:
@@ -189,6 +190,7 @@ def _drop_unused_wheels(pattern: str) -> None:
 def _remove(folder: Path) -> None:
     (folder / "ready.json").unlink(missing_ok=True)
     shutil.rmtree(folder, ignore_errors=True)
-    shutil.rmtree(folders.cache() / "bytecode" / folder.relative_to("/"), ignore_errors=True)
+    for path in {folder, folders.for_compilers(folder)}:
+        shutil.rmtree(folders.cache() / "bytecode" / path.relative_to("/"), ignore_errors=True)
     for toolchain in (folders.cache() / "toolchains").glob(f"{folder.name}-*"):
         shutil.rmtree(toolchain, ignore_errors=True)

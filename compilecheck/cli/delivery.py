@@ -99,7 +99,7 @@ def carry_out(
         destination = Path(destination or default_path(stem))
     run = start(context, destination, inputs, settings.resume)
     beside = isinstance(destination, Path) and not (log_apart or destination.is_relative_to("/dev"))
-    path = Path(destination) if beside else default_path(stem, folders.cache() / "runs")
+    path = Path(destination) if beside else default_path(stem, folders.writable_cache() / "runs")
     path.parent.mkdir(parents=True, exist_ok=True)
     log = trial_log.beside(path)
     earlier = [*sorted(path.parent.glob(f"{stem}-*{trial_log.SUFFIX}")), log]

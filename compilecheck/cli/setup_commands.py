@@ -13,6 +13,7 @@ from compilecheck.settings import Settings, parse_bytes
 if TYPE_CHECKING:
     from compilecheck.render.document import Block
 
+_MOST_LISTED = 500  # parameters of one target
 env = typer.Typer(help="Which torch builds are cached?", no_args_is_help=True)
 
 
@@ -35,7 +36,7 @@ def list_scenarios(settings: Settings, target: Target = None) -> None:
         blocks += [Text(f"{found.name}  ({'CUDA' if found.names_cuda else 'CPU'})", "heading")]
         blocks += [Text(found.summary)] if found.summary else []
         rows = []
-        for name, each in found.params.items():
+        for name, each in list(found.params.items())[:_MOST_LISTED]:
             parts = [
                 str(each.default),
                 f"sweep {', '.join(map(str, each.sweep))}" if each.sweep else "",
@@ -43,6 +44,8 @@ def list_scenarios(settings: Settings, target: Target = None) -> None:
             ]
             rows.append((name, "; ".join(part for part in parts if part)))
         blocks.append(facts(*rows))
+        if more := len(found.params) - len(rows):
+            blocks.append(Text(f"and {more:,} more", "dim"))
     _show(*blocks)
 
 

@@ -50,7 +50,7 @@ class Recipe:
 
     @property
     def toolchain(self) -> Path:
-        return folders.cache() / "toolchains" / self.build
+        return folders.for_compilers(folders.cache() / "toolchains" / self.build)
 
 
 def bytecode_folder() -> Path:

@@ -129,6 +129,7 @@ def wants_gpu(settings: Settings, names_cuda: bool) -> bool:
 
 
 def choose(runner: Runner, python: str, settings: Settings, target: Target) -> Place:
+    folders.writable_cache()  # or a worker would fail on it, and torch would get the blame
     build = ask(runner, python, Identify(cwd=next(iter(target.written_folders), None)), Installed)
     with contextlib.suppress(InvalidVersion):
         if Version(build.torch).release < OLDEST_TORCH:

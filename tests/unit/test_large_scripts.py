@@ -21,3 +21,8 @@ def test_too_much_code_is_refused_unparsed(monkeypatch, name):
 def test_data_in_a_long_text_is_no_obstacle():
     Path("big.py").write_text(f"n = 4\nweights = bytes.fromhex('{'ab' * 2_000_000}')")
     assert list(reading.read("big.py").params) == ["n"]
+
+
+def test_list_shows_only_the_first_of_very_many_parameters(cli):
+    Path("big.py").write_text("".join(f"size{n} = {n}\n" for n in range(2000)))
+    assert cli("list", "big.py").text.endswith("size499 499; range 1:998 and 1,500 more")
