@@ -267,7 +267,8 @@ def test_uv_merges_the_projects_settings_with_the_users(index, monkeypatch, tmp_
 
 
 def use_pip_conf(monkeypatch, **settings):
-    Path("pip.conf").write_text("[global]\n" + "".join(f"{key} = {value}\n" for key, value in settings.items()))
+    lines = [f"{key.replace('_', '-')} = {value}" for key, value in settings.items()]
+    Path("pip.conf").write_text("\n".join(["[global]", *lines]))
     for name in ("UV_DEFAULT_INDEX", "SSL_CERT_FILE", "NO_PROXY", "no_proxy", "HTTP_PROXY", "http_proxy"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("PIP_CONFIG_FILE", os.path.abspath("pip.conf"))

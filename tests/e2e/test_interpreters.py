@@ -33,14 +33,14 @@ def test_a_script_that_activates_an_environment_as_conda_does_gets_its_python(cl
 
 def test_a_wrapper_that_looks_for_the_next_python_does_not_loop(cli):
     """As pyenv's does for the system's Python. What that Python starts is still found."""
-    wrapper = Path("wrappers/python").absolute()
+    wrapper = Path("wrappers/python3").absolute()
     wrapper.parent.mkdir()
-    wrapper.write_text(f'#!/bin/bash\nPATH="${{PATH/"{wrapper.parent}:"/}}" exec python "$@"')
+    wrapper.write_text(f'#!/bin/bash\nPATH="${{PATH/"{wrapper.parent}:"/}}" exec python3 "$@"')
     wrapper.chmod(0o755)
     Path("say.py").write_text("import sys\nprint('attached:', '_compilecheck_imports' in sys.modules)")
     Path("start.py").write_text("import os\nos.system('PYTHONPATH=. python say.py')")
     path = f"{wrapper.parent}:{os.path.dirname(sys.executable)}:{os.environ['PATH']}"
-    run = cli("check", "--show-output", "--timeout", "60", "--", "sh", "-c", "python start.py", PATH=path)
+    run = cli("check", "--show-output", "--timeout", "60", "--", "sh", "-c", "python3 start.py", PATH=path)
     assert "attached: True" in run.err
 
 
