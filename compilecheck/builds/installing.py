@@ -57,7 +57,7 @@ def install(folder: Path, build: Build, packages: Sequence[str]) -> None:
 
 
 def add_triton(folder: Path, build: Build) -> None:
-    if problem := _pip_install(folder, build, ["triton"]):
+    if problem := _pip_install(folder, build, ["triton"], links=_pages(build, ["triton"])):
         raise BrokenBuild(f"Triton does not install beside torch {build}: {problem[-400:]}")
 
 
@@ -71,7 +71,7 @@ def _links(folder: Path, build: Build) -> list[str]:
 
     That index has old copies of many other packages too. With those, two builds would differ in more than torch.
     """
-    if not (build.index and _is_pytorchs(build)):
+    if not _is_pytorchs(build):
         return []
     words = ["pip", "compile", "-", "--no-header", "--no-annotate", *_options(folder, build)]
     variables = _variables(build) | {"UV_INDEX_STRATEGY": "unsafe-first-match"}
@@ -79,7 +79,13 @@ def _links(folder: Path, build: Build) -> list[str]:
         done = uv.run(*words, text=f"torch=={build.version}", variables=variables, first_index=build.index)
     if problem := _problem(done):
         raise BrokenBuild(f"torch {build} does not install: {problem[-400:]}")
-    names = [*re.findall(r"^([\w.-]+)==", done.stdout, re.MULTILINE), *extras.COMPANIONS]
+    return _pages(build, [*re.findall(r"^([\w.-]+)==", done.stdout, re.MULTILINE), *extras.COMPANIONS])
+
+
+def _pages(build: Build, names: Sequence[str]) -> list[str]:
+    """Those that PyTorch's index has, since uv stops at a missing one."""
+    if not (build.index and _is_pytorchs(build)):
+        return []
     return [f"{build.index}/{name}/" for name in names if listing.versions(build.index, name)]
 
 
