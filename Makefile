@@ -8,7 +8,7 @@ OTHER_TORCH = $(if $(filter latest,$(TORCH)),--upgrade-package=torch,torch==$(TO
 # uv installs no bytecode, and without any, every import takes several times as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test unit lint corpus models planted long versions faults cost bench card nightly schema
+.PHONY: demo test unit lint corpus reproducers cures models planted long versions faults cost bench card nightly schema
 
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -35,6 +35,12 @@ unit: $(INSTALLED)
 
 corpus: $(INSTALLED)
 	$(BIN)/pytest -n 2 -m '' tests/torch/test_corpus.py
+
+reproducers: $(INSTALLED)
+	$(BIN)/pytest -n 2 -m '' tests/torch/test_reproducers.py
+
+cures: $(INSTALLED)
+	$(BIN)/pytest -n 2 -m '' tests/torch/test_cures.py
 
 planted: $(INSTALLED)
 	$(BIN)/python benchmarks/planted.py $(DEVICE)

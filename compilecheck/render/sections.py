@@ -204,7 +204,7 @@ def _failure(report: Report, failure: Failure) -> Iterator[Block]:
         ("signature", f"{failure.id}, seen {phrases.count(failure.count, 'time')}"),
         ("in", "\n".join(failure.logs)),
         ("known as", "\n".join(filter(None, [known.title, known.url]))),
-        ("affects", known.affects),
+        ("seen on", known.affects),
         ("workaround", known.workaround),
     )
     if failure.replay:
