@@ -1,10 +1,11 @@
 import json
-import sysconfig
+from importlib.metadata import distribution
 from pathlib import Path
 
 from junitparser import JUnitXml
 from package_index import nightly
 
+SITE = str(distribution("torch").locate_file(""))
 # A nightly that is the installed torch under another version, with a bug of our own if asked.
 STAND_IN = """
 import sys
@@ -28,7 +29,7 @@ params = {{ n = [4, 16] }}
 
 
 def publish(index, age, bad=False):
-    index.add_torch(nightly(age), STAND_IN.format(site=sysconfig.get_path("purelib"), bad=bad), commit=str(age))
+    index.add_torch(nightly(age), STAND_IN.format(site=SITE, bad=bad), commit=str(age))
     commits = index.root / "repos/pytorch/pytorch/git/commits"
     commits.mkdir(parents=True, exist_ok=True)
     (commits / (str(age) * 40)).write_text(json.dumps({"message": f"nightly release ({'abcdefabcd'[age] * 40})"}))
