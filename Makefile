@@ -8,7 +8,7 @@ OTHER_TORCH = $(if $(filter latest,$(TORCH)),--upgrade-package=torch,torch==$(TO
 # uv installs no bytecode, and without any, every import takes several times as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test unit lint corpus reproducers cures models planted long versions faults cost bench card nightly schema
+.PHONY: demo test unit lint corpus reproducers cures models planted long versions faults cost bench outside card nightly schema
 
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -66,6 +66,10 @@ cost: $(INSTALLED)
 bench: $(INSTALLED)
 	$(BIN)/python benchmarks/run.py $(ONLY)
 	$(if $(ONLY),,$(BIN)/python benchmarks/simulator.py)
+
+# Holds check against plain Python: make outside FOLDER=scripts OPTIONS='--jobs 8'
+outside: $(INSTALLED)
+	$(BIN)/python benchmarks/outside.py $(FOLDER) $(OPTIONS)
 
 # Needs a GPU. It compares the simulated h100 with it.
 card: $(INSTALLED)
