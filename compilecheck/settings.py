@@ -2,6 +2,7 @@
 
 import functools
 import math
+import os
 import re
 import shlex
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ from dataclasses import dataclass, fields, replace
 from compilecheck import privacy
 from compilecheck.errors import UsageError, suggest
 from compilecheck.privacy import without_credentials
-from compilecheck.protocol.jobs import Overrides
+from compilecheck.protocol.jobs import Overrides, Writes
 from compilecheck.protocol.limits import Limits
 
 MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs", "lite")
@@ -45,6 +46,7 @@ class Settings:
     ray: str | None = None
     resume: bool = False
     in_place: bool = False
+    writable: Sequence[str] = ()
     show_output: bool = False
     budget: float | None = None
     max_trials: int | None = None
@@ -70,6 +72,11 @@ class Settings:
         for name in ("seed", "rtol", "atol"):
             if (value := getattr(self, name)) is not None and not 0 <= value < 2**63:
                 raise UsageError(f"--{name} must be zero or more, not {value}.")
+        if isinstance(self.writable, str):
+            raise UsageError(f"writable takes a list of folders. Write ['{self.writable}'].")
+        for folder in self._writable_folders:
+            if os.path.lexists(folder) and not os.path.isdir(folder):
+                raise UsageError(f"--writable takes a folder, and {folder} is none.")
         if self.memory_limit:
             parse_bytes(self.memory_limit)
         try:
@@ -89,6 +96,15 @@ class Settings:
     @functools.cached_property
     def overrides(self) -> Overrides:
         return Overrides(self.backend, self.mode, self.dynamic, self.fullgraph)
+
+    @functools.cached_property
+    def _writable_folders(self) -> list[str]:
+        if "" in self.writable:  # as from a variable that is not set; it must not come to mean the working folder
+            raise UsageError("--writable takes a folder, but was given an empty name.")
+        return [os.path.abspath(os.path.expanduser(each)) for each in self.writable]
+
+    def writes_of(self, users_code: bool) -> Writes:
+        return Writes(not self.in_place, self._writable_folders, harmless=False) if users_code else Writes()
 
     @property
     def gpu_index(self) -> int | None:

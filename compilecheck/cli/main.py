@@ -14,6 +14,7 @@ import compilecheck
 from compilecheck import exits, privacy
 from compilecheck.cli import options, report_commands, setup_commands, trial_commands
 from compilecheck.errors import NoVerdict, UsageError
+from compilecheck.running import interruption
 
 app = typer.Typer(
     help="Find the size, compiler stage and torch version at which torch.compile breaks.",
@@ -98,7 +99,7 @@ def main() -> None:
     privacy.remember(words)
     privacy.remember_environment()
     sys.stdout, sys.stderr = _text_stream(1), _text_stream(2)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled CI job keeps its trials too
+    signal.signal(signal.SIGTERM, interruption.on_sigterm)  # a cancelled CI job keeps its trials too
     try:
         app(with_bare_dim(words[:split]), prog_name="compilecheck", obj=invocation)
     except UsageError as error:

@@ -87,7 +87,8 @@ _SETTINGS = {
     "memory_limit": _option(_LIMITS, str, "--memory-limit", "SIZE", "For each trial, such as 8G."),
     "budget": _option(_LIMITS, float, "--budget", "SECONDS", "Then stop, with the best answer so far."),
     "max_trials": _option(_LIMITS, int, "--max-trials", "N", "Then stop, with the best answer so far."),
-    "in_place": _option(_WHERE, bool, "--in-place", None, "Let every trial write to the real working folder."),
+    "in_place": _option(_WHERE, bool, "--in-place", None, "Let every trial change your real files."),
+    "writable": _option(_WHERE, list[str], "--writable", "PATH", "Let the writes in this folder be real."),
     "show_output": _option(_WHERE, bool, "--show-output", None, "Show what the program prints, on standard error."),
     "resume": _option(_LIMITS, bool, "--resume", None, "Reuse the finished trials of an earlier run."),
 }

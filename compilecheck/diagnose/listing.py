@@ -21,7 +21,7 @@ def targets(settings: Settings, name: str | None) -> list[Target]:
         if not isinstance(target, Scenario):
             return [target]
         try:
-            found = placement.describe(runner, python, target)
+            found = placement.describe(runner, python, target, settings)
         except placement.DoesNotImport as error:
             if name not in built_in_names():
                 raise

@@ -58,7 +58,8 @@ def draw(
         most = most_each = min(GRID_POINTS, shards * int(min(in_time, settings.max_trials or GRID_POINTS) + 1))
     session.progress.step("choosing samples")
     device_type = "cuda" if where.device.generates_cuda else "cpu"
-    task = Plan(examples, given, device_type, seed, most, most_each, cwd=os.getcwd(), timeout=900)
+    writes = settings.writes_of(target.is_the_users)
+    task = Plan(examples, given, device_type, seed, most, most_each, cwd=os.getcwd(), timeout=900, writes=writes)
     planned = placement.ask_warm(session.runner, where, task, Planned)
     if planned.problem or not planned.points:
         raise UsageError(planned.problem or "No sample fits these parameters. Try another dtype or variation.")

@@ -127,11 +127,7 @@ def _next_command(failed: Verdict, verdicts: list[Verdict]) -> str | None:
 def run_grid(session: Session, target: Target, where: Place, grid: list[Params]) -> list[Verdict]:
     varying = (name for name in target.sizes if len({point.get(name) for point in grid}) > 1)
     size = None if target.variations else next(varying, None)
-    # A profile's results may be made up, so they must not become the user's real ones.
-    own_run = session.run.action == "check" and not where.device.emulated
-    requests = [
-        Request(target, where, point, size=size, as_owner=own_run and not target.changed(point)) for point in grid
-    ]
+    requests = [Request(target, where, point, size=size) for point in grid]
     session.progress.step(f"{target.name} on torch {where.environment.torch}", len(grid))
     # Small sizes first, so that a timeout spares the larger ones.
     for request in sorted(requests, key=lambda each: each.params[size]) if size else []:  # type: ignore[arg-type, return-value]

@@ -19,7 +19,6 @@ class Installed(Outcome):
     tritons: Mapping[str, str]  # the version of each package that provides Triton
     location: str
     has_bytecode: bool
-    no_private_folders: str | None = None  # why a trial's writes cannot be kept out of the working folder
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,12 @@ class Started(Event):
     memory_limit: int
     patient: bool = False
     echo: bool = False
+    unwinds: bool = False  # some of the program's writes are real, so it must not be killed in the middle of one
+
+
+@dataclass(frozen=True)
+class Ended(Event):
+    """The program has come to its end by itself. The outcome follows."""
 
 
 @dataclass(frozen=True)

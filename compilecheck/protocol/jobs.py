@@ -18,12 +18,26 @@ Cubins = Literal["now", "last", "never"]
 Role = Literal["compared", "eager_only", "native_random"]
 
 
+@dataclass(frozen=True)
+class Writes(Message):
+    """What becomes of the files that a task writes."""
+
+    private: bool = False
+    real_in: Sequence[str] = ()  # folders in which they are real all the same
+    harmless: bool = True  # no code of the user's runs, so the task can do without a private view
+
+    @property
+    def last(self) -> bool:
+        return not self.harmless and (bool(self.real_in) or not self.private)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Task(Message):
     timeout: float = 300
     patient: bool = False  # the timeout counts from the latest sign of progress, and not from the start
     memory_limit: int | None = None
     cwd: str | None = None
+    writes: Writes = Writes()
 
 
 @dataclass(frozen=True)
@@ -80,14 +94,6 @@ class Overrides(Message):
         return {name: value for name, value in vars(self).items() if value is not None}
 
 
-@dataclass(frozen=True)
-class PrivateFolders(Message):
-    """Folders in which an attempt's writes are its own. The first is the working folder."""
-
-    folders: Sequence[str]
-    hidden: Sequence[str] = ()  # files and folders in them that the attempt must not see
-
-
 @dataclass(frozen=True, kw_only=True)
 class Job(Task):
     """One attempt at a trial."""
@@ -96,7 +102,6 @@ class Job(Task):
     device: Device
     names_cuda: bool = False  # the program puts its tensors on a GPU by itself
     gpu_index: int | None = None
-    private: PrivateFolders | None = None
     overrides: Overrides = Overrides()
     role: Role = "compared"
     seed: int = 0

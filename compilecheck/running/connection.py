@@ -1,5 +1,6 @@
 """The controller's end of one worker process."""
 
+import contextlib
 import os
 import select
 import shutil
@@ -17,6 +18,7 @@ from compilecheck.protocol import messages
 from compilecheck.protocol.attempt import Attempt, News
 from compilecheck.protocol.devices import Device
 from compilecheck.protocol.jobs import Order, Startup
+from compilecheck.running import interruption
 
 _BOOT = Path(__file__).parent.parent / "worker" / "boot.py"
 # These would let a trial read or write the user's caches, or obey a bisection left half done.
@@ -166,10 +168,13 @@ def _exchange(link: socket.socket, order: Order, cancel: threading.Event, listen
     link.setblocking(False)
     poller = select.poll()
     while True:
-        if cancel.is_set():
+        if cancel.is_set() and (request or not order.task.writes.last):
             raise Cancelled
         poller.register(link, select.POLLOUT if request else select.POLLIN)
         if not poller.poll(100):
+            if cancel.is_set():  # again and again, since the trial takes whatever comes with its order
+                with contextlib.suppress(BlockingIOError):
+                    link.send(bytes([interruption.passed_on]))
             continue
         if request:
             request = request[link.send(request) :]
@@ -177,6 +182,8 @@ def _exchange(link: socket.socket, order: Order, cancel: threading.Event, listen
             reply += data
             while b"\n" in data and (end := reply.find(b"\n")) >= 0:
                 message, reply = messages.decode(reply[:end], messages.Message), reply[end + 1 :]
+                if isinstance(message, Attempt) and cancel.is_set():
+                    raise Cancelled
                 if isinstance(message, Attempt):
                     return message
                 if not isinstance(message, News):

@@ -47,7 +47,6 @@ class Place:
     device: Device
     environment: Environment
     settings: Settings  # those that ask for this place
-    no_private_folders: str | None = None  # why trials cannot be kept from writing to the working folder
 
     @property
     def stands_in(self) -> bool:
@@ -58,6 +57,8 @@ class Place:
 def ask(runner: Runner, python: str, task: Task, kind: type[Answer]) -> Answer:
     """The answer to a task that is no trial, run in a new interpreter."""
     attempt = runner.run(Recipe(python), task, True, threading.Event())
+    if attempt.stopped == "refused":
+        raise NoVerdict(f"{attempt.output}.")
     if isinstance(outcome := attempt.outcome, kind):
         return outcome
     problem = _problem(attempt)
@@ -88,7 +89,12 @@ def _problem(attempt: Attempt) -> str:
     return attempt.output.strip()[-300:]
 
 
-def describe(runner: Runner, python: str, target: Scenario) -> Mapping[str, ScenarioInfo]:
+def describe(
+    runner: Runner,
+    python: str,
+    target: Scenario,
+    settings: Settings = Settings(),  # noqa: B008
+) -> Mapping[str, ScenarioInfo]:
     """The scenarios in the target's file."""
     # Reading takes an import of torch. A user's file may depend on anything, but ours only on its text.
     built_in = target.path.parent == built_in_folder()
@@ -96,7 +102,8 @@ def describe(runner: Runner, python: str, target: Scenario) -> Mapping[str, Scen
     with contextlib.suppress(OSError, messages.ProtocolError):
         if built_in:
             return messages.decode(saved.read_bytes(), Described).scenarios
-    found = ask(runner, python, Describe(target.source({}), cwd=os.getcwd()), Described)
+    task = Describe(target.source({}), cwd=os.getcwd(), writes=settings.writes_of(target.is_the_users))
+    found = ask(runner, python, task, Described)
     with contextlib.suppress(OSError):
         if built_in:
             folders.write_atomically(saved, messages.encode(found).decode())
@@ -130,7 +137,7 @@ def wants_gpu(settings: Settings, names_cuda: bool) -> bool:
 
 def choose(runner: Runner, python: str, settings: Settings, target: Target) -> Place:
     folders.writable_cache()  # or a worker would fail on it, and torch would get the blame
-    build = ask(runner, python, Identify(cwd=next(iter(target.written_folders), None)), Installed)
+    build = ask(runner, python, Identify(), Installed)
     with contextlib.suppress(InvalidVersion):
         if Version(build.torch).release < OLDEST_TORCH:
             raise UsageError(f"torch {build.torch} is too old: compilecheck supports 2.9 and later.")
@@ -151,7 +158,7 @@ def choose(runner: Runner, python: str, settings: Settings, target: Target) -> P
     # Named after the environment's folder, so that pruning one finds what was cached for it.
     key = f"{Path(python).parent.parent.name.lstrip('.')}-{_digest(build.location, *versions)}"
     recipe = Recipe(python, device, key, build.has_bytecode, imports_torch=not target.own_process)
-    return Place(recipe, device, environment, settings, build.no_private_folders)
+    return Place(recipe, device, environment, settings)
 
 
 def _device(runner: Runner, build: Installed, settings: Settings) -> Device:

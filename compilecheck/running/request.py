@@ -38,7 +38,6 @@ class Request:
     function: str | None = None
     stands_for: str | None = None
     needs_analysis: bool = False
-    as_owner: bool = False  # the first attempt is the program's own run, and writes for real
     fresh: bool = False
     searched: bool = False
     rerun: Rerun = "always"
@@ -115,6 +114,7 @@ class Request:
             patient=not (settings.timeout or self.target.timeout),
             memory_limit=parse_bytes(settings.memory_limit) if settings.memory_limit else None,
             cwd=self.target.working_folder,
+            writes=settings.writes_of(self.target.is_the_users),
         )
 
 

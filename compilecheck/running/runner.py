@@ -97,10 +97,15 @@ class LocalRunner:
         self._users[recipe] += 1
         try:
             yield
-        finally:
-            self._users[recipe] -= 1
-            if not self._users[recipe]:
-                self.release(recipe)
+        except Exception:
+            self._leave(recipe)
+            raise
+        self._leave(recipe)  # not after Ctrl-C, which the trials must hear of before `close` kills them
+
+    def _leave(self, recipe: Recipe) -> None:
+        self._users[recipe] -= 1
+        if not self._users[recipe]:
+            self.release(recipe)
 
     def expect_fresh(self, recipe: Recipe, count: int) -> None:
         if count and (cold := _cold_parent(recipe)):

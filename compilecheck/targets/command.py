@@ -77,10 +77,6 @@ class Command(Target):
         return _interpreter_of(self._program_path()) or shutil.which("python") or shutil.which("python3")
 
     @property
-    def written_folders(self) -> list[str]:
-        return [self.folder or os.getcwd()]
-
-    @property
     def may_choose_cuda(self) -> bool:
         modules = [word.replace(".", "/") for flag, word in itertools.pairwise(self.words) if flag == "-m"]
         names = [*self.words, *(module + end for module in modules for end in (".py", "/__main__.py"))]

@@ -20,8 +20,8 @@ class Recording(Script):
     writes_files: bool  # true of what is left of the user's own source
 
     @property
-    def written_folders(self) -> list[str]:
-        return super().written_folders if self.writes_files else []
+    def is_the_users(self) -> bool:
+        return self.writes_files
 
 
 def _affordable(name: str, table: Mapping[str, Slot], tree: ast.Module) -> Parameter:

@@ -52,9 +52,9 @@ class Target(abc.ABC):
         return None
 
     @property
-    def written_folders(self) -> list[str]:
-        """Where the program may write, starting with the folder that it works in."""
-        return []
+    def is_the_users(self) -> bool:
+        """Whether it holds code that compilecheck did not write, and that may therefore write files."""
+        return True
 
     @property
     def files(self) -> list[Path]:
@@ -146,9 +146,8 @@ class SourceFile(Target):
     neighbours: Mapping[str, str] = field(default_factory=dict)
 
     @functools.cached_property
-    def written_folders(self) -> list[str]:
-        built_in = self.path.parent == built_in_folder()
-        return [] if built_in else list(dict.fromkeys([self.working_folder, str(self.path.parent)]))
+    def is_the_users(self) -> bool:
+        return self.path.parent != built_in_folder()
 
     @property
     def files(self) -> list[Path]:

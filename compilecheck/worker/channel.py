@@ -3,12 +3,11 @@
 import faulthandler
 import os
 import signal
-import socket
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import NoReturn
 
@@ -16,18 +15,10 @@ from compilecheck.frames import Frame, user_frame
 from compilecheck.protocol import messages
 from compilecheck.protocol.events import Activity, Direction, Doubted, Event, Joined, NotCompared, Phase, Warned
 from compilecheck.protocol.outcomes import Outcome, UserLine
+from compilecheck.worker.view import sockets
 
 SOCKET, ORDER_FILE = "events", "order.json"  # in the trial's folder
-
-
-@contextmanager
-def address_in(folder: str) -> Iterator[str]:
-    """A name for the monitor's socket that is short enough, however long the folder's path is."""
-    fd = os.open(folder, os.O_PATH)
-    try:
-        yield f"/proc/self/fd/{fd}/{SOCKET}"
-    finally:
-        os.close(fd)
+DUMP_STACK = signal.SIGRTMAX - 5  # programs use the named signals: to Lightning, SIGUSR1 means to requeue the job
 
 
 def stack_file(folder: str, pid: int) -> str:
@@ -41,13 +32,10 @@ class _Link:
         self.folder, self.pid = folder, os.getpid()
         self.lock = threading.RLock()
         self.said: set[bytes] = set()
-        self.socket = socket.socket(socket.AF_UNIX)
-        self.socket.settimeout(None)
-        with address_in(folder) as address:
-            self.socket.connect(address)
+        self.socket = sockets.connect(folder, SOCKET)
         dump = os.open(stack_file(folder, self.pid), os.O_WRONLY | os.O_CREAT)
         faulthandler.enable(dump, all_threads=False)
-        faulthandler.register(signal.SIGUSR1, dump)
+        faulthandler.register(DUMP_STACK, dump)
         self.send(Joined(self.pid))
 
     def send(self, event: Event) -> None:
@@ -148,15 +136,25 @@ def before_finish(hear: Callable[[Outcome], None]) -> ExitStack:
     return listening
 
 
-def finish(outcome: Outcome) -> NoReturn:
-    """Stop here: an exception could be caught by the program."""
+def conclude(outcome: Outcome) -> None:
+    """Say how the attempt came out. Nothing that follows counts."""
     frames = [Frame(each.filename, each.lineno or 0, each.name, each.line or "") for each in traceback.extract_stack()]
     caller = user_frame(frames)
     outcome = replace(outcome, caller=caller and UserLine(*caller))
     for hear in _before_finish[-1:]:
         hear(outcome)
     send(outcome)
-    if _link:  # the monitor ends us. Until then, other ranks must not find us gone
-        with suppress(BaseException):
-            _link.socket.recv(1)
-    os._exit(0)
+
+
+def finish(outcome: Outcome) -> NoReturn:
+    """End the program here. If its writes are real, it unwinds as after Ctrl-C, once the attempt is decided."""
+    conclude(outcome)
+    if _link is None:
+        os._exit(0)
+    with suppress(BaseException):  # the monitor kills us, or hangs up. Until then, other ranks must not find us gone
+        _link.socket.recv(1)
+    thread = threading.current_thread()
+    # A thread of torch's own hands the exception to the one that is waiting for it.
+    if thread is not threading.main_thread() and not isinstance(thread, threading._DummyThread):
+        os.kill(os.getpid(), signal.SIGINT)
+    raise KeyboardInterrupt

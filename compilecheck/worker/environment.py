@@ -11,7 +11,6 @@ from pathlib import Path
 
 from compilecheck.protocol.answers import CollectedEnv, Examined, Installed
 from compilecheck.protocol.events import RunsOn
-from compilecheck.worker import private_folder
 
 # What Inductor reads of a card, and so what a GPU profile has to hold.
 _CARD_FIELDS = (
@@ -30,7 +29,7 @@ _CARD_FIELDS = (
 )
 
 
-def identify(scratch: str) -> Installed:
+def identify() -> Installed:
     """Which torch this interpreter would import, read without the seconds that importing takes."""
     spec = importlib.util.find_spec("torch")
     if spec is None or spec.origin is None:
@@ -49,7 +48,6 @@ def identify(scratch: str) -> Installed:
         location=spec.origin,
         # A module that nobody imports has bytecode only if the installer compiled everything.
         has_bytecode=any(Path(spec.origin).parent.glob("utils/__pycache__/show_pickle.*")),
-        no_private_folders=private_folder.obstacle(os.getcwd(), scratch),
     )
 
 

@@ -28,28 +28,7 @@ def our_python_first(monkeypatch):
     monkeypatch.setenv("PATH", f"{os.path.dirname(sys.executable)}{os.pathsep}{os.environ['PATH']}")
 
 
-@pytest.fixture
-def private_folders(request_for):
-    if obstacle := request_for("").place.no_private_folders:
-        pytest.skip(f"this machine has no private folders: {obstacle}")
-
-
-def test_a_folder_is_private_when_it_holds_the_scratch_and_another_run_has_just_ended(private_folders):
-    Path("scratch").mkdir()
-    script = """
-import os, pathlib
-from compilecheck.protocol.jobs import PrivateFolders
-from compilecheck.worker import private_folder
-os.path.isdir = lambda path: True  # it was there a moment ago
-scratch = pathlib.Path("scratch").resolve()
-private_folder.enter(PrivateFolders([os.getcwd()]), str(scratch), [scratch, scratch.with_name("gone")])
-open("written", "w")
-"""
-    subprocess.run([sys.executable, "-c", script], check=True)
-    assert not Path("written").exists()
-
-
-def test_each_trial_gets_the_same_folder_and_input_and_the_users_own_sitecustomize(cli, private_folders):
+def test_each_trial_gets_the_same_folder_and_input_and_the_users_own_sitecustomize(cli):
     Path("out").mkdir()
     Path("out/kept").write_text("real")
     Path("log.py").write_text(LOGGER)
@@ -58,8 +37,6 @@ def test_each_trial_gets_the_same_folder_and_input_and_the_users_own_sitecustomi
     swept = cli("sweep", "-p", "n=1,2,3", *words, stdin="1\n2\n")
     assert swept.err.count(r"saw ['1\n2\n', ['kept'], 'real', 'ran']") == 3 and "nothing was compiled" in swept.text
     assert {path.name: path.read_text() for path in Path("out").iterdir()} == {"kept": "real"}
-    own = cli("check", "--", "python", "log.py", "new")
-    assert "these existing files changed: out/kept" in own.text and Path("out/new").exists()
 
 
 def test_a_child_whose_pythonpath_is_made_of_sys_path_stays_attached(cli):
@@ -112,10 +89,12 @@ def test_a_notebook_with_magics_fails_in_its_cell(verdict):
     assert line.file == "<cell 3 of nb.ipynb>" and "torch.compile" in line.source
 
 
-def test_a_program_that_runs_only_once_is_confirmed_all_the_same(cli, private_folders):
+def test_a_program_that_runs_only_once_is_confirmed_all_the_same(cli):
     Path("once.py").write_text("import os, torch\nos.makedirs('run1')" + planted(True, "1 / 0"))
     (trial,) = cli("check", "once.py", "--json", "-").report["trials"]
-    assert (trial["status"], trial["failed_attempts"], trial["attempts"]) == ("fail", 2, 2) and Path("run1").is_dir()
+    assert (trial["status"], trial["failed_attempts"], trial["attempts"]) == ("fail", 2, 2) and not Path(
+        "run1"
+    ).exists()
 
 
 @pytest.mark.long
@@ -138,7 +117,7 @@ def test_a_process_out_of_our_sight_is_no_pass(cli):
         ("check reads_stdin.py --show-output", "1\n2\n", 0, "tensor(3.)"),
     ],
 )
-def test_a_real_program(cli, private_folders, words, stdin, code, said):
+def test_a_real_program(cli, words, stdin, code, said):
     for folder in ("programs", "programs/trainer", "side_effects"):
         shutil.copytree(CASES / folder, ".", dirs_exist_ok=True)
     Path("ckpt.pt").write_text("real")

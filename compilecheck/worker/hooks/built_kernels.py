@@ -45,7 +45,8 @@ class Kernels:
         """Builds ahead of need. If that fails, `build` tries again, so that Inductor meets the error as usual."""
         words = shlex.split(cmd_line)
         if (files := self._files(words)) and files[1] not in self._started and not files[1].exists():
-            self._started[files[1]] = self._pool.submit(self._build_apart, words, *files)
+            with contextlib.suppress(RuntimeError):  # pools take no work once the program's main thread has ended
+                self._started[files[1]] = self._pool.submit(self._build_apart, words, *files)
 
     def _build_apart(self, words: list[str], library: str, kept: Path) -> None:
         with tempfile.TemporaryDirectory(dir=self._folder) as apart:  # Inductor would load a half-written library

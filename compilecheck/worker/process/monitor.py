@@ -12,6 +12,7 @@ from compilecheck.protocol import messages
 from compilecheck.protocol.outcomes import Fault
 from compilecheck.worker import channel, descendants
 from compilecheck.worker.process.watch import Watch
+from compilecheck.worker.view import sockets
 
 Work = Callable[[socket.socket, str], None]  # given the controller's socket and a private folder
 
@@ -20,10 +21,7 @@ def attend(link: socket.socket, scratch: str, work: Work) -> None:
     """Serve the one order that arrives on `link`. The controller cancels it by hanging up."""
     descendants.adopt_orphans()
     folder = tempfile.mkdtemp(dir=scratch)
-    listener = socket.socket(socket.AF_UNIX)
-    with channel.address_in(folder) as address:
-        listener.bind(address)
-    listener.listen(1024)
+    listener = sockets.listen(folder, channel.SOCKET)
     output_in, output_out = os.pipe()
     pid = os.fork()
     if pid == 0:

@@ -2,12 +2,12 @@
 
     keeper ── warm parent ── monitor ── trial      (one monitor and trial for each order)
     keeper ── monitor ── trial                     (a fresh worker: torch is imported in the trial)
+    keeper ── tracers' parent ── tracer            (one for each trial whose writes are private)
 
 The keeper does nothing but wait, so that it can end the others whatever they are doing, and however
 the controller died.
 """
 
-import contextlib
 import functools
 import gc
 import os
@@ -20,11 +20,13 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from compilecheck.protocol import messages
-from compilecheck.protocol.events import Started
+from compilecheck.protocol.events import Ended, Started
 from compilecheck.protocol.jobs import Order, Startup
 from compilecheck.protocol.outcomes import BrokenInstall
-from compilecheck.worker import channel, descendants, private_folder
+from compilecheck.worker import channel, descendants
 from compilecheck.worker.process import monitor, tasks
+from compilecheck.worker.programs import ending
+from compilecheck.worker.view import layout, sockets, tracer
 
 if TYPE_CHECKING:
     from compilecheck.worker.devices.base import Device
@@ -35,13 +37,16 @@ def main(fd: int, startup_text: str) -> None:
     link = socket.socket(fileno=fd)
     link.set_inheritable(False)
     descendants.adopt_orphans()
-    pid = _spawn(lambda: _serve_once(link, startup) if startup.fresh else _serve_many(link, startup))
+    with sockets.listen(startup.scratch, layout.TRACERS) as listener:
+        tracers = _spawn(lambda: _serve_tracers(link, listener))
+    trials = _spawn(lambda: _serve_once(link, startup) if startup.fresh else _serve_many(link, startup))
     hangup = select.poll()
     hangup.register(link, select.POLLRDHUP)
-    while not hangup.poll(200) and not os.waitpid(pid, os.WNOHANG)[0]:
+    while not hangup.poll(200) and not any(os.waitpid(pid, os.WNOHANG)[0] for pid in (tracers, trials)):
         pass
     descendants.end_descendants()
-    shutil.rmtree(startup.scratch, ignore_errors=True)
+    for folder in (layout.memory_stores_of(startup.scratch), startup.scratch):
+        shutil.rmtree(folder, ignore_errors=True)
     os._exit(0)
 
 
@@ -60,9 +65,6 @@ def _spawn(work: Callable[[], None]) -> int:
 def _prepare(startup: Startup) -> "Device | BrokenInstall | None":
     if startup.device is None:  # for a task that imports what it needs
         return None
-    if startup.fresh:
-        with contextlib.suppress(OSError):  # a job that needs it says so
-            private_folder.leave_shared_mounts()
     gc.disable()  # collecting during the imports costs a third of their time and frees nothing
     try:
         from compilecheck.worker.process import warm_up
@@ -86,8 +88,18 @@ def _obey(prepared: "Device | BrokenInstall | None", link: socket.socket, folder
         order = messages.decode(lines.readline(), Order)
     if isinstance(prepared, BrokenInstall):
         channel.finish(prepared)
-    channel.send(Started(order.task.timeout, order.memory_limit, order.task.patient, order.echo))
-    channel.finish(tasks.run(order, prepared, folder))
+    task = order.task
+    channel.send(Started(task.timeout, order.memory_limit, task.patient, order.echo, task.writes.last))
+    ending.prepare()
+    outcome = tasks.run(order, prepared, folder)
+    channel.send(Ended())
+    channel.conclude(outcome)
+    ending.leave(tidily=task.writes.last)
+
+
+def _serve_tracers(link: socket.socket, listener: socket.socket) -> None:
+    link.close()
+    tracer.serve(listener)
 
 
 def _serve_once(link: socket.socket, startup: Startup) -> None:

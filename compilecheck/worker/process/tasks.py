@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING
 from compilecheck.protocol.answers import Exited
 from compilecheck.protocol.jobs import CollectEnv, Describe, Examine, Identify, Job, Order, Plan, RunPlain
 from compilecheck.protocol.messages import ProtocolError
-from compilecheck.protocol.outcomes import BrokenInstall, Finished, Outcome, ScriptError
+from compilecheck.protocol.outcomes import BrokenInstall, Outcome, ScriptError
 from compilecheck.protocol.programs import CommandRun
-from compilecheck.worker import channel, environment, private_folder
+from compilecheck.worker import channel, environment
 from compilecheck.worker.hooks import shared_toolchain
+from compilecheck.worker.process import seclusion
 from compilecheck.worker.programs import attaching, command, scenario
 from compilecheck.worker.programs.source import Loader
 
@@ -25,6 +26,7 @@ def run(order: Order, device: "Device | None", folder: str) -> Outcome:
     task = order.task
     if task.cwd and os.path.isdir(task.cwd):
         os.chdir(task.cwd)
+    seclusion.enter(order, folder)
     loader = Loader(f"{folder}/target" if order.shipped else None)
     if isinstance(task, Job):
         return _run_job(task, order, device, loader, folder)
@@ -43,7 +45,7 @@ def run(order: Order, device: "Device | None", folder: str) -> Outcome:
     if isinstance(task, RunPlain):
         return _run_plain(task.text, folder, order.toolchain)
     questions: dict[type, Callable[[], Outcome]] = {
-        Identify: lambda: environment.identify(folder),
+        Identify: environment.identify,
         Examine: environment.examine,
         CollectEnv: environment.collect,
     }
@@ -61,13 +63,6 @@ def _run_job(job: Job, order: Order, device: "Device | None", loader: Loader, fo
     if order.stdin:
         os.dup2(os.open(order.stdin, os.O_RDONLY | os.O_NONBLOCK), 0)  # an empty input has no writer to wait for
         os.set_blocking(0, True)
-    if job.private:
-        scratch, cache = Path(folder).parent, Path(order.toolchain).parents[1]
-        try:
-            private_folder.enter(job.private, folder, [cache, *scratch.parent.glob("compilecheck-*")])
-        except OSError as error:
-            channel.doubt(f"the trial's writes could not be kept out of the working folder ({error}); try --in-place")
-            return Finished()
     attaching.offer(order, folder)
     if isinstance(job.program, CommandRun):
         return command.run(job.program, folder)

@@ -12,12 +12,17 @@ from typing import Literal
 
 from compilecheck.protocol import messages
 from compilecheck.protocol.attempt import Attempt, News, Process
-from compilecheck.protocol.events import Started
+from compilecheck.protocol.events import Ended, Started
+from compilecheck.protocol.outcomes import Finished
+from compilecheck.worker import channel
+from compilecheck.worker.process import survivors
 from compilecheck.worker.process.memory import MemoryWatch
 from compilecheck.worker.process.recorder import Recorder
+from compilecheck.worker.view import layout, outsiders
 
 _OUTPUT_CHARS = 1 << 20  # the end of a trial's output that is kept, with room for a C++ compiler's error
 _TICK = 0.25
+_UNWINDING = 60  # seconds for a program that writes for real to end in
 _RANK_GRACE = 3  # seconds of silence after which another rank is taken to be waiting for the one that failed
 
 
@@ -29,6 +34,8 @@ class Watch:
         self.output, self.unsent = "", ""
         self.decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self.child_crashed = False
+        self.ended = False  # by itself
+        self.interruption: int | None = None  # the signal that the controller has passed on
         self.memory = MemoryWatch()
         self.limits: Started | None = None
         self.started = self.heard = self.printed = 0.0
@@ -38,8 +45,18 @@ class Watch:
             self.poller.register(fd, select.POLLIN)
 
     def run(self) -> Attempt:
+        attempt = self._decide()
+        if self.limits and self.limits.unwinds and attempt.stopped != "memory":
+            self._let_it_unwind()
+        if reason := layout.refusal(self.folder):
+            return replace(attempt, stopped="refused", output=reason)
+        if outsiders.STOPPED in self.output:
+            return replace(attempt, stopped="refused", output=outsiders.ADVICE)
+        return attempt
+
+    def _decide(self) -> Attempt:
         checked, exit_code, stopped = 0.0, None, None
-        while exit_code is None and not stopped:
+        while exit_code is None and not stopped and not self.interruption:
             hung_up = self.recorders and self.recorders[0] not in self.connected.values()
             self._pump(0.002 if hung_up else _TICK)
             now = time.monotonic()
@@ -56,6 +73,8 @@ class Watch:
             pass
         if stopped and any(each.outcome for each in self.recorders):  # only the wait for other ranks ran out
             stopped = None
+        if self.ended and not stopped:
+            stopped, now = self._wait_for_children(), time.monotonic()
         if stopped == "timeout":
             self._ask_for_stacks()
         self._send_news()
@@ -76,6 +95,53 @@ class Watch:
         others = [each.activity for each in self.connected.values() if each.is_rank and not each.outcome]
         busy = any(each.phase in ("eager", "compare") or each.stage != "runtime" for each in others)
         return not others or (not busy and now - self.heard > _RANK_GRACE)
+
+    def _wait_for_children(self) -> Literal["timeout", "memory"] | None:
+        """Python leaves them running when it ends, and they may yet compile or save."""
+        patience, (main, *_) = survivors.Patience(), self.recorders
+        while isinstance(main.outcome, Finished) and patience.lasts_for(children := self._children()):
+            self._listen_for(_TICK / 5)
+            if self.interruption or self.child_crashed or any(each.outcome for each in self.recorders[1:]):
+                break
+            if passed := self._limit_passed(time.monotonic()):
+                return passed if children.keys() & self._reporting() else None
+        return None
+
+    def _children(self) -> dict[int, survivors.State]:
+        """Without the daemons, unless they have compiled something or may write for real."""
+        assert self.limits
+        reporting = self._reporting()
+        return {
+            pid: state
+            for pid, state in survivors.living(reporting).items()
+            if pid != self.pid and (state.session == self.pid or pid in reporting or self.limits.unwinds)
+        }
+
+    def _reporting(self) -> set[int]:
+        return {each.pid for each in self.connected.values() if each.pid}
+
+    def _let_it_unwind(self) -> None:
+        """As after Ctrl-C. A process that waits in `channel.finish` interrupts itself when we hang up."""
+        waiting = {each.pid for each in self.connected.values() if each.outcome}
+        if self.interruption or not self.ended:
+            survivors.interrupt(survivors.living(self._reporting()), self.interruption or signal.SIGINT, waiting)
+        deadline, patience = time.monotonic() + _UNWINDING, survivors.Patience()
+        while time.monotonic() < deadline and (living := survivors.living(self._reporting())):
+            for fd in self.connected:
+                with contextlib.suppress(OSError), socket.socket(fileno=os.dup(fd)) as connection:
+                    connection.shutdown(socket.SHUT_WR)
+            if not (patience.lasts_for(living) or living.keys() & {self.pid, *waiting}):
+                break
+            self._listen_for(_TICK / 5)
+        if living := survivors.living(self._reporting()):
+            survivors.interrupt(living, signal.SIGTERM)
+            self._listen_for(4 * _TICK)
+
+    def _listen_for(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while (left := deadline - time.monotonic()) > 0:
+            self._pump(left)
+        self._send_news()
 
     def _limit_passed(self, now: float) -> Literal["timeout", "memory"] | None:
         if self.limits is None:
@@ -104,15 +170,20 @@ class Watch:
         for recorder in self.connected.values():
             if recorder.pid:
                 with contextlib.suppress(ProcessLookupError):
-                    os.kill(recorder.pid, signal.SIGUSR1)
+                    os.kill(recorder.pid, channel.DUMP_STACK)
         time.sleep(_TICK)
+
+    def _hear_the_controller(self, happened: int) -> None:
+        if happened != select.POLLIN:
+            raise ConnectionError("cancelled")
+        self.interruption = self.link.recv(1)[0]
 
     def _pump(self, wait: float) -> bool:
         ready = self.poller.poll(wait * 1000)
-        for fd, _ in ready:
+        for fd, happened in ready:
             if fd == self.link.fileno():
-                raise ConnectionError("cancelled")
-            if fd == self.listener.fileno():
+                self._hear_the_controller(happened)
+            elif fd == self.listener.fileno():
                 accepted = self.listener.accept()[0].detach()
                 self.recorders.append(self.connected.setdefault(accepted, Recorder()))
                 self.poller.register(accepted, select.POLLIN)
@@ -126,6 +197,9 @@ class Watch:
                 for event in self.connected[fd].feed(data):
                     if isinstance(event, Started):
                         self.limits, self.started = event, time.monotonic()
+                        self.poller.modify(self.link, select.POLLRDHUP | select.POLLIN)  # the order has been read
+                    elif isinstance(event, Ended) and self.connected[fd] is self.recorders[0]:
+                        self.ended = True
             else:
                 self._take_output(self.decoder.decode(data))
         return bool(ready)

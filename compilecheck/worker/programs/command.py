@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import subprocess
 from pathlib import Path
 
@@ -24,6 +25,8 @@ def run(command: CommandRun, folder: str) -> Outcome:
     except OSError as error:
         channel.doubt(f"{command.words[0]} cannot be started: {error.strerror}")
         return Finished()
+    for number in (signal.SIGINT, signal.SIGTERM):  # the command gets them too, and may take its time
+        signal.signal(number, signal.SIG_IGN)
     while process.returncode is None:
         with contextlib.suppress(subprocess.TimeoutExpired):
             process.wait(_LOOK_SECONDS)

@@ -13,6 +13,7 @@ from typing import Any
 from compilecheck.protocol import messages
 from compilecheck.protocol.programs import Source
 from compilecheck.worker import channel
+from compilecheck.worker.programs import ending
 from compilecheck.worker.programs.source import Loader
 
 EDITED_FILE = "edited-script"  # in the trial's folder
@@ -29,6 +30,7 @@ def run(loader: Loader, source: Source) -> None:
         lines = [line for frame, line in traceback.walk_tb(stop.__traceback__) if frame.f_code.co_filename == path]
         if not all(_is_last(tree, line) for line in lines):
             channel.doubt(f"the script exited early, at line {lines[-1]}")
+    ending.finish_threads_and_handlers()
 
 
 def _give_new_processes(source: Source) -> None:

@@ -21,6 +21,15 @@ def _load(name: str, path: str) -> object:
     return sys.modules[name]
 
 
+def _enter_the_view() -> None:
+    """A daemon, such as srun's, starts its tasks outside the view. join.c has seen to that, if it could be built."""
+    try:
+        os.getpriority(0x636F6D70, 0)  # the mark of view/filters.py
+    except OSError:
+        _load("compilecheck", "../../../__init__.py")
+        importlib.import_module("compilecheck.worker.view.outsiders").join_or_exit()
+
+
 def _attach(folder: str) -> None:
     def arm(_torch: object) -> None:
         _load("compilecheck", "../../../__init__.py")
@@ -48,6 +57,8 @@ def _hand_over() -> None:
         sys.path.insert(0, _HERE)  # torch and others make a child's PYTHONPATH out of sys.path
 
 
+if "COMPILECHECK_VIEW" in os.environ and sys.version_info[:2] > (3, 9):
+    _enter_the_view()
 # A daemon may start a Python long after the trial's folder is gone.
 if os.path.isdir(os.environ.get("COMPILECHECK_TRIAL", "")) and sys.version_info[:2] > (3, 9):
     _attach(os.environ["COMPILECHECK_TRIAL"])

@@ -1,0 +1,42 @@
+"""Keeps a task from leaving traces: in the user's files, and in their experiment trackers."""
+
+import os
+from pathlib import Path
+
+from compilecheck.protocol.jobs import Order
+from compilecheck.protocol.outcomes import Finished
+from compilecheck.worker import channel, private_folder
+from compilecheck.worker.view import entering, outsiders
+from compilecheck.worker.view.layout import Layout, record_refusal
+
+_TRACKERS_OFF = {
+    "WANDB_MODE": "disabled",
+    "SWANLAB_MODE": "disabled",
+    "NEPTUNE_MODE": "offline",
+    "CLEARML_OFFLINE_MODE": "1",
+    "COMET_START_ONLINE": "0",
+    "DISABLE_MLFLOW_INTEGRATION": "TRUE",  # in transformers. MLflow itself has no such switch
+}
+
+
+def enter(order: Order, folder: str) -> None:
+    """Ends this process, unless its writes are now as private as the task asks."""
+    writes = order.task.writes
+    if not writes.private:
+        return
+    try:
+        layout = Layout.create(folder, private_folder.ours(order), private_folder.kept(writes))
+        variables = outsiders.variables(layout.trial, Path(order.toolchain))
+        entering.start(layout)
+    except OSError as error:
+        if writes.harmless:
+            return
+        record_refusal(
+            folder,
+            f"the program was not run, because this machine cannot keep its writes private ({error}). "
+            "To let it write for real, add --in-place",
+        )
+        channel.finish(Finished())
+    os.environ.update(variables)
+    for name, value in _TRACKERS_OFF.items():
+        os.environ.setdefault(name, value)
