@@ -8,7 +8,7 @@ OTHER_TORCH = $(if $(filter latest,$(TORCH)),--upgrade-package=torch,torch==$(TO
 # uv installs no bytecode, and without any, every import takes several times as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test unit lint corpus reproducers cures models planted long versions faults cost bench outside card nightly schema
+.PHONY: demo test unit lint corpus reproducers cures models planted long versions faults private cost bench outside card nightly schema
 
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -53,6 +53,11 @@ models: $(INSTALLED)
 
 faults: $(INSTALLED)
 	$(BIN)/pytest -m long tests/e2e/test_faults.py
+
+private: $(INSTALLED)
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt accelerate lightning transformers
+	$(BIN)/pytest -m long tests/view
+	$(BIN)/python benchmarks/private_runs.py
 
 versions: $(INSTALLED)
 	$(BIN)/pytest -m long tests/e2e/test_real_builds.py

@@ -1,6 +1,7 @@
 """Real trainers that rotate their checkpoints in an absolute folder. `make private` runs these."""
 
 import contextlib
+import importlib.util
 import json
 import os
 import random
@@ -28,6 +29,9 @@ COMMANDS = [
 @pytest.fixture(params=["trainer_rotates.py", "lightning_rotates.py"])
 def checkpoints(request, tmp_path, monkeypatch):
     """What a finished run has left."""
+    for package in ("accelerate", "lightning", "transformers"):
+        if not importlib.util.find_spec(package):
+            pytest.skip(f"needs {package}")
     (tmp_path / "project").mkdir()
     monkeypatch.chdir("project")
     shutil.copy(CASES / "side_effects" / request.param, "train.py")

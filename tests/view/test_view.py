@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import textwrap
 import uuid
 from pathlib import Path
@@ -190,6 +191,15 @@ def test_data_that_is_only_read_or_moved_is_not_copied():
     make({"data/big": "x" * 100_000})
     script = "cat data/big >/dev/null; mv data moved; mv moved/big moved/large; find $TMPDIR/written -type f | wc -l"
     assert viewed(["sh", "-c", script]) == "0\n"
+
+
+def test_a_copy_that_would_fill_the_disk_is_refused():
+    make({"tokens": ""})
+    os.truncate("tokens", shutil.disk_usage(tempfile.gettempdir()).free)
+    try:
+        assert "half of the free space" in viewed(["sh", "-c", "(exec 3<>tokens); true"])
+    finally:
+        os.unlink("tokens")
 
 
 def test_a_real_folder_takes_writes_but_its_links_lead_nowhere_real():

@@ -8,7 +8,6 @@ import tempfile
 from typing import Any
 
 from compilecheck.protocol.programs import NotebookRun
-from compilecheck.worker.programs import ending
 from compilecheck.worker.programs.source import Loader
 
 
@@ -52,4 +51,3 @@ def run(loader: Loader, notebook: NotebookRun) -> None:
         result = shell.run_cell(cell, store_history=True)
         if running not in notebook.may_raise:
             result.raise_error()
-    ending.finish_threads_and_handlers()

@@ -107,7 +107,9 @@ class Files:
         original = os.lstat(actual := found.existing())
         if not (stat.S_ISREG(original.st_mode) or stat.S_ISLNK(original.st_mode)):
             raise self.refusal(found, "a pipe, a socket or a device can have no private copy")
-        copy = self._new_path(self.store_for(found.folder))
+        copy = self._new_path(store := self.store_for(found.folder))
+        if keep_content and original.st_size > shutil.disk_usage(store).free / 2:  # a full disk would harm other jobs
+            raise self.refusal(found, "a private copy of it would take more than half of the free space in TMPDIR")
         try:
             if keep_content:
                 shutil.copyfile(actual, copy, follow_symlinks=False)

@@ -7,7 +7,9 @@ import shutil
 import signal
 import socket
 import sys
+import threading
 import traceback
+from collections import deque
 from typing import NoReturn
 
 from compilecheck.worker.view import filters, sockets
@@ -59,48 +61,52 @@ def _trace(link: socket.socket) -> None:
         record_refusal(
             layout.trial, f"a fault in compilecheck ended the trial. Please report it:\n{traceback.format_exc()}"
         )
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        shutil.rmtree(layout.memory_store, ignore_errors=True)
+    _leave(layout)
+
+
+def _leave(layout: Layout) -> NoReturn:
+    shutil.rmtree(layout.memory_store, ignore_errors=True)
+    os._exit(0)
 
 
 class Tracer:
     def __init__(self, layout: Layout) -> None:
-        self._trial = layout.trial
+        self._layout = layout
         self._files = Files(layout)
         self._calls = Calls(self._files, lambda refusal: record_refusal(layout.trial, str(refusal)))
         self._threads: dict[int, Thread] = {}
         self._reads_matter = False
-        self._joining = sockets.listen(layout.trial, JOINING)
-        self._joining.setblocking(False)
+        self._joining: deque[socket.socket] = deque()
 
     def run(self, first: socket.socket) -> None:
         most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]  # it keeps one open for each thread
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
         sys.setrecursionlimit(10_000)  # two frames for each part of a path
+        threading.Thread(target=self._watch_outside, args=[sockets.listen(self._layout.trial, JOINING)]).start()
         self._admit(first)
-        signal.signal(signal.SIGALRM, self._tick)  # nothing else can interrupt the wait
-        signal.setitimer(signal.ITIMER_REAL, _TICK)
         while True:
             tid, status = os.waitpid(-1, _THREADS_TOO)
             if not os.WIFSTOPPED(status):
                 self._forget(tid)
+                while self._joining:
+                    self._admit(self._joining.popleft())
                 continue
             try:
                 self._attend(self._thread(tid), status >> 16, os.WSTOPSIG(status))
             except Gone:
                 continue
 
-    def _tick(self, *_: object) -> None:
-        if not os.path.isdir(self._trial):  # the trial is over, but the monitor cannot end what joined from outside
-            raise SystemExit
-        with contextlib.suppress(OSError):
-            while True:
-                self._admit(self._joining.accept()[0])
-        signal.setitimer(signal.ITIMER_REAL, _TICK)
+    def _watch_outside(self, listener: socket.socket) -> None:
+        listener.settimeout(_TICK)
+        while os.path.isdir(self._layout.trial):
+            with contextlib.suppress(TimeoutError):
+                self._joining.append(listener.accept()[0])
+                if os.fork() == 0:  # only the thread that waits may trace, and the end of a child wakes it
+                    os._exit(0)
+        _leave(self._layout)  # the trial is over, but the monitor cannot end what has joined from outside
 
     def _admit(self, link: socket.socket) -> None:
-        with link:
+        with link, contextlib.suppress(ConnectionError):
             sockets.send(link, os.getpid())
             thread = Thread(sockets.receive(link))
             try:
