@@ -37,13 +37,14 @@ def main(fd: int, startup_text: str) -> None:
     link = socket.socket(fileno=fd)
     link.set_inheritable(False)
     descendants.adopt_orphans()
-    with sockets.listen(startup.scratch, layout.TRACERS) as listener:
-        tracers = _spawn(lambda: _serve_tracers(link, listener))
-    trials = _spawn(lambda: _serve_once(link, startup) if startup.fresh else _serve_many(link, startup))
+    listener = sockets.listen(startup.scratch, layout.TRACERS)
+    trials = _spawn(lambda: _serve_trials(link, listener, startup))
+    tracers = _spawn(lambda: _serve_tracers(link, listener))
     hangup = select.poll()
     hangup.register(link, select.POLLRDHUP)
-    while not hangup.poll(200) and not any(os.waitpid(pid, os.WNOHANG)[0] for pid in (tracers, trials)):
-        pass
+    while not hangup.poll(200) and not os.waitpid(trials, os.WNOHANG)[0]:
+        if os.waitpid(tracers, os.WNOHANG)[0]:
+            tracers = _spawn(lambda: _serve_tracers(link, listener))
     descendants.end_descendants()
     for folder in (layout.memory_stores_of(startup.scratch), startup.scratch):
         shutil.rmtree(folder, ignore_errors=True)
@@ -95,6 +96,14 @@ def _obey(prepared: "Device | BrokenInstall | None", link: socket.socket, folder
     channel.send(Ended())
     channel.conclude(outcome)
     ending.leave(tidily=task.writes.last)
+
+
+def _serve_trials(link: socket.socket, listener: socket.socket, startup: Startup) -> None:
+    listener.close()
+    if startup.fresh:
+        _serve_once(link, startup)
+    else:
+        _serve_many(link, startup)
 
 
 def _serve_tracers(link: socket.socket, listener: socket.socket) -> None:
