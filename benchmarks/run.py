@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import resource
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -35,6 +36,19 @@ def ours(folder: Path, *words: str) -> dict[str, Any]:
     return json.loads(subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout)
 
 
+def bisected(folder: Path, target: str) -> tuple[dict[str, Any], float]:
+    """The report, and the seconds until its boundary was on the screen."""
+    command = [sys.executable, "-m", "compilecheck", "bisect", target, "--dim", "1:65536", "--json", "-"]
+    start = time.monotonic()
+    with tempfile.TemporaryFile("w+") as saved:
+        with subprocess.Popen(command, cwd=folder, stdout=saved, stderr=subprocess.PIPE, text=True) as process:
+            lines = [(time.monotonic() - start, line) for line in process.stderr or ()]
+        saved.seek(0)
+        report = json.load(saved)
+    edge = "{param}={passing} passes, {param}={failing} fails".format(**report["boundaries"][0])
+    return report, next(seconds for seconds, line in lines if edge in line)
+
+
 def timed(work: Callable[[], str]) -> tuple[float, str]:
     start = time.monotonic()
     answer = work()
@@ -44,9 +58,13 @@ def timed(work: Callable[[], str]) -> tuple[float, str]:
 def main(folder: Path, names: list[str]) -> None:
     plain, jobs = baselines.Plain(folder), machine.default_jobs()
 
-    def boundary(target: str) -> str:
-        found = ours(folder, "bisect", target, "--dim", "1:65536")["boundaries"][0]
-        return f"{found['passing']} / {found['failing']}{', with the cause' * bool(found['cause'])}"
+    shown_after: dict[str, list[float]] = {"bisect": [], "gpu": []}
+
+    def boundary(name: str, target: str) -> str:
+        report, seconds = bisected(folder, target)
+        shown_after[name].append(seconds)
+        found, sizes = report["boundaries"][0], len(report["searches"][0]["seen"])
+        return f"{found['passing']} / {found['failing']}{', with the cause' if found['cause'] else ''}, {sizes} sizes"
 
     def sweeps(target: str, script: Callable[..., str], **axes: Sequence[Any]) -> Race:
         options = [word for name, values in axes.items() for word in ("-p", f"{name}={','.join(map(str, values))}")]
@@ -67,7 +85,7 @@ def main(folder: Path, names: list[str]) -> None:
         "bisect": Race(
             baselines.scan(3),
             lambda: plain.binary_search(lambda n: baselines.scan(n, cubins=False), 1, 65536),
-            lambda: boundary("cumprod"),
+            lambda: boundary("bisect", "cumprod"),
         ),
         "sweep-profile": sweeps(
             "cumprod",
@@ -96,7 +114,7 @@ def main(folder: Path, names: list[str]) -> None:
         "gpu": Race(
             baselines.scan_reduce(3),
             lambda: plain.binary_search(baselines.scan_reduce, 1, 65536),
-            lambda: boundary("scan_reduce"),
+            lambda: boundary("gpu", "scan_reduce"),
         ),
     }
     fitting = ["gpu"] if machine.gpus() else [each for each in races if each != "gpu"]
@@ -131,6 +149,9 @@ def main(folder: Path, names: list[str]) -> None:
             f"{', '.join(f'{seconds:.1f}' for seconds, _ in runs)}), baseline {slow:.1f} s ({their_answer})",
             flush=True,
         )
+        if name in shown_after:
+            shown = statistics.median(shown_after[name])
+            print(f"{name}, until the boundary is shown: {slow / shown:.1f}x  ours {shown:.1f} s", flush=True)
 
 
 if __name__ == "__main__":

@@ -56,6 +56,9 @@ class Display(Progress):
     def notice(self, text: str) -> None:
         self._console.print(inert(printable(text)), style="yellow", soft_wrap=True)
 
+    def found(self, text: str) -> None:
+        self._console.print(inert(printable(f"found: {text}")), style="cyan", soft_wrap=True)
+
     def news(self, news: News) -> None:
         with self._lock:
             *lines, self._unfinished_line = re.split(r"\r\n?|\n", self._unfinished_line + news.printed)

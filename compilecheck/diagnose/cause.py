@@ -5,16 +5,18 @@ makes the failing size pass, and, for a wrong result, forcing it the failing way
 """
 
 from collections.abc import Callable
-from concurrent.futures import Future
 
 from compilecheck.diagnose.session import Session
 from compilecheck.protocol.jobs import Cubins
 from compilecheck.protocol.probes import Branch, BranchesTaken, ForceBranch, KernelDefined, Reach, TraceBranches
 from compilecheck.report.model import Failure
 from compilecheck.report.searches import Boundary, Cause
-from compilecheck.running.request import Answer, Request, Verdict
-from compilecheck.search import sizes, traces
+from compilecheck.running.request import Request, Verdict
+from compilecheck.search import traces
+from compilecheck.search.answers import Answer
+from compilecheck.search.sizes import Region
 from compilecheck.search.traces import Parting, Visit
+from compilecheck.verdicts.answers import answer_of
 
 _MOST_CANDIDATES = 12
 
@@ -36,26 +38,34 @@ class Inquiry:
         # Tracing all takes three times as long as a compile. For a GPU, most limits lie in the lowering.
         for_gpu = at(boundary.failing).place.device.generates_cuda
         self.reaches: list[Reach] = ["lowering", "all"] if for_gpu else ["all"]
-        self._pair(self.reaches[0])
+        session.oracle.start(self._pair(self.reaches[0]))
 
-    def _trace(self, size: int, reach: Reach = "all") -> Future[Verdict]:
-        return self.session.oracle.submit(traced(self.at(size), reach, self.cubins))
+    def _answer(self, verdict: Verdict) -> Answer:
+        return answer_of(verdict.trial, self.failure)
 
-    def _pair(self, reach: Reach) -> list[Future[Verdict]]:
+    def _trace(self, size: int, reach: Reach = "all") -> Request:
+        return traced(self.at(size), reach, self.cubins)
+
+    def _pair(self, reach: Reach) -> list[Request]:
         return [self._trace(size, reach) for size in (self.boundary.passing, self.boundary.failing)]
 
-    def finish(self, seen: dict[int, str]) -> None:
-        """Fills in the boundary. `seen` has the label of each size that the search tried."""
+    def finish(self, region: Region) -> None:
+        """Fills in the boundary."""
         self.session.progress.step("looking for the cause")
         with self.session.step("the search for the cause", None):
-            self.boundary.cause = self._search(seen)
+            self.boundary.cause = self._search(region)
+        if cause := self.boundary.cause:
+            self.session.progress.found(f"the cause is at {cause.file}:{cause.line}: {cause.source}")
 
-    def _search(self, seen: dict[int, str]) -> Cause | None:
+    def _search(self, region: Region) -> Cause | None:
         boundary = self.boundary
         for reach in self.reaches:
-            passing, failing = (trace.result() for trace in self._pair(reach))
+            passing, failing = self.session.oracle.ask_all(self._pair(reach))
             # A pass under force would prove nothing if the size passes here without it.
-            if (passing.answer(self.failure), failing.answer(self.failure)) != (Answer.PASS, Answer.SAME):
+            if (self._answer(passing), self._answer(failing)) != (
+                Answer.PASS,
+                Answer.SAME,
+            ):
                 return None
             boundary.passing_kernels, boundary.failing_kernels = _kernels(passing), _kernels(failing)
             pair = visits(passing), visits(failing)
@@ -65,42 +75,37 @@ class Inquiry:
             ]
             if cause := self._first_proven(direct[:1]):
                 return cause
-        found = traces.partings(*pair, *self._controls(seen))
+        found = traces.partings(*pair, *self._controls(region))
         # After the first parting, one that reads no differing number only follows from another.
         rest = [each for each in found if (each is found[0] or each.on_numbers) and each not in direct[:1]]
         return self._first_proven(rest[:_MOST_CANDIDATES])
 
-    def _controls(self, seen: dict[int, str]) -> list[list[list[Visit]]]:
+    def _controls(self, region: Region) -> list[list[list[Visit]]]:
         """Traces of the next passing size and of the next failing one, where there are such."""
-        started = []
-        for edge, other in (
-            (self.boundary.passing, self.boundary.failing),
-            (self.boundary.failing, self.boundary.passing),
-        ):
-            beyond = [n for n, label in seen.items() if label == seen[edge] and (n - edge) * (edge - other) > 0]
-            nearest = sorted(beyond, key=lambda n: abs(n - edge))[:1]
-            started.append((Answer.PASS if seen[edge] == sizes.PASS else Answer.SAME, list(map(self._trace, nearest))))
-        return [
-            [visits(each.result()) for each in futures if each.result().answer(self.failure) is wanted]
-            for wanted, futures in started
-        ]
+        passing, failing = self.boundary.passing, self.boundary.failing
+        wanted = {}
+        for answer, edge, other in ((Answer.PASS, passing, failing), (Answer.SAME, failing, passing)):
+            if beyond := [n for n in region.sizes(answer) if (n - edge) * (edge - other) > 0]:
+                wanted[answer] = self._trace(min(beyond, key=lambda n: abs(n - edge)))
+        controls: dict[Answer, list[list[Visit]]] = {Answer.PASS: [], Answer.SAME: []}
+        for answer, verdict in zip(wanted, self.session.oracle.ask_all(wanted.values())):
+            if self._answer(verdict) is answer:
+                controls[answer].append(visits(verdict))
+        return list(controls.values())
 
     def _first_proven(self, candidates: list[Parting]) -> Cause | None:
-        oracle, width = self.session.oracle, self.session.runner.jobs
-        for start in range(0, len(candidates), width):
-            batch = candidates[start : start + width]
-            mended = oracle.ask_all(self._flipped(self.boundary.failing, each.failing) for each in batch)
-            for parting, verdict in zip(batch, mended):
-                if verdict.answer(self.failure) is Answer.PASS:
-                    return None if self._may_pass_by_luck(parting) else _as_cause(parting)
-        return None
+        forced = (self._flipped(self.boundary.failing, each.failing) for each in candidates)
+        position = self.session.oracle.first(forced, lambda verdict: self._answer(verdict) is Answer.PASS)
+        if position is None or self._may_pass_by_luck(candidates[position]):
+            return None
+        return _as_cause(candidates[position])
 
     def _may_pass_by_luck(self, parting: Parting) -> bool:
         """Each size has its own input values, and those of the passing size may just not show a wrong result."""
         if self.failure.kind != "mismatch":
             return False
         broken = self.session.oracle.ask(self._flipped(self.boundary.passing, parting.passing))
-        return broken.answer(self.failure) is not Answer.SAME
+        return self._answer(broken) is not Answer.SAME
 
     def _flipped(self, size: int, visit: Visit) -> Request:
         branch = Branch(*visit._replace(outcome=not visit.outcome))

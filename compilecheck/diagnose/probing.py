@@ -1,10 +1,8 @@
 """Turns the sizes that a search asks about into trials."""
 
-from collections.abc import Callable
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+import itertools
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
-from typing import Any
 
 from compilecheck import stages
 from compilecheck.diagnose import cause
@@ -14,9 +12,10 @@ from compilecheck.protocol.jobs import Cubins
 from compilecheck.protocol.probes import EagerForward
 from compilecheck.report.model import Failure
 from compilecheck.running.oracle import OutOfBudget
-from compilecheck.running.request import Answer, Request, Verdict
-from compilecheck.search import sizes, traces
-from compilecheck.verdicts.signature import Signature
+from compilecheck.running.request import Request, Verdict
+from compilecheck.search import traces
+from compilecheck.search.answers import Answer
+from compilecheck.verdicts.answers import answer_of
 
 
 def cheapest_form(session: Session, found: Finding) -> Finding:
@@ -26,7 +25,7 @@ def cheapest_form(session: Session, found: Finding) -> Finding:
     whole = replace(found.request, rerun="new")
     if found.failure.direction == "backward" and not whole.place.device.emulated:
         half = replace(whole, probes=(EagerForward(),))
-        if session.oracle.ask(half.unlisted()).answer(found.failure) is Answer.SAME:
+        if answer_of(session.oracle.ask(half.unlisted()).trial, found.failure) is Answer.SAME:
             session.note(
                 "The failure is in the backward graph, so the search over sizes did not compile the forward one."
             )
@@ -44,85 +43,88 @@ def probe(base: Request, name: str, value: int) -> Request:
     return replace(base.at(**{name: value}), size=name, searched=True, cubins="last")
 
 
-def expect_fresh(session: Session, base: Request, count: int) -> None:
-    if not base.limits.need_a_clock:  # their imports would run beside a trial that is being timed
-        session.runner.expect_fresh(base.place.recipe, count)
-
-
-class Prober:
-    """A compile error nearly always repeats, so the search goes on while the error is rerun and located."""
+class SizeTrials:
+    """The `Problem` of a size search: one parameter of a target, and the verdict at each value so far."""
 
     def __init__(self, session: Session, base: Request, name: str) -> None:
         self.session, self.base, self.name = session, base, name
-        self._asked: dict[int, Future[Verdict]] = {}
-        self._errors: dict[int, Future[Signature]] = {}  # what the first attempt of each met
+        self.verdicts: dict[int, Verdict] = {}
+        self.followed: dict[str, Failure] = {}  # by signature. A timeout has no edge to follow
+        self._shown: set[str] = set()
 
-    def settled(self, search: Callable[[], sizes.Result]) -> sizes.Result:
-        """The search's result, which rests on whole verdicts alone. A repeat runs no size a second time."""
-        while True:
-            result = search()
-            wait(self._asked.values())
-            if all(self._label(value) == label for value, label in result.seen.items()):
-                return result
+    def try_all(self, sizes: list[int]) -> list[int]:
+        return self._learn(self.session.oracle.ask_affordable({n: self._probe(n) for n in sizes}))
 
-    @property
-    def verdicts(self) -> dict[int, Verdict]:
-        return {n: each.result() for n, each in self._asked.items() if each.done() and not _is_unpaid(each)}
+    def try_some(self, sizes: Iterator[int]) -> list[int]:
+        return self._learn(self.session.oracle.ask_some(sizes, self._probe))
 
-    def request(self, value: int) -> Request:
-        failures = self._failures()
-        only_compile_errors = bool(failures) and all(each.stage in stages.COMPILE_STAGES for each in failures)
-        return replace(probe(self.base, self.name, value), chases_compile_error=only_compile_errors)
+    def failures(self) -> list[str]:
+        return list(self.followed)
 
-    def __call__(self, values: list[int]) -> dict[int, str]:
-        cubins = self._cubins()
-        for value, request in {n: self.request(n) for n in values if n not in self._asked}.items():
-            self._errors[value] = Future()
-            self._asked[value] = self.session.oracle.submit(replace(request, cubins=cubins), partial(self._met, value))
-        self._wait_for_any(values)
-        expect_fresh(self.session, self.base, 2)  # on the first core that a probe leaves
-        for value in values:
-            self._wait_for_any([value])
-        return {value: label for value in values if (label := self._label(value))}
+    def answer(self, size: int, failure: str) -> Answer:
+        return answer_of(self.verdicts[size].trial, self.followed[failure])
 
-    def _met(self, value: int, found: Signature) -> None:
-        if found.is_compile_error:
-            self._errors[value].set_result(found)
+    def passes(self, size: int) -> bool:
+        """A size that was only compiled is no pass beside a wrong value."""
+        answers = (self.answer(size, failure) for failure in self.followed)
+        return self.verdicts[size].trial.status == "pass" and all(each is Answer.PASS for each in answers)
 
-    def _wait_for_any(self, values: list[int]) -> None:
-        news: list[Future[Any]] = [*(self._asked[n] for n in values), *(self._errors[n] for n in values)]
-        wait(news, return_when=FIRST_COMPLETED)
+    def rejects(self, size: int) -> bool:
+        return self.verdicts[size].trial.status == "invalid"
 
-    def _label(self, value: int) -> str | None:
-        if not (future := self._asked[value]).done():
-            return self._errors[value].result().id
-        if _is_unpaid(future):
-            return None
-        return "timeout" if future.result().trial.kind == "timeout" else future.result().label
-
-    def _failures(self) -> list[Failure | Signature]:
-        errors = [each.result() for each in self._errors.values() if each.done()]
-        return [*errors, *(each.failure for each in self.verdicts.values() if each.failure)]
-
-    def _cubins(self) -> Cubins:
-        """On a profile, Triton takes most of a trial's time, and has no say in a failure that comes before it."""
-        failures = self._failures()
-        early = failures and all(each.kind == "exception" and each.stage in stages.BEFORE_TRITON for each in failures)
-        if not (early and self.base.place.device.emulated):
-            return "last"
-        self.session.note("The failure comes before Triton's compile, so most sizes were compiled only that far.")
-        return "never"
-
-    def limits(self, value: int) -> list[int]:
+    def limits(self, size: int) -> list[int]:
         try:
-            return traces.limits(cause.visits(self.session.oracle.ask(cause.traced(self.request(value)))), value)
-        except OutOfBudget:  # the next probe says so
+            return traces.limits(cause.visits(self.session.oracle.ask(cause.traced(self.request(size)))), size)
+        except OutOfBudget:  # the next trial says so
             return []
 
-    def failure_of(self, region: sizes.Region) -> Failure:
-        failures = [each.failure for each in self.verdicts.values() if each.failure and each.label == region.signature]
-        return next((each for each in failures if each.location), failures[0])
+    def label(self, size: int) -> str:
+        """What the report lists for the size."""
+        verdict = self.verdicts[size]
+        if verdict.trial.status == "pass" and not self.passes(size):
+            return "inconclusive"
+        return "timeout" if verdict.trial.kind == "timeout" else verdict.label
+
+    def request(self, size: int) -> Request:
+        failures = self._all_failures()
+        only_compile_errors = bool(failures) and all(each.stage in stages.COMPILE_STAGES for each in failures)
+        return replace(probe(self.base, self.name, size), chases_compile_error=only_compile_errors)
+
+    def _all_failures(self) -> list[Failure]:
+        return [each.failure for each in self.verdicts.values() if each.failure]
+
+    def _probe(self, size: int) -> Request:
+        """On a profile, Triton takes most of a trial's time, and has no say in a failure that comes before it."""
+        failures = self._all_failures()
+        early = failures and all(each.kind == "exception" and each.stage in stages.BEFORE_TRITON for each in failures)
+        if not (early and self.base.place.device.emulated):
+            return self.request(size)
+        self.session.note("The failure comes before Triton's compile, so most sizes were compiled only that far.")
+        return replace(self.request(size), cubins="never")
+
+    def _learn(self, new: dict[int, Verdict]) -> list[int]:
+        self.verdicts |= new
+        for verdict in new.values():
+            if (failure := verdict.failure) and verdict.trial.status == "fail" and failure.kind != "timeout":
+                known = self.followed.setdefault(verdict.label, failure)
+                if failure.location and not known.location:
+                    self.followed[verdict.label] = failure
+        self._show_first_edges()
+        if self.followed:
+            self.session.oracle.expect_fresh(self.base)
+        return list(new)
+
+    def _show_first_edges(self) -> None:
+        """Testing a rule takes far longer than finding an edge, which may be all that the user is waiting for."""
+        for failure in [each for each in self.followed if each not in self._shown]:
+            for a, b in itertools.pairwise(sorted(self.verdicts)):
+                sides = {self.answer(n, failure): n for n in (a, b)}
+                if b == a + 1 and sides.keys() == {Answer.PASS, Answer.SAME}:
+                    edge = edge_text(self.name, sides[Answer.PASS], sides[Answer.SAME])
+                    self.session.progress.found(f"{edge} (not yet confirmed)")
+                    self._shown.add(failure)
+                    break
 
 
-def _is_unpaid(future: Future[Verdict]) -> bool:
-    return isinstance(future.exception(), OutOfBudget)
+def edge_text(name: str, passing: int, failing: int) -> str:
+    return f"{name}={passing} passes, {name}={failing} fails"

@@ -14,8 +14,10 @@ from compilecheck.protocol.events import RanBackward
 from compilecheck.protocol.probes import CacheIn
 from compilecheck.protocol.timing import TimeCalls, Timed
 from compilecheck.report.searches import Cost
-from compilecheck.running.request import Answer, Request, Verdict
+from compilecheck.running.request import Request, Verdict
+from compilecheck.search.answers import Answer
 from compilecheck.verdicts import signature
+from compilecheck.verdicts.answers import answer_of
 
 _CALLS_AFTER = 50  # how far a long program runs on, after the call that failed
 
@@ -40,7 +42,7 @@ class Proof:
         os.makedirs(cache.folder, exist_ok=True)
         verdict = self._session.oracle.ask(self._program.varied("filling a cache", cache).unlisted())
         holds_graph = any(Path(cache.folder).glob("fxgraph/*/*/*"))
-        return cache if holds_graph and verdict.answer(failure) is Answer.SAME else None
+        return cache if holds_graph and answer_of(verdict.trial, failure) is Answer.SAME else None
 
     def run(self, cure: Cure) -> Verdict:
         request = cure.applied_to(self._program)

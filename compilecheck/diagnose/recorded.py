@@ -9,9 +9,11 @@ from compilecheck.diagnose.session import Session
 from compilecheck.protocol.events import CompiledWith
 from compilecheck.protocol.locating import Recorded
 from compilecheck.reduction import graph, passes
-from compilecheck.running.request import Answer, Request
+from compilecheck.running.request import Request
+from compilecheck.search.answers import Answer
 from compilecheck.targets import recording
 from compilecheck.verdicts import signature
+from compilecheck.verdicts.answers import answer_of
 
 _LEAST_TIMEOUT = 60
 
@@ -60,7 +62,7 @@ class Candidates:
         only_valid = only_valid and failure.kind != "missing_error"  # there, eager has to raise
         while True:
             requests = (self.request(source) if passes.is_plausible(source) else None for source in sources[start:])
-            position = self.session.oracle.first(requests, lambda verdict: verdict.answer(failure) is Answer.SAME)
+            position = self.session.oracle.first(requests, lambda each: answer_of(each.trial, failure) is Answer.SAME)
             if position is None:
                 return None
             if not only_valid or self.is_valid(sources[start + position]):

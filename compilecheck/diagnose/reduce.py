@@ -18,9 +18,11 @@ from compilecheck.reduction import arguments, graph, inputs, passes, sizes, stan
 from compilecheck.render.scrub import scrub
 from compilecheck.report.result import Result
 from compilecheck.report.searches import Reduction
-from compilecheck.running.request import Answer, Request
+from compilecheck.running.request import Request
+from compilecheck.search.answers import Answer
 from compilecheck.targets.target import SourceFile
 from compilecheck.verdicts import signature
+from compilecheck.verdicts.answers import answer_of
 
 DEFAULT_BUDGET = 600.0
 _MOST_GRAPHS = 8
@@ -108,7 +110,11 @@ class _Reducer:
             why = f"under the same {self.failure.kind}"
             if self.failure.kind not in ("timeout", "limit"):
                 why = "on a GPU profile; plain python needs a GPU"
-            return source, f"in a fresh process, {why}" if verdict.answer(self.failure) is Answer.SAME else None, None
+            return (
+                source,
+                f"in a fresh process, {why}" if answer_of(verdict.trial, self.failure) is Answer.SAME else None,
+                None,
+            )
         for form in filter(self.candidates.is_valid, forms):
             if self._fails_plainly(attempt := self.session.oracle.run_plain(self.place, form)):
                 return form, "with plain python in a fresh process", _shortened(attempt.output)

@@ -1,5 +1,7 @@
 """`--scope`: which of the other parameters the failure needs."""
 
+from collections.abc import Sequence
+
 from compilecheck.authoring import Value
 from compilecheck.diagnose import size
 from compilecheck.diagnose.finding import Finding
@@ -7,7 +9,8 @@ from compilecheck.diagnose.session import Session
 from compilecheck.diagnose.size import Sizes
 from compilecheck.report.result import Result
 from compilecheck.report.searches import Scope
-from compilecheck.running.request import Answer
+from compilecheck.search.answers import Answer
+from compilecheck.verdicts.answers import answer_of
 
 
 def find(session: Session, found: Finding, known: Sizes | None = None) -> Result[Sizes]:
@@ -23,18 +26,24 @@ def find(session: Session, found: Finding, known: Sizes | None = None) -> Result
                 if (choices := list(dict.fromkeys([parameter.default, *parameter.sweep, *flipped])))[1:]:
                     answer.scope.append(_vary_choice(session, found, name, choices))
             elif size.those_that_matter(session, answer, found, {name: parameter.range}):
-                size.search(session, result, found.request, name, parameter.range, explain=True)
-                rules = (rule.text for rule in answer.rules if (rule.param, rule.signature) == (name, found.signature))
-                answer.scope.append(Scope(param=name, matters=True, text=next(rules, "matters, by no simple rule")))
+                answer.scope.append(_vary_size(session, result, found, name, parameter.range))
     result.conclusion = "found" if result.finished or answer.scope else "unknown"
     return result
+
+
+def _vary_size(session: Session, result: Result[Sizes], found: Finding, name: str, bounds: Sequence[int]) -> Scope:
+    regions = size.search(session, result, found.request, name, bounds, explain=True)
+    if not any(region.sizes(Answer.PASS) for region in regions if region.signature == found.signature):
+        return Scope(param=name, matters=None, text="no value passed, and some failed in another way")
+    rules = (rule.text for rule in result.answer.rules if (rule.param, rule.signature) == (name, found.signature))
+    return Scope(param=name, matters=True, text=next(rules, "matters, by no simple rule"))
 
 
 def _vary_choice(session: Session, found: Finding, name: str, values: list[Value]) -> Scope:
     session.progress.step(f"does {name} matter?")
     verdicts = session.oracle.ask_all(found.request.at(**{name: value}) for value in values)
     groups = {
-        answer: [value for value, verdict in zip(values, verdicts) if verdict.answer(found.failure) is answer]
+        answer: [value for value, verdict in zip(values, verdicts) if answer_of(verdict.trial, found.failure) is answer]
         for answer in Answer
     }
     words = {

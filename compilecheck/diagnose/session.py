@@ -46,6 +46,9 @@ class Progress:
     def notice(self, text: str) -> None:
         """Something that the user should know before the work goes on."""
 
+    def found(self, text: str) -> None:
+        """An answer that need not wait for the report."""
+
 
 class Session:
     def __init__(

@@ -14,8 +14,10 @@ from compilecheck.report.model import Failure
 from compilecheck.report.record import Line
 from compilecheck.report.result import Result
 from compilecheck.report.searches import Ablation, Mutation
-from compilecheck.running.request import Answer, Request, Verdict
+from compilecheck.running.request import Request, Verdict
 from compilecheck.search import ordered
+from compilecheck.search.answers import Answer
+from compilecheck.verdicts.answers import answer_of
 
 BACKENDS = ("eager", "aot_eager", "aot_eager_decomp_partition", "inductor")
 # In the order of the pipeline: an earlier step changes what the later ones see.
@@ -32,10 +34,12 @@ class Stages:
 
 
 def describe(verdict: Verdict, chased: Failure) -> str:
-    answer = verdict.answer(chased)
+    answer = answer_of(verdict.trial, chased)
     if answer is not Answer.UNKNOWN:
         return answer.value
     failure = verdict.failure
+    if verdict.trial.status == "pass":
+        return "inconclusive: compiled but not run"
     return (
         f"another failure: {failure.exception}: {failure.message}"
         if failure
@@ -64,9 +68,11 @@ def _ablate(session: Session, found: Finding, answer: Stages) -> None:
     answers = {}
     for backend, verdict in zip(BACKENDS, [*verdicts, listed]):
         ablation.outcomes[f"backend={backend}"] = describe(verdict, found.failure)
-        answers[backend] = verdict.answer(found.failure)
+        answers[backend] = answer_of(verdict.trial, found.failure)
     first = next((backend for backend in BACKENDS if answers[backend] is Answer.SAME), None)
     ablation.first_failing_backend = first
+    if first:
+        session.progress.found(f"the first failing backend is {first}")
     if first and any(answers[backend] is Answer.UNKNOWN for backend in BACKENDS[: BACKENDS.index(first)]):
         session.note(f"A backend before {first} gave no clear answer, so the fault may lie earlier.")
     if failure.stage == "partitioner":
@@ -76,6 +82,8 @@ def _ablate(session: Session, found: Finding, answer: Stages) -> None:
             base = base.with_option("backend", first)
             listed = oracle.ask(base.probing("listing steps", SteerSteps()))
         answer.suspects = _narrow(session, Finding(base, failure), listed, _SUBSYSTEMS[first], ablation)
+    if ablation.culprit:
+        session.progress.found(f"at fault is {ablation.culprit}")
     session.progress.step("trying options")
     own = listed.attempt.last(CompiledWith) or CompiledWith({})
     for verdict in oracle.ask_all(_option_variations(found.request, dict(own.options))):
@@ -105,17 +113,17 @@ def _narrow(
     for names in (subsystems[:-1], subsystems[-1:]):
         names = tuple(name for name in names if name in by_subsystem)
         for name, verdict in zip(names, session.oracle.ask_all(keeping(name, 0) for name in names)):
-            own, answer = by_subsystem[name], verdict.answer(found.failure)
+            own, answer = by_subsystem[name], answer_of(verdict.trial, found.failure)
             if answer is Answer.SAME:
                 continue
 
-            def probe(counts: list[int], name: str = name) -> list[str | None]:
+            def probe(counts: list[int], name: str = name) -> list[ordered.Label]:
                 verdicts = session.oracle.ask_all(keeping(name, count) for count in counts)
-                return [_label(each.answer(found.failure)) for each in verdicts]
+                return [answer_of(each.trial, found.failure) for each in verdicts]
 
-            seen = {0: _label(answer), len(own): _label(Answer.SAME)}
+            seen: dict[int, ordered.Label] = {0: answer, len(own): Answer.SAME}
             if answer is Answer.UNKNOWN:  # then only the last step, which raised, is worth a try
-                seen |= dict.fromkeys(range(len(own) - 1))
+                seen |= dict.fromkeys(range(len(own) - 1), Answer.UNKNOWN)
             ordered.explore(probe, len(own) + 1, seen, min(session.runner.jobs, 4))
             change = next(iter(ordered.changes(seen)), None)
             if change is None:
@@ -131,10 +139,6 @@ def _narrow(
         ablation.subsystem, ablation.culprit = "decomposition", _title("decomposition", [last])
         return [last]
     return by_subsystem.get("lowerings", [])[::-1]
-
-
-def _label(answer: Answer) -> str | None:
-    return None if answer is Answer.UNKNOWN else answer.value
 
 
 def _title(subsystem: str, suspects: list[Step]) -> str:

@@ -6,8 +6,10 @@ from dataclasses import replace
 from compilecheck.diagnose.finding import Finding
 from compilecheck.diagnose.session import Session
 from compilecheck.report.searches import Boundary
-from compilecheck.running.request import Answer, Request
+from compilecheck.running.request import Request
+from compilecheck.search.answers import Answer
 from compilecheck.targets.command import Command
+from compilecheck.verdicts.answers import answer_of
 
 _MOST_CANDIDATES = 3
 Resized = Callable[[int], Request]
@@ -26,7 +28,7 @@ def trace(session: Session, found: Finding, sizes: Mapping[str, int], edges: lis
         edge = min(own, key=lambda each: abs(each.failing - value))
         for term, resized in list(_with_value(found.request, value))[:_MOST_CANDIDATES]:
             requests = (resized(size).varied(f"{term}={size}").unlisted() for size in (edge.passing, edge.failing))
-            answers = [each.answer(found.failure) for each in session.oracle.ask_all(requests)]
+            answers = [answer_of(each.trial, found.failure) for each in session.oracle.ask_all(requests)]
             if answers == [Answer.PASS, Answer.SAME]:
                 for each in own:
                     each.in_program = term

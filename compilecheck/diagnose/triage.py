@@ -86,7 +86,7 @@ def _prepare(session: Session, base: Request) -> CollectedEnv:
     recipe = base.place.recipe.for_recordings
     described = placement.ask(session.runner, recipe.python, CollectEnv(), CollectedEnv)
     if session.runner.jobs > 1:
-        probing.expect_fresh(session, replace(base, place=replace(base.place, recipe=recipe)), 2)
+        session.oracle.expect_fresh(replace(base, place=replace(base.place, recipe=recipe)))
     return described
 
 

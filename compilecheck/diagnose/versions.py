@@ -21,8 +21,10 @@ from compilecheck.report.searches import Transition
 from compilecheck.running import placement
 from compilecheck.running.request import Request, Verdict
 from compilecheck.search import ordered
+from compilecheck.search.answers import Answer
 from compilecheck.settings import Settings
 from compilecheck.targets.target import SourceFile, Target
+from compilecheck.verdicts.answers import answer_of
 
 _IN_EVERY_BUILD = {"torch", "functorch", "triton", "numpy", "compilecheck"}
 _LOOKS = 7  # builds tried between ends that agree
@@ -84,20 +86,29 @@ def bisect(
         builds = index.between(*split_range(span))
     verdicts: dict[int, Verdict] = {}
 
-    def label(position: int) -> str | None:
+    seen: dict[int, ordered.Label] = {}
+
+    def try_build(position: int) -> None:
         build = builds[position]
         try:
             with session.on(target, replace(settings, torch=str(build)), build) as (known, where):
                 session.progress.step(f"trying torch {build}")
-                verdict = verdicts[position] = session.oracle.ask(Request(known, where, known.point(params)))
+                verdicts[position] = session.oracle.ask(Request(known, where, known.point(params)))
         except (BrokenBuild, placement.DoesNotImport) as error:
             session.note(f"Skipped torch {build}: {error}")
-            return None
-        return verdict.label if verdict.trial.status in ("pass", "fail") else None
+            return
+        trial = verdicts[position].trial
+        is_unrun = trial.status == "pass" and trial.compile_only
+        session.progress.found(f"torch {build}: {'compiled but not run' if is_unrun else trial.status}")
+        seen.update(labels(verdicts))  # a new failure may be one that an earlier pass could not have shown
 
-    seen: dict[int, str | None] = {}
+    def probe(positions: list[int]) -> list[ordered.Label]:
+        for position in positions:
+            try_build(position)
+        return [seen.get(position, Answer.UNKNOWN) for position in positions]
+
     with session.step("the search over versions", Versions()) as result:
-        ordered.explore(lambda positions: [label(each) for each in positions], len(builds), seen, looks=looks)
+        ordered.explore(probe, len(builds), seen, looks=looks)
     changes = ordered.changes(seen)
     for change in changes:
         before, after = verdicts[change.before], verdicts[change.after]
@@ -113,15 +124,33 @@ def bisect(
                 compare_url=_compare_url(builds[change.after], before, after),
             )
         )
-    labels = set(seen.values()) - {None}
-    judged = sum(each is not None for each in seen.values())
-    if judged < len(builds) and labels:
-        session.note(f"{judged} of {len(builds)} builds gave a verdict. A brief change among the rest could be missed.")
-    if labels and labels != {"pass"} and not changes:
+    judged = [label for label in seen.values() if label is not Answer.UNKNOWN]
+    any_fails = any(label is not Answer.PASS for label in judged)
+    if 0 < len(judged) < len(builds):
+        session.note(
+            f"{len(judged)} of {len(builds)} builds gave a verdict. A brief change among the rest could be missed."
+        )
+    if any_fails and not changes:
         session.note("It fails in the same way on every build that gave a verdict.")
-    if changes or (judged >= 2 and result.finished):
-        result.conclusion = "nothing" if labels == {"pass"} else "found"
+    if changes or (len(judged) >= 2 and result.finished):
+        result.conclusion = "found" if any_fails else "nothing"
     return result
+
+
+def labels(verdicts: dict[int, Verdict]) -> dict[int, ordered.Label]:
+    """A build passes only if it would have shown each of the failures that other builds have."""
+    failures = [each.failure for each in verdicts.values() if each.failure and each.trial.status == "fail"]
+
+    def label(verdict: Verdict) -> ordered.Label:
+        if verdict.trial.status == "fail":
+            return verdict.label
+        if not failures:
+            return Answer.PASS if verdict.trial.status == "pass" else Answer.UNKNOWN
+        return (
+            Answer.PASS if all(answer_of(verdict.trial, each) is Answer.PASS for each in failures) else Answer.UNKNOWN
+        )
+
+    return {position: label(verdict) for position, verdict in verdicts.items()}
 
 
 def _compare_url(build: Build, *sides: Verdict) -> str | None:

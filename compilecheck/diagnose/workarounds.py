@@ -11,8 +11,10 @@ from compilecheck.diagnose.session import Session
 from compilecheck.protocol.probes import Setup
 from compilecheck.report.result import Result
 from compilecheck.report.searches import Workaround
-from compilecheck.running.request import Answer, Verdict
+from compilecheck.running.request import Verdict
+from compilecheck.search.answers import Answer
 from compilecheck.search.shrink import shrink
+from compilecheck.verdicts.answers import answer_of
 
 _ENOUGH = 3
 _SINGLE_OPERATORS = 2
@@ -59,7 +61,7 @@ class _Search:
         if self._working:
             together = self._subject.varied("every setting", *(Setup(each.code) for each in settings)).unlisted()
             asked = [together, *(each.applied_to(self._subject) for each in options)]
-            if self._session.oracle.ask_all(asked)[0].answer(self._failure) is Answer.SAME:
+            if answer_of(self._session.oracle.ask_all(asked)[0].trial, self._failure) is Answer.SAME:
                 settings = []  # one might still help alone, but a further workaround is not worth a trial for each
         self._offer([*settings, *options], _ENOUGH)
         # Giving up part of the compiler is offered only when nothing else works.
@@ -104,7 +106,7 @@ class _Search:
         )
 
     def _passes(self, verdict: Verdict) -> bool:
-        return verdict.answer(self._failure) is Answer.PASS
+        return answer_of(verdict.trial, self._failure) is Answer.PASS
 
     def _fewest_in_aten(self, operators: list[str]) -> list[Cure]:
         """When no single operator will do, start from all of them and drop as many as possible."""

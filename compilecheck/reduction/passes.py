@@ -6,7 +6,7 @@ import copy
 import symtable
 from collections.abc import Callable, Iterator
 
-from compilecheck.search.challenges import roundest
+from compilecheck.search.scale import roundest
 from compilecheck.search.shrink import shrink
 from compilecheck.targets.slots import slots, with_values
 

@@ -117,6 +117,10 @@ def _search(report: Report, search: Search, summary: bool) -> Iterator[Block]:
     for rule in [] if summary and boundaries and report.scope else rules:
         said = f"fails {'for' if rule.text.startswith('every') else 'when'} {_in_own_terms(report, rule)}"
         support = f"{phrases.count(rule.support, 'size')} tried, none against"
+        if rule.untold:
+            untold = [f"{first}..{last}" if first < last else str(first) for first, last in rule.untold]
+            more = f" and {len(untold) - 3} more" if untold[3:] else ""
+            support += f"; cannot tell at {', '.join(untold[:3])}{more}"
         yield Text(f"{legend.name(rule.signature)}: {said}  ({support})", "" if boundaries else "answer")
     labels = set(search.seen.values())
     if labels <= {"pass", "invalid"} and "pass" in labels:

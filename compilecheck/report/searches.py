@@ -40,13 +40,15 @@ class EdgeRange(Record):
 
 
 class Rule(Record):
-    """The values that fail. No trial contradicts it, and new points were tried to break it."""
+    """The values that fail. No trial contradicts it, and it was tested across the whole range."""
 
     target: str = ""
     param: str
     text: str
     signature: str = ""
     support: int = 0
+    untold: list[tuple[int, int]] = []
+    """The first and last size of each stretch that gave no answer, and that the rule therefore does not cover."""
 
 
 class Search(Record):

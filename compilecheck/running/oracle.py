@@ -7,9 +7,10 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
+from typing import TypeVar
 
 from compilecheck.protocol import messages
 from compilecheck.protocol.attempt import Attempt
@@ -32,6 +33,8 @@ from compilecheck.verdicts.signature import Signature
 # Variables that change what a compile does, and so whether a logged verdict still holds.
 _RELEVANT = ("TORCH", "TRITON", "CXX", "OMP_NUM_THREADS", "ATEN_CPU_CAPABILITY", "PYTHONPATH")
 _as_json = json.JSONEncoder(default=messages.fields, check_circular=False).encode
+_WIDEST_GUESS = 16  # trials at once of which one may make the others needless
+_Key = TypeVar("_Key")
 _Listener = Callable[[Signature], object]
 
 
@@ -74,6 +77,27 @@ class Oracle:
         for future in reversed(futures):  # the last is done about last, so this thread seldom has to wake
             future.exception()
         return [future.result() for future in futures]
+
+    def ask_affordable(self, requests: Mapping[_Key, Request]) -> dict[_Key, Verdict]:
+        """Those of the verdicts that the budget allows."""
+        futures = {key: self.submit(request) for key, request in requests.items()}
+        return {key: each.result() for key, each in futures.items() if not isinstance(each.exception(), OutOfBudget)}
+
+    def ask_some(self, keys: Iterable[_Key], request_for: Callable[[_Key], Request]) -> dict[_Key, Verdict]:
+        """As `ask_affordable`, for only as many of the first keys as can run at once."""
+        first = itertools.islice(keys, min(self.runner.jobs, _WIDEST_GUESS))
+        return self.ask_affordable({key: request_for(key) for key in first})
+
+    def start(self, requests: Iterable[Request]) -> None:
+        """These will be asked later, so they may run in the meantime."""
+        for request in requests:
+            self.submit(request)
+
+    def expect_fresh(self, request: Request, warming_up: bool = False) -> None:
+        """Fresh trials in the request's place will follow, so their interpreters may import torch in the meantime."""
+        if not request.limits.need_a_clock:  # the imports would run beside a trial that is being timed
+            spare_cores = self.runner.jobs - 1  # while the parent warms up on one
+            self.runner.expect_fresh(request.place.recipe, min(2, spare_cores) if warming_up else 2)
 
     def first(self, requests: Iterable[Request | None], wanted: Callable[[Verdict], bool]) -> int | None:
         """The position of the first wanted verdict. Trials run ahead in parallel, and are dropped once useless."""

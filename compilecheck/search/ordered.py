@@ -4,8 +4,11 @@ import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 
-# The label of each position asked for; None where there is no verdict.
-Probe = Callable[[list[int]], list[str | None]]
+from compilecheck.search.answers import Answer
+
+# Where several failures are followed at once, each one's signature stands for its `Answer.SAME`.
+Label = Answer | str
+Probe = Callable[[list[int]], list[Label]]
 
 
 @dataclass(frozen=True)
@@ -16,12 +19,12 @@ class Change:
     after: int
 
 
-def changes(seen: dict[int, str | None]) -> list[Change]:
-    known = sorted(position for position, label in seen.items() if label is not None)
+def changes(seen: dict[int, Label]) -> list[Change]:
+    known = sorted(position for position, label in seen.items() if label is not Answer.UNKNOWN)
     return [Change(a, b) for a, b in itertools.pairwise(known) if seen[a] != seen[b]]
 
 
-def explore(probe: Probe, count: int, seen: dict[int, str | None], width: int = 1, looks: int = 0) -> None:
+def explore(probe: Probe, count: int, seen: dict[int, Label], width: int = 1, looks: int = 0) -> None:
     """Fill in `seen` until every change is as narrow as verdicts allow.
 
     Equal ends prove nothing about the middle, so up to `looks` further probes go to the widest
@@ -39,13 +42,13 @@ def explore(probe: Probe, count: int, seen: dict[int, str | None], width: int = 
         seen.update(zip(wanted, probe(wanted)))
 
 
-def _ends(count: int, seen: dict[int, str | None]) -> list[int]:
+def _ends(count: int, seen: dict[int, Label]) -> list[int]:
     """The outermost position on each side that may yet give a verdict, if it is untried."""
     sides = (range(count), reversed(range(count)))
-    ends = (next((n for n in side if seen.get(n, "") is not None), None) for side in sides)
+    ends = (next((n for n in side if seen.get(n) is not Answer.UNKNOWN), None) for side in sides)
     return [n for n in dict.fromkeys(ends) if n is not None and n not in seen]
 
 
-def _spaced(low: int, high: int, seen: dict[int, str | None], count: int) -> list[int]:
+def _spaced(low: int, high: int, seen: dict[int, Label], count: int) -> list[int]:
     untried = [position for position in range(low + 1, high) if position not in seen]
     return list(dict.fromkeys(untried[len(untried) * k // (count + 1)] for k in range(1, count + 1))) if untried else []

@@ -1,114 +1,183 @@
 """The shapes that a set of failing sizes can have, and which of them fit what was seen."""
 
-from collections.abc import Iterator, Mapping
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
-_MODULI = (*range(2, 17), 24, 32, 48, 64, 128, 256, 512, 1024)
+from compilecheck.search import guesses
+from compilecheck.search.patterns import Pattern
+from compilecheck.search.scale import MOST_LISTED, Scale
+
+_EDGE_COST, _EXCEPTION_COST = 8, 13  # in the bits of `Pattern.cost`
+_MOST_EDGES, _MOST_EDGES_OF_A_PATTERN = 4, 2
 _MOST_EXCEPTIONS = 2
+_MOST_COST = 52  # a longer rule can fit the sizes of a search by chance
+_LARGEST_EXCEPTION = 16  # compilers treat tiny sizes specially; a lone large size is more likely one of a family
+_LEAST_PERIODS = 2.5
+_MOST_PAIRED = 10
+_SIZES_FOR_A_PRODUCT = 24
 
 
-@dataclass(frozen=True)
-class Pattern:
-    """A condition that repeats along the sizes. With no modulus, it is about powers of two."""
+class Span(NamedTuple):
+    first: int
+    last: int
+    below: int | None  # the nearest size that meets the patterns and has the other answer, if any
+    above: int | None
 
-    modulus: int | None = 1
-    remainder: int = 0
-    holds: bool = True
-
-    def __call__(self, n: int) -> bool:
-        met = n % self.modulus == self.remainder if self.modulus else n > 0 and n & (n - 1) == 0
-        return met == self.holds
-
-    @property
-    def cost(self) -> float:
-        if self.modulus is None:
-            return 1.6
-        usual = self.modulus & (self.modulus - 1) == 0
-        return 0 if self.modulus == 1 else 1.5 + (0 if usual else 0.3) + (0.6 if self.remainder else 0)
-
-    def text(self, name: str) -> str:
-        if self.modulus is None:
-            return f"{name} is {'' if self.holds else 'not '}a power of two"
-        return "" if self.modulus == 1 else f"{name} % {self.modulus} {'==' if self.holds else '!='} {self.remainder}"
-
-    def nearest(self, n: int, step: int, low: int, high: int) -> int | None:
-        """The first size from `n` on, going by `step` (1 or -1), that meets the condition."""
-        if self.modulus is None and self.holds:
-            n = 1 << max(0, n - 1).bit_length() if step > 0 else 1 << n.bit_length() >> 1
-        while low <= n <= high and not self(n):
-            n += step
-        return n if low <= n <= high else None
-
-
-ALWAYS = Pattern()
-_PATTERNS = [
-    ALWAYS,
-    Pattern(None),
-    Pattern(None, holds=False),
-    Pattern(2, 0, False),
-    *(Pattern(m, 0, holds) for m in _MODULI for holds in (True, False) if m > 2 or holds),
-    *(Pattern(m, r, holds) for m in (3, 4, 5, 6, 7, 8, 16, 32) for r in range(1, m) for holds in (True, False)),
-]
+    def holds(self, n: int) -> bool:
+        return (self.below is None or n >= self.first) and (self.above is None or n <= self.last)
 
 
 @dataclass(frozen=True)
 class Shape:
-    """The sizes from `first` to `last` that meet `pattern` fail; the `exceptions` do the opposite."""
+    """The sizes that lie in one of the spans and meet all the patterns, and the exceptions besides.
 
-    pattern: Pattern
-    first: int
-    last: int
-    below: int | None  # the nearest size that meets the pattern and does not fail, if any
-    above: int | None
+    These are the failing sizes, or with `of_passes` the passing ones, which is how a rule gets an "or".
+    """
+
+    spans: tuple[Span, ...]
+    patterns: tuple[Pattern, ...] = ()
     exceptions: tuple[int, ...] = ()
+    of_passes: bool = False
+
+    def meets(self, n: int) -> bool:
+        return all(pattern(n) for pattern in self.patterns)
+
+    def is_inside(self, n: int) -> bool:
+        return any(span.holds(n) for span in self.spans)
 
     def fails(self, n: int) -> bool:
-        inside = (self.below is None or n >= self.first) and (self.above is None or n <= self.last)
-        return (inside and self.pattern(n)) != (n in self.exceptions)
+        return (n in self.exceptions or (self.meets(n) and self.is_inside(n))) != self.of_passes
+
+    @property
+    def cuts(self) -> list[int]:
+        """The first size beyond each edge, going up."""
+        ends = (((span.below, span.first), (span.above, span.last + 1)) for span in self.spans)
+        return [cut for outside, cut in itertools.chain(*ends) if outside is not None]
 
     @property
     def cost(self) -> float:
-        edges = (self.below is not None) + (self.above is not None)
-        return self.pattern.cost + edges + 3 * len(self.exceptions)
+        patterns = sum(pattern.cost for pattern in self.patterns)
+        return patterns + _EDGE_COST * len(self.cuts) + _EXCEPTION_COST * len(self.exceptions)
 
     def text(self, name: str) -> str:
-        if self.first == self.last:
-            parts = [f"{name} == {self.first}"]
-        elif self.below is not None and self.above is not None:
-            parts = [f"{self.first} <= {name} <= {self.last}", self.pattern.text(name)]
+        if self.of_passes:
+            parts = [*self._outside_text(name), *(pattern.opposite().text(name) for pattern in self.patterns)]
+            text, word = " or ".join(parts), "but not"
         else:
-            edge = f"{name} >= {self.first}" if self.below is not None else f"{name} <= {self.last}"
-            parts = [edge if (self.below, self.above) != (None, None) else "", self.pattern.text(name)]
-        text = " and ".join(filter(None, parts)) or f"every {name} tried"
-        for word, wanted in (("and also", True), ("but not", False)):
-            if sizes := [str(n) for n in self.exceptions if self.fails(n) == wanted]:
-                text += f", {word} {', '.join(sizes)}"
-        return text
+            text, word = " and ".join(self._inside_text(name)) or f"every {name} tried", "and also"
+        return f"{text}, {word} {', '.join(map(str, self.exceptions))}" if self.exceptions else text
+
+    def _inside_text(self, name: str) -> list[str]:
+        spans = []
+        for first, last, below, above in self.spans:
+            is_lone = first == last
+            spans.append(
+                _between(
+                    name,
+                    first if is_lone or below is not None else None,
+                    last if is_lone or above is not None else None,
+                )
+            )
+        where = " or ".join(spans)
+        if spans[1:] and self.patterns:
+            where = f"({where})"
+        return [each for each in (where, *(pattern.text(name) for pattern in self.patterns)) if each]
+
+    def _outside_text(self, name: str) -> Iterator[str]:
+        if self.spans[0].below is not None:
+            yield _between(name, None, self.spans[0].first - 1)
+        yield from (_between(name, a.last + 1, b.first - 1) for a, b in itertools.pairwise(self.spans))
+        if self.spans[-1].above is not None:
+            yield _between(name, self.spans[-1].last + 1, None)
 
 
-def fitting(seen: Mapping[int, bool]) -> list[Shape]:
+def _between(name: str, first: int | None, last: int | None) -> str:
+    if first is None:
+        return "" if last is None else f"{name} <= {last}"
+    if last is None:
+        return f"{name} >= {first}"
+    return f"{name} == {first}" if first == last else f"{first} <= {name} <= {last}"
+
+
+def fitting(seen: Mapping[int, bool], scale: Scale) -> list[Shape]:
     """The shapes that no point contradicts, simplest first. `seen` says whether each size failed."""
-    points = sorted(seen.items())
-    shapes = [shape for pattern in _PATTERNS for shape in _fit(pattern, points)]
+    sides = [_Side(seen, scale, of_passes) for of_passes in (False, True)]
+    shapes = [*sides[0].plain(), *(shape for side in sides for shape in side.repeating())]
+    if len(seen) >= _SIZES_FOR_A_PRODUCT and all(shape.cost > 3 * _EDGE_COST for shape in shapes):
+        shapes += [shape for side in sides for shape in side.wrapping()]
     return sorted(shapes, key=lambda shape: shape.cost)
 
 
-def _fit(pattern: Pattern, points: list[tuple[int, bool]]) -> Iterator[Shape]:
-    """The stretch of the pattern's own points that leaves the fewest exceptions."""
-    own = [(n, failed) for n, failed in points if pattern(n)]
-    best, best_score, start, score = None, 0, 0, 0
-    for index, (_, failed) in enumerate(own):
-        if score <= 0:
-            start, score = index, 0
-        score += 1 if failed else -1
-        if score > best_score:
-            best, best_score = (start, index), score
-    if best is None:
-        return
-    first, last = own[best[0]][0], own[best[1]][0]
-    exceptions = tuple(n for n, failed in points if failed != (first <= n <= last and pattern(n)))
-    # An exception is only worth its words beside a well-supported rule.
-    if len(exceptions) <= min(_MOST_EXCEPTIONS, best_score // 4):
-        below = own[best[0] - 1][0] if best[0] else None
-        above = own[best[1] + 1][0] if best[1] + 1 < len(own) else None
-        yield Shape(pattern, first, last, below, above, exceptions)
+class _Side:
+    """Fits shapes to the sizes that have one answer, its own."""
+
+    def __init__(self, seen: Mapping[int, bool], scale: Scale, of_passes: bool) -> None:
+        self._of_passes, self._length = of_passes, scale.high - scale.low + 1
+        self._points = [(n, failed != of_passes) for n, failed in sorted(seen.items())]
+        self._own = [n for n, is_own in self._points if is_own]
+        self._others = [n for n, is_own in self._points if not is_own]
+        large = [n for n in self._own if n > _LARGEST_EXCEPTION]
+        # An exception is only worth its words beside a well-supported rule.
+        self._small = self._own[: -len(large)] if len(large) >= 4 else []
+        self._edges = self._count_edges(frozenset())
+
+    def plain(self) -> Iterator[Shape]:
+        return self._shapes((), frozenset())
+
+    def repeating(self) -> Iterator[Shape]:
+        if not self._edges:
+            return
+        patterns = list(guesses.common(self._own, self._others))
+        if self._small:
+            patterns += guesses.common(self._own[len(self._small) :], self._others)
+        left_out = self._left_out(patterns)
+        edges = {pattern: self._count_edges(sizes) for pattern, sizes in left_out.items()}
+        useful = sorted((each for each in edges if edges[each] < self._edges), key=lambda each: each.cost)
+        for pattern in useful:
+            if edges[pattern] <= _MOST_EDGES_OF_A_PATTERN + 2 * _MOST_EXCEPTIONS:
+                yield from self._shapes((pattern,), left_out[pattern])
+        strongest = sorted(useful, key=edges.__getitem__)[:_MOST_PAIRED]
+        for a, b in itertools.combinations(dict.fromkeys([*useful[:_MOST_PAIRED], *strongest]), 2):
+            both = left_out[a] | left_out[b]
+            if self._count_edges(both) < min(edges[a], edges[b], _MOST_EDGES_OF_A_PATTERN + 1):
+                yield from self._shapes((a, b), both)
+
+    def wrapping(self) -> Iterator[Shape]:
+        # A factor of 32 bits can be pinned down only where every size is a candidate for testing it.
+        patterns = guesses.products(self._own, self._others, 32 if self._length <= MOST_LISTED else 16)
+        for pattern, sizes in self._left_out(patterns).items():
+            if self._count_edges(sizes) <= 1:
+                yield from self._shapes((pattern,), sizes)
+
+    def _left_out(self, patterns: Iterable[Pattern]) -> dict[Pattern, frozenset[int]]:
+        """For each pattern, the sizes with the other answer that it explains."""
+        repeating = (each for each in dict.fromkeys(patterns) if each.period * _LEAST_PERIODS <= self._length)
+        return {each: frozenset(itertools.filterfalse(each, self._others)) for each in repeating}
+
+    def _count_edges(self, left_out: frozenset[int]) -> int:
+        answers = [is_own for n, is_own in self._points if n not in left_out]
+        return sum(a != b for a, b in itertools.pairwise(answers))
+
+    def _shapes(self, patterns: tuple[Pattern, ...], left_out: frozenset[int]) -> Iterator[Shape]:
+        exceptions = {n for n in self._own if not all(pattern(n) for pattern in patterns)}
+        spans = self._spans(left_out | exceptions)
+        lone = {span.first for span in spans if span.first == span.last and span.first in self._small}
+        if lone:
+            exceptions |= lone
+            spans = self._spans(left_out | exceptions)
+        shape = Shape(spans, patterns, tuple(sorted(exceptions)), self._of_passes)
+        most_edges = _MOST_EDGES_OF_A_PATTERN if patterns else _MOST_EDGES
+        is_short = len(shape.cuts) <= most_edges and len(exceptions) <= _MOST_EXCEPTIONS and shape.cost <= _MOST_COST
+        if is_short and exceptions <= set(self._small):
+            yield shape
+
+    def _spans(self, left_out: frozenset[int]) -> tuple[Span, ...]:
+        points = (point for point in self._points if point[0] not in left_out)
+        runs = [(is_own, [n for n, _ in run]) for is_own, run in itertools.groupby(points, lambda point: point[1])]
+        return tuple(
+            Span(run[0], run[-1], runs[k - 1][1][-1] if k else None, runs[k + 1][1][0] if runs[k + 1 :] else None)
+            for k, (is_own, run) in enumerate(runs)
+            if is_own
+        )

@@ -1,5 +1,6 @@
 """A baseline: the results that a project has accepted."""
 
+import bisect
 import json
 from pathlib import Path
 
@@ -22,7 +23,7 @@ class Baseline(Record):
     results: dict[str, str] = {}
     """For each subject: `pass`, `invalid`, a signature, or `flaky` and a signature."""
     boundaries: dict[str, str] = {}
-    """For each watched size: the values that fail, as a rule."""
+    """For each watched size: the values that fail, as a rule or else as its boundaries."""
     failures: dict[str, str] = {}
     """Each signature in words, for the reader of a diff."""
     identities: dict[str, str] = {}
@@ -30,6 +31,10 @@ class Baseline(Record):
     graph_breaks: dict[str, int] = {}
     """For each subject whose program ran to its end. A baseline of the first release has no counts."""
     recompiles: dict[str, int] = {}
+    wrong_values: list[str] = []
+    """The subjects that fail with a wrong value."""
+    compile_only: list[str] = []
+    """The subjects that passed with no kernel run, which does not show that a wrong value is fixed."""
 
     @field_validator("results")
     @classmethod
@@ -39,6 +44,10 @@ class Baseline(Record):
 
     def add(self, subject: str, trial: Trial) -> None:
         self.results[subject] = result_of(trial)
+        if trial.kind == "mismatch" and not trial.compile_only:
+            bisect.insort(self.wrong_values, subject)
+        if trial.status == "pass" and trial.compile_only:
+            bisect.insort(self.compile_only, subject)
         if trial.identity and trial.identity != trial.signature:
             self.identities[subject] = trial.identity
         fell_back = any(each.hit_limit for each in trial.recompiles) or any(each.skipped for each in trial.graph_breaks)
@@ -51,7 +60,8 @@ class Baseline(Record):
 
     def text(self) -> str:
         # An old baseline is written back as it was.
-        unused = {name for name in ("graph_breaks", "recompiles", "identities") if not getattr(self, name)}
+        later = ("graph_breaks", "recompiles", "identities", "wrong_values", "compile_only")
+        unused = {name for name in later if not getattr(self, name)}
         fields = self.savable().model_dump(exclude=unused)
         return escaped_json(json.dumps(fields, indent=2, sort_keys=True, ensure_ascii=False)) + "\n"
 
@@ -87,6 +97,8 @@ def failing_sizes(report: Report | Sizes, target: str, param: str) -> str | None
         return None
     if rules := sorted(rule.text for rule in report.rules if (rule.target, rule.param) == (target, param)):
         return "; ".join(rules)
+    if edges := [each for each in report.boundaries if (each.target, each.param) == (target, param)]:
+        return "; ".join(f"{param}={each.passing} passes, {param}={each.failing} fails" for each in edges)
     return "none" if set(search.seen.values()) <= {PASS, "invalid"} else None
 
 

@@ -28,8 +28,9 @@ class Compared:
 
 def changes(old: Baseline, new: Baseline) -> list[Change]:
     found = []
+    unshown = set(old.wrong_values) & set(new.compile_only)
     for subject in {**new.results, **old.results}:
-        before, after = old.results.get(subject), new.results.get(subject)
+        before, after = old.results.get(subject), "inconclusive" if subject in unshown else new.results.get(subject)
         was, now = old.identities.get(subject), new.identities.get(subject)
         # Where both runs found a culprit, it says more than the signature does.
         if before and after and was and now and (was == now) != (before.split()[-1] == after.split()[-1]):
@@ -121,7 +122,7 @@ def conclusion(old: Baseline, new: Baseline) -> Conclusion:
     if any(change.worse for change in found):
         return "found"
     results = [*new.results.values(), *new.boundaries.values()]
-    lost = "inconclusive" in results or any(change.after == "invalid" for change in found) or lost_gpu(old, new)
+    lost = "inconclusive" in results or any(change.after in _UNJUDGED for change in found) or lost_gpu(old, new)
     return "unknown" if lost or all(result in _UNJUDGED for result in results) else "nothing"
 
 

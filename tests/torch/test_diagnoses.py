@@ -16,7 +16,7 @@ from compilecheck.targets.values import Dim
 
 def test_bare_dim_finds_the_size_that_matters(session, request_for):
     script = planted("y.shape[1] > 12 and y.shape[1] % 4", setup="x = torch.randn(3, n + 1)")
-    size.bisect(session, request_for(script), Dim(), explain=False)
+    size.bisect(session, request_for(script), Dim(bounds=(1, 28)), explain=False)
     assert [rule.text for rule in session.report().rules] == ["n >= 12 and n % 4 != 3"]
     assert [(each.param, each.matters) for each in session.report().scope] == [("x_dim0", False)]
 

@@ -2,12 +2,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from compilecheck.search import ordered
+from compilecheck.search.answers import Answer
 from compilecheck.search.shrink import shrink
 
 
 def explore(labels, **options):
     seen = {}
-    ordered.explore(lambda positions: [labels[n] for n in positions], len(labels), seen, **options)
+    ordered.explore(lambda positions: [labels[n] or Answer.UNKNOWN for n in positions], len(labels), seen, **options)
     return seen, [(change.before, change.after) for change in ordered.changes(seen)]
 
 
