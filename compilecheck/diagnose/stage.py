@@ -1,13 +1,12 @@
 """`bisect --stage`: which backend, and which step of it, breaks the target."""
 
-import re
 from dataclasses import dataclass, field
 from typing import Any
 
 from compilecheck.diagnose import recorded
 from compilecheck.diagnose.finding import Finding
 from compilecheck.diagnose.session import Session
-from compilecheck.frames import Frame
+from compilecheck.frames import frames_in
 from compilecheck.protocol.events import CompiledWith, Loaded
 from compilecheck.protocol.probes import KernelWrites, SteerSteps, Step, WatchMutations
 from compilecheck.report.model import Failure
@@ -150,8 +149,7 @@ def _title(subsystem: str, suspects: list[Step]) -> str:
 
 
 def _user_line(stack: str, loaded: Loaded | None) -> Line | None:
-    quoted = re.findall(r'File "([^"]+)", line (\d+), in (\S+)\n\s*(.*)', stack)
-    frames = [Frame(path, int(line), function, source) for path, line, function, source in quoted]
+    frames = frames_in(stack)
     # An installed scenario lies among the libraries, but is the target all the same.
     frame = next((each for each in reversed(frames) if each.is_users or Loaded(each.path) == loaded), None)
     return Line(file=frame.path, line=frame.line, source=frame.source) if frame else None
