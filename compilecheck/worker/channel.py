@@ -151,9 +151,11 @@ def finish(outcome: Outcome) -> NoReturn:
     conclude(outcome)
     if _link is None:
         os._exit(0)
+    thread = threading.current_thread()
+    if thread is threading.main_thread():  # a launcher may pass another interrupt on to us
+        signal.signal(signal.SIGINT, lambda *_: None)
     with suppress(BaseException):  # the monitor kills us, or hangs up. Until then, other ranks must not find us gone
         _link.socket.recv(1)
-    thread = threading.current_thread()
     # A thread of torch's own hands the exception to the one that is waiting for it.
     if thread is not threading.main_thread() and not isinstance(thread, threading._DummyThread):
         os.kill(os.getpid(), signal.SIGINT)

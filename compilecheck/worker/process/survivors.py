@@ -14,6 +14,7 @@ _WORK_SECONDS = 0.25  # of the processor within that time: a server or a loop th
 
 class State(NamedTuple):
     parent: int
+    group: int
     session: int
     cpu_seconds: float
     waits_for_disk: bool
@@ -27,19 +28,29 @@ def living(outsiders: Iterable[int]) -> dict[int, State]:
             fields = file.read().rpartition(b")")[2].split()
             seconds = (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
             if fields[0] != b"Z":
-                found[pid] = State(int(fields[1]), int(fields[3]), seconds, fields[0] == b"D")
+                found[pid] = State(int(fields[1]), int(fields[2]), int(fields[3]), seconds, fields[0] == b"D")
     return found
 
 
-def interrupt(processes: dict[int, State], number: int, spared: Collection[int] = ()) -> None:
-    """The descendants of a spared process are left for it to end."""
-    for pid in processes:
+def in_foreground(processes: dict[int, State], group: int, spared: Collection[int]) -> list[int]:
+    """Those that Ctrl-C would reach, and those that a daemon has started. A spared process ends its own children.
+
+    torchrun puts each rank in another group and passes the signal on. A second one would cut the unwinding short.
+    """
+    found = []
+    for pid, state in processes.items():
         ancestor = pid
         while ancestor in processes and ancestor not in spared:
             ancestor = processes[ancestor].parent
-        if ancestor not in spared:
-            with contextlib.suppress(OSError):
-                os.kill(pid, number)
+        if ancestor not in spared and (state.group == group or ancestor != os.getpid()):
+            found.append(pid)
+    return found
+
+
+def send(number: int, pids: Iterable[int]) -> None:
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            os.kill(pid, number)
 
 
 class Patience:

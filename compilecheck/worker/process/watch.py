@@ -124,7 +124,8 @@ class Watch:
         """As after Ctrl-C. A process that waits in `channel.finish` interrupts itself when we hang up."""
         waiting = {each.pid for each in self.connected.values() if each.outcome}
         if self.interruption or not self.ended:
-            survivors.interrupt(survivors.living(self._reporting()), self.interruption or signal.SIGINT, waiting)
+            foreground = survivors.in_foreground(survivors.living(self._reporting()), self.pid, waiting)
+            survivors.send(self.interruption or signal.SIGINT, foreground)
         deadline, patience = time.monotonic() + _UNWINDING, survivors.Patience()
         while time.monotonic() < deadline and (living := survivors.living(self._reporting())):
             for fd in self.connected:
@@ -134,7 +135,7 @@ class Watch:
                 break
             self._listen_for(_TICK / 5)
         if living := survivors.living(self._reporting()):
-            survivors.interrupt(living, signal.SIGTERM)
+            survivors.send(signal.SIGTERM, living)
             self._listen_for(4 * _TICK)
 
     def _listen_for(self, seconds: float) -> None:
