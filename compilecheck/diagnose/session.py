@@ -21,7 +21,6 @@ from compilecheck.running.piped_input import PipedInput
 from compilecheck.running.placement import Place
 from compilecheck.running.request import Request
 from compilecheck.running.runner import LocalRunner, Runner, Terminal
-from compilecheck.running.working_folder import WorkingFolder
 from compilecheck.settings import Settings
 from compilecheck.targets import reading
 from compilecheck.targets.scenario import Scenario
@@ -73,8 +72,8 @@ class Session:
             exits.callback(self.runner.close)
             if self._log:
                 exits.callback(self._log.close)
-            logged, folder = trial_log.reusable(self._earlier_logs), WorkingFolder(self.note, self.warn_first)
-            self.oracle = Oracle(self.runner, self._log, logged, self.progress.trial, folder)
+            logged = trial_log.reusable(self._earlier_logs)
+            self.oracle = Oracle(self.runner, self._log, logged, self.progress.trial)
             if self.run.action in _RECORDING:  # it holds the user's data: only they may read it, and not for long
                 self.oracle.culprits.record_in = exits.enter_context(
                     tempfile.TemporaryDirectory(prefix="compilecheck-")
@@ -155,7 +154,7 @@ class Session:
                 python = placement.own_interpreter(self.runner, target) or python
             where = self._place(stack, python, settings, target)
             if isinstance(target, Scenario):  # read on one core while the parent warms up on another
-                guessed, target = target, target.described(placement.describe(self.runner, python, target))
+                guessed, target = target, target.described(placement.describe(self.runner, python, target, settings))
                 if guessed.names_cuda != target.names_cuda:
                     where = self._place(stack, python, settings, target)
             yield target, where

@@ -89,12 +89,7 @@ def _problem(attempt: Attempt) -> str:
     return attempt.output.strip()[-300:]
 
 
-def describe(
-    runner: Runner,
-    python: str,
-    target: Scenario,
-    settings: Settings = Settings(),  # noqa: B008
-) -> Mapping[str, ScenarioInfo]:
+def describe(runner: Runner, python: str, target: Scenario, settings: Settings) -> Mapping[str, ScenarioInfo]:
     """The scenarios in the target's file."""
     # Reading takes an import of torch. A user's file may depend on anything, but ours only on its text.
     built_in = target.path.parent == built_in_folder()

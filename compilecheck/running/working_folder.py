@@ -1,7 +1,6 @@
 """Passes each job on as it is: the worker keeps its writes private. It goes once the oracle no longer asks for it."""
 
 import contextlib
-from collections.abc import Callable
 
 from compilecheck.errors import NoVerdict
 from compilecheck.protocol.jobs import Job
@@ -13,8 +12,5 @@ class FilesChanged(NoVerdict):
 
 
 class WorkingFolder:
-    def __init__(self, *listeners: Callable[[str], object]) -> None:
-        pass
-
     def guarding(self, request: Request, job: Job, first: bool) -> contextlib.AbstractContextManager[Job]:
         return contextlib.nullcontext(job)

@@ -105,3 +105,8 @@ def test_a_timeout_sends_no_signal_that_programs_use(trial_of):
     requeue = "signal.signal(signal.SIGUSR1, lambda *_: open('requeued', 'w'))"
     trial = trial_of(f"import signal, time\n{requeue}\ntime.sleep(100)", in_place=True, timeout=1)
     assert trial.status == "inconclusive" and not Path("requeued").exists()
+
+
+def test_a_reproducer_that_still_saves_is_run_privately(session, request_for):
+    attempt = session.oracle.run_plain(request_for("").place, f"open({os.path.abspath('saved')!r}, 'w')")
+    assert attempt.outcome.code == 0 and not Path("saved").exists()

@@ -192,6 +192,20 @@ def test_a_program_that_writes_for_real_hears_our_signal_and_unwinds(machine, nu
     assert Path("out/log").read_text() == f"{said} handler"
 
 
+LAUNCHER = """
+import signal, subprocess, sys, time
+rank = subprocess.Popen([sys.executable, "train.py"], start_new_session=True)
+signal.signal(signal.SIGINT, lambda number, _: time.sleep(0.2) or rank.send_signal(number))
+rank.wait()
+"""
+
+
+def test_a_rank_is_interrupted_once_by_its_launcher():
+    make({"train.py": UNWINDS, "out/log": ""})
+    assert signalled([], signal.SIGINT, "--writable", "out", "--", "python", "-c", LAUNCHER) == 130
+    assert Path("out/log").read_text() == "interrupted handler"
+
+
 def test_a_kill_leaves_nothing(machine, monkeypatch):
     make({"../ckpt/model": "real", "../../tmp/other": ""})
     monkeypatch.setenv("TMPDIR", os.path.abspath("../../tmp"))

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from compilecheck.protocol.jobs import Order
+from compilecheck.protocol.jobs import Order, RunPlain, Writes
 from compilecheck.protocol.outcomes import Finished
 from compilecheck.worker import channel, private_folder
 from compilecheck.worker.view import entering, outsiders
@@ -21,7 +21,8 @@ _TRACKERS_OFF = {
 
 def enter(order: Order, folder: str) -> None:
     """Ends this process, unless its writes are now as private as the task asks."""
-    writes = order.task.writes
+    # A reproducer may be what is left of the user's source. If that could not run privately, it ran with --in-place.
+    writes = Writes(private=True) if isinstance(order.task, RunPlain) else order.task.writes
     if not writes.private:
         return
     try:

@@ -35,7 +35,7 @@ def leave(tidily: bool) -> NoReturn:
 
 
 def _flush_files() -> None:
-    """What we have recorded of a failing call keeps the program's variables alive through the teardown."""
+    """torch can keep the variables of a compiled function's module alive through the teardown."""
     for each in gc.get_objects():
         if issubclass(type(each), io.IOBase):
             with contextlib.suppress(Exception):
