@@ -6,6 +6,8 @@ from support import CASES, pinned
 from compilecheck.diagnose import cause
 from compilecheck.report.searches import Boundary
 from compilecheck.search import traces
+from compilecheck.search.answers import Answer
+from compilecheck.search.sizes import Region
 from compilecheck.search.traces import Visit
 
 
@@ -39,8 +41,8 @@ def explain(session, request, name, passing, failing):
 
     failure = session.oracle.ask(at(failing).varied("once")).failure
     boundary = Boundary(param=name, passing=passing, failing=failing, signature=failure.id)
-    seen = {passing: "pass", 2 * passing - failing: "pass", failing: failure.id}
-    cause.Inquiry(session, at, boundary, failure).finish(seen)
+    answers = {2 * passing - failing: Answer.PASS, passing: Answer.PASS, failing: Answer.SAME}
+    cause.Inquiry(session, at, boundary, failure).finish(Region(failure.id, answers, None, []))
     return failure, boundary
 
 
