@@ -13,9 +13,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from compilecheck.diagnose.session import Session
+from compilecheck.protocol.jobs import StandIn
 from compilecheck.render import location
 from compilecheck.report.build import Run
-from compilecheck.running.request import Verdict
+from compilecheck.running.request import Chased, Verdict
 from compilecheck.settings import Settings
 from compilecheck.targets import reading
 
@@ -49,7 +50,7 @@ def main() -> int:
         for name in options.bugs or names:
             host = list(MODULES)[names.index(name) % 2]
             target = replace(reading.read(str(FOLDER / "model.py"), (name, host)), names_cuda=False)
-            request = replace(session.request_for(target, {}), function=name)
+            request = replace(session.request_for(target, {}), chased=Chased(stand_in=StandIn(name, None)))
             asked[session.oracle.submit(request)] = name, host
         for future in as_completed(asked):
             name, host = asked[future]

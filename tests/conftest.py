@@ -23,13 +23,14 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_cache(pytestconfig):
+def private_cache(pytestconfig, tmp_path_factory):
     """Kept between runs, so that bytecode and the precompiled header are built once."""
     with pytest.MonkeyPatch.context() as patch:
         cache = os.environ.get("COMPILECHECK_CACHE") or str(pytestconfig.cache.mkdir("cache"))
         patch.setenv("COMPILECHECK_CACHE", cache)
         patch.setenv("PYTHONPYCACHEPREFIX", f"{cache}/bytecode")
         patch.setenv("COLUMNS", "80")
+        patch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path_factory.mktemp("inductor")))  # which `check` starts from
         for name in ("GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY", "FORCE_COLOR", "PYTHONDONTWRITEBYTECODE"):
             patch.delenv(name, raising=False)
         yield

@@ -65,7 +65,7 @@ def _smoke_test(device: str) -> Target:
 
 
 def _compiles(session: Session, request: Request) -> Check:
-    verdict = session.oracle.ask(replace(request, scratch=True))
+    verdict = session.oracle.ask(request.unlisted())
     name = f"compile ({request.place.environment.place})"
     if verdict.trial.status == "pass":
         return Check(name=name, status="ok", text="a small function compiles")

@@ -15,6 +15,7 @@ from compilecheck.running.oracle import OutOfBudget
 from compilecheck.running.request import Request, Verdict
 from compilecheck.search import traces
 from compilecheck.search.answers import Answer
+from compilecheck.trial.purpose import Purpose
 from compilecheck.verdicts.answers import answer_of
 
 
@@ -22,7 +23,7 @@ def cheapest_form(session: Session, found: Finding) -> Finding:
     """A stand-in holds little but the culprit, so no rerun has to look for that, and one graph may be enough."""
     if not found.is_stand_in:
         return found
-    whole = replace(found.request, rerun="new")
+    whole = replace(found.request, purpose=Purpose.SEARCH)
     if found.failure.direction == "backward" and not whole.place.device.emulated:
         half = replace(whole, probes=(EagerForward(),))
         if answer_of(session.oracle.ask(half.unlisted()).trial, found.failure) is Answer.SAME:
@@ -36,11 +37,11 @@ def cheapest_form(session: Session, found: Finding) -> Finding:
 def in_full(request: Request, cubins: Cubins) -> Request:
     """For a fresh process, which takes none of a search's shortcuts."""
     probes = tuple(each for each in request.probes if each != EagerForward())
-    return replace(request, fresh=True, rerun="new", cubins=cubins, probes=probes)
+    return replace(request, purpose=Purpose.FRESH, cubins=cubins, probes=probes)
 
 
 def probe(base: Request, name: str, value: int) -> Request:
-    return replace(base.at(**{name: value}), size=name, searched=True, cubins="last")
+    return replace(base.at(**{name: value}), size=name, purpose=Purpose.SEARCH, cubins="last")
 
 
 class SizeTrials:
@@ -88,7 +89,8 @@ class SizeTrials:
     def request(self, size: int) -> Request:
         failures = self._all_failures()
         only_compile_errors = bool(failures) and all(each.stage in stages.COMPILE_STAGES for each in failures)
-        return replace(probe(self.base, self.name, size), chases_compile_error=only_compile_errors)
+        chased = replace(self.base.chased, is_compile_error=only_compile_errors)
+        return replace(probe(self.base, self.name, size), chased=chased)
 
     def _all_failures(self) -> list[Failure]:
         return [each.failure for each in self.verdicts.values() if each.failure]

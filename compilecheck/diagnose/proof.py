@@ -16,6 +16,7 @@ from compilecheck.protocol.timing import TimeCalls, Timed
 from compilecheck.report.searches import Cost
 from compilecheck.running.request import Request, Verdict
 from compilecheck.search.answers import Answer
+from compilecheck.trial.purpose import Purpose
 from compilecheck.verdicts import signature
 from compilecheck.verdicts.answers import answer_of
 
@@ -47,7 +48,7 @@ class Proof:
     def run(self, cure: Cure) -> Verdict:
         request = cure.applied_to(self._program)
         request = request.varied(f"{cure.title}, on the program", *([self.cache] if self.cache else []))
-        return self._session.oracle.ask(replace(request, keep_attempt=True))
+        return self._session.oracle.ask(replace(request, purpose=Purpose.PROOF))
 
     def cost(self, cure: Cure, proved: Verdict) -> Cost | None:
         """None where run times would mean nothing."""
@@ -64,7 +65,7 @@ class Proof:
         return Cost(over_eager=round(cured, 2), over_compiled=before and round(cured / before, 2))
 
     def _over_eager(self, request: Request, timing: TimeCalls) -> float | None:
-        request = replace(request.probing("timing", timing), role="native_random")
+        request = replace(request.probing("timing", timing), role="watched")
         timed = self._session.oracle.ask(request).attempt.all(Timed)
         weights = [statistics.median(each.eager) for each in timed]
         return sum(each.ratio * weight for each, weight in zip(timed, weights)) / sum(weights) if timed else None

@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from compilecheck.diagnose.finding import Finding
 from compilecheck.diagnose.session import Session
 from compilecheck.protocol.events import CompiledWith
+from compilecheck.protocol.jobs import StandIn
 from compilecheck.protocol.locating import Recorded
 from compilecheck.reduction import graph, passes
-from compilecheck.running.request import Request
+from compilecheck.running.request import Chased, Request
 from compilecheck.search.answers import Answer
 from compilecheck.targets import recording
 from compilecheck.verdicts import signature
@@ -39,11 +40,9 @@ class Candidates:
         target = recording.of_text(source, place.device.generates_cuda, self.writes_files)
         # A wrong value is known by its function's name, which the script does not keep.
         recipe = place.recipe.for_recordings
-        request = Request(
-            target, replace(place, settings=plain, recipe=recipe), function=failure.raised_in, needs_analysis=True
-        )
         signs = self.from_recording and failure.kind == "mismatch" and failure.id != signature.CORRUPTION
-        return Finding(replace(request, stands_for=failure.id if signs else None), failure)
+        chased = Chased(stand_in=StandIn(failure.raised_in, failure.id if signs else None))
+        return Finding(Request(target, replace(place, settings=plain, recipe=recipe), chased=chased), failure)
 
     def request(self, source: str) -> Request:
         request, failure = self.finding(source).request, self.found.failure
@@ -51,7 +50,7 @@ class Candidates:
 
     def first_that_runs(self, sources: list[str]) -> int | None:
         """To its end, with the compiler off. A trial stops at the first failure, and so never sees the rest."""
-        requests = (replace(self.request(source), role="eager_only", suspect_call=None) for source in sources)
+        requests = (replace(self.request(source), role="eager_only") for source in sources)
         return self.session.oracle.first(requests, lambda verdict: verdict.trial.status != "invalid")
 
     def is_valid(self, source: str) -> bool:

@@ -21,6 +21,7 @@ from compilecheck.report.searches import Reduction
 from compilecheck.running.request import Request
 from compilecheck.search.answers import Answer
 from compilecheck.targets.target import SourceFile
+from compilecheck.trial.purpose import Purpose
 from compilecheck.verdicts import signature
 from compilecheck.verdicts.answers import answer_of
 
@@ -106,7 +107,7 @@ class _Reducer:
             source = forms[0] if self.graph else forms[-1]
             if not self.candidates.is_valid(source):
                 return source, None, None
-            verdict = self.session.oracle.ask(replace(self.candidates.request(source), fresh=True))
+            verdict = self.session.oracle.ask(replace(self.candidates.request(source), purpose=Purpose.FRESH))
             why = f"under the same {self.failure.kind}"
             if self.failure.kind not in ("timeout", "limit"):
                 why = "on a GPU profile; plain python needs a GPU"

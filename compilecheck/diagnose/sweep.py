@@ -18,6 +18,7 @@ from compilecheck.settings import command_line
 from compilecheck.targets.proper_command import proper_command
 from compilecheck.targets.scenario import Scenario
 from compilecheck.targets.target import Target
+from compilecheck.trial.purpose import Purpose
 
 
 @dataclass
@@ -31,7 +32,7 @@ class Grid:
 
 def check(session: Session, name: str, params: dict[str, list[Any]], args: Sequence[str] = ()) -> Result[Grid]:
     def trials(target: Target, where: Place) -> list[Verdict]:
-        return run_grid(session, target, where, [target.point(params)])
+        return run_grid(session, target, where, [target.point(params)], Purpose.CHECK)
 
     return _run(session, session.read(name, params, args), Grid(), trials)
 
@@ -124,10 +125,12 @@ def _next_command(failed: Verdict, verdicts: list[Verdict]) -> str | None:
     return replace(request, params=params).command("bisect", "--dim", *[size] * (size != target.sizes[0]))
 
 
-def run_grid(session: Session, target: Target, where: Place, grid: list[Params]) -> list[Verdict]:
+def run_grid(
+    session: Session, target: Target, where: Place, grid: list[Params], purpose: Purpose = Purpose.POINT
+) -> list[Verdict]:
     varying = (name for name in target.sizes if len({point.get(name) for point in grid}) > 1)
     size = None if target.variations else next(varying, None)
-    requests = [Request(target, where, point, size=size) for point in grid]
+    requests = [Request(target, where, point, purpose, size=size) for point in grid]
     session.progress.step(f"{target.name} on torch {where.environment.torch}", len(grid))
     # Small sizes first, so that a timeout spares the larger ones.
     for request in sorted(requests, key=lambda each: each.params[size]) if size else []:  # type: ignore[arg-type, return-value]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from compilecheck.protocol.coverage import Level
 from compilecheck.protocol.events import Direction, Event
 from compilecheck.protocol.outcomes import Raised
 
@@ -19,6 +20,7 @@ class WrongCall(Event):
     right_before: int  # how many calls, or backward passes through a call, were compared and right
     graph: GraphSource
     sizes_were_right: bool  # in an earlier call of the same function
+    level: Level | None = None  # for a wrong result, the lowest at which it shows
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,11 @@ class LaidOut(Event):
     keep = "latest"
     function: str
     detail: str
+
+
+@dataclass(frozen=True)
+class EagerBackwardError(Raised):
+    """The eager replay of a backward pass raised, and the compiled pass did not."""
 
 
 @dataclass(frozen=True)

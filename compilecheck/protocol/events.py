@@ -138,14 +138,6 @@ class Doubted(Event):
 
 
 @dataclass(frozen=True)
-class DrewRandom(Event):
-    """A compiled call draws random numbers."""
-
-    keep = "latest"
-    calls: int | None = None  # after so many, every graph that does has run
-
-
-@dataclass(frozen=True)
 class Inexact(Event):
     """Some compiled result is not eager's to the last bit."""
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from compilecheck.authoring import Value
+from compilecheck.protocol.coverage import LEVELS, Level
 from compilecheck.protocol.devices import Device
 from compilecheck.protocol.limits import Limits
 from compilecheck.protocol.messages import Message
@@ -14,8 +15,8 @@ from compilecheck.protocol.programs import Program, ScenarioRun, Source
 # When a GPU profile takes kernels through Triton: "now", as a GPU does; "last", so that a later error spares the
 # work; or "never", for a trial that looks only at Inductor.
 Cubins = Literal["now", "last", "never"]
-# "eager_only" is the control, with no compiler. "native_random" lets Inductor draw its own random numbers.
-Role = Literal["compared", "eager_only", "native_random"]
+# "eager_only" is the control, with no compiler. "watched" compiles, and compares nothing.
+Role = Literal["compared", "eager_only", "watched"]
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,14 @@ class Overrides(Message):
         return {name: value for name, value in vars(self).items() if value is not None}
 
 
+@dataclass(frozen=True)
+class StandIn(Message):
+    """The program is a script of ours that is to show another program's failure."""
+
+    function: str | None  # that program's name for the compiled function
+    signature: str | None  # for any wrong value, if given: a recording may show a gradient as an output
+
+
 @dataclass(frozen=True, kw_only=True)
 class Job(Task):
     """One attempt at a trial."""
@@ -104,6 +113,7 @@ class Job(Task):
     gpu_index: int | None = None
     overrides: Overrides = Overrides()
     role: Role = "compared"
+    levels: Sequence[Level] = LEVELS
     seed: int = 0
     rtol: float | None = None
     atol: float | None = None
@@ -113,13 +123,13 @@ class Job(Task):
     suspect_call: int | None = None  # compared at any cost, because it went wrong in another attempt
     calls: int | None = None  # the program is ended after so many
     warm_caches: Sequence[str] = ()  # the user's folders of Inductor and of Triton, to start from
+    users_keys: bool = False  # empty caches name their entries as the user's do
     guard_zones: bool = True
     cubins: Cubins = "now"
     compile_only: bool = False  # a GPU profile simulates no kernel
     probes: Sequence[Probe] = ()
     function: str | None = None  # the name under which a wrong value is signed, if not the function's own
-    stands_for: str | None = None  # the signature of any wrong value: a recording may show a gradient as an output
-    needs_analysis: bool = False  # a failure counts only if torch could analyse every Triton kernel
+    stand_in: StandIn | None = None
 
     @property
     def redirects_cuda(self) -> bool:

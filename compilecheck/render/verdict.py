@@ -95,8 +95,9 @@ def _how_much(message: str) -> str:
 
 
 def _circumstances(failure: Failure) -> Iterator[str | None]:
+    yield failure.cause
     # That the first call compiled a new graph goes without saying.
-    if (said := failure.explanation) and not (said.call == 1 and said.text.endswith("compiled a new graph.")):
+    if (said := failure.explanation) and not (said.call == 1 and "compiled a new graph." in said.text):
         yield said.text
     if failure.location:
         yield location.stage(failure.location)

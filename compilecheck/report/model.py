@@ -58,6 +58,8 @@ class Environment(Record):
 class Coverage(Record):
     """What a verdict rests on."""
 
+    levels: list[Literal["kernels", "graph", "call"]] = []
+    """Those at which compiled code was compared, from the lowest."""
     calls: int = 0
     """Calls of compiled functions, in all processes."""
     compared: int = 0
@@ -180,6 +182,10 @@ class Failure(Record):
     identity: str | None = None
     """From the culprit: it tells two bugs in one function apart, and joins one bug in two. Else equal to `id`."""
     location: Location | None = None
+    fault: Literal["torch", "program", "cache"] | None = None
+    """Whose it is, if an experiment has shown that. The program's includes that of its libraries."""
+    cause: str | None = None
+    """For a fault that is not torch's: what the experiment showed, and what to change."""
     count: int = 0
     kind: Kind = "exception"
     exception: str = ""

@@ -11,12 +11,12 @@ from compilecheck.report.record import Line
 from compilecheck.running.request import Request
 from compilecheck.targets.target import SourceFile
 from compilecheck.verdicts import culprits
-from compilecheck.verdicts.attempts import Decision
 from compilecheck.verdicts.catalogue import Catalogue
+from compilecheck.verdicts.judgement import Judgement
 
 
-def add(entry: Entry, request: Request, decision: Decision, catalogue: Catalogue) -> None:
-    failure, found, located = entry.failure, decision.judgement.signature, decision.located
+def add(entry: Entry, request: Request, judgement: Judgement, catalogue: Catalogue) -> None:
+    failure, found, located = entry.failure, judgement.signature, judgement.located
     if failure is None or found is None:
         return
     # Without a search, a wrong value or a crash may be any of the bugs that have its signature.
@@ -35,7 +35,7 @@ def add(entry: Entry, request: Request, decision: Decision, catalogue: Catalogue
         failure.known = catalogue.lookup(named, failure.identity, culprit.dtype)
         failure.operator = failure.operator or failure.location.operator
     elif found.stage == "dynamo" and failure.user_line:  # Dynamo itself says which line it was tracing
-        failure.location = Location(call=decision.attempt.decisive.tally.calls + 1)
+        failure.location = Location(call=judgement.attempt.decisive.tally.calls + 1)
         _put_line(failure.location, failure.user_line)
 
 

@@ -22,12 +22,14 @@ from compilecheck.running.connection import Cancelled
 from compilecheck.running.placement import Place
 from compilecheck.running.request import Request, Verdict
 from compilecheck.running.runner import Runner
+from compilecheck.running.timeouts import Timeouts
 from compilecheck.running.trial_log import TrialLog
 from compilecheck.running.working_folder import FilesChanged, WorkingFolder
-from compilecheck.verdicts import attempts
+from compilecheck.trial.purpose import Purpose
+from compilecheck.trial.steps import Steps
 from compilecheck.verdicts.catalogue import Catalogue
 from compilecheck.verdicts.culprits import Culprits
-from compilecheck.verdicts.judgement import inconclusive
+from compilecheck.verdicts.judgement import Judgement, inconclusive
 from compilecheck.verdicts.signature import Signature
 
 # Variables that change what a compile does, and so whether a logged verdict still holds.
@@ -62,7 +64,7 @@ class Oracle:
         self._lock = threading.RLock()
         self._asked: dict[str, Future[Verdict]] = {}
         self._running: dict[str, tuple[Request, threading.Event]] = {}  # the event cancels the trial
-        self._timed_out: dict[str, int] = {}  # the smallest size that did, for each series of trials
+        self._timeouts = Timeouts(lambda request: self._key(request, request.job()))
         self._confirmed: set[str] = set()
         self._unfinished: dict[Future[Verdict], str] = {}
         self._dropped: set[str] = set()  # trials that had a thread when they were dropped, and have not ended yet
@@ -153,44 +155,35 @@ class Oracle:
     def _key(self, request: Request, job: Job) -> str:
         work = [value for name, value in vars(job).items() if name not in ("cwd", "memory_limit")]
         around = [request.target.digest, self._variables, request.place.environment.id]
-        how = [request.fresh, request.rerun, request.keep_attempt, request.scratch]
+        purpose = request.purpose
+        how = [purpose is Purpose.FRESH, purpose.confirms_known, purpose.keeps_attempt, purpose.is_listed]
         return hashlib.sha256(_as_json([work, around, how]).encode()).hexdigest()[:24]
 
     def _answer(self, request: Request, job: Job, key: str, on_failure: _Listener) -> Verdict:
-        attempt = None
-        if (entry := self._logged.get(key)) and not request.keep_attempt:
+        attempt, purpose = Attempt(), request.purpose
+        # What the user's caches held may have changed since a trial was logged.
+        if (entry := self._logged.get(key)) and not (purpose.keeps_attempt or job.warm_caches):
             entry.trial.resumed = True
         else:
-            decision = self._run(request, job, key, on_failure)
-            entry, attempt = trial_entry.entry_for(request, key, decision, self.catalogue), decision.attempt
-            locations.add(entry, request, decision, self.catalogue)
-        if self._log and not request.scratch:
+            judgement = self._run(request, job, key, on_failure)
+            entry = trial_entry.entry_for(request, key, judgement, self.catalogue)
+            locations.add(entry, request, judgement, self.catalogue)
+            attempt = judgement.attempt if purpose.keeps_attempt else attempt
+        if self._log and purpose.is_listed:
             self._log.add(entry)
         with self._lock:
-            if not request.scratch:
+            if purpose.is_listed:
                 self.ledger.add(entry)
-            if entry.trial.kind == "timeout" and (series := self._series(request)):
-                self._timed_out[series[0]] = min(series[1], self._timed_out.get(series[0], series[1]))
+            if entry.trial.kind == "timeout":
+                self._timeouts.add(request)
                 for other, cancel in self._running.values():
-                    if self._hopeless_from(other) is not None:
+                    if self._timeouts.smaller_than(other) is not None:
                         cancel.set()
             self._on_trial(entry.trial)
         failure = entry.failure and (self.ledger.same_as(entry.failure) or entry.failure)
-        verdict = Verdict(request, entry.trial, failure)
-        return replace(verdict, attempt=attempt) if attempt and request.keep_attempt else verdict
+        return Verdict(request, entry.trial, failure, attempt)
 
-    def _series(self, request: Request) -> tuple[str, int] | None:
-        """What the request shares with those that differ only in size, and its own size."""
-        if request.size is None or not isinstance(size := request.params.get(request.size), int):
-            return None
-        return self._key(request, request.at(**{request.size: None}).job()), size
-
-    def _hopeless_from(self, request: Request) -> int | None:
-        """The smaller size that has timed out already, if there is one."""
-        series = self._series(request) if self._timed_out else None
-        return limit if series and (limit := self._timed_out.get(series[0], series[1])) < series[1] else None
-
-    def _run(self, request: Request, job: Job, key: str, on_failure: _Listener) -> attempts.Decision:
+    def _run(self, request: Request, job: Job, key: str, on_failure: _Listener) -> Judgement:
         cancel = threading.Event()
         with self._lock:
             remaining = None if self.deadline is None else self.deadline - time.monotonic()
@@ -205,12 +198,12 @@ class Oracle:
         numbers = itertools.count()
 
         def run(job: Job) -> Attempt:
-            if self._hopeless_from(request) is not None:
+            if self._timeouts.smaller_than(request) is not None:
                 raise Cancelled
             first = next(numbers) == 0
             try:
                 with self._folder.guarding(request, job, first) as guarded:
-                    return self.runner.run(request.place.recipe, guarded, request.fresh, cancel)
+                    return self.runner.run(request.place.recipe, guarded, request.purpose is Purpose.FRESH, cancel)
             except FilesChanged as refusal:
                 if first:
                     raise
@@ -218,12 +211,12 @@ class Oracle:
 
         try:
             culprits = self.culprits if request.variation is None else None
-            return attempts.decide(job, run, self._confirmed, request.rerun, culprits, on_failure)
+            return Steps(run, request.purpose, self._confirmed, culprits, on_failure).conclude(job)
         except Cancelled:
-            if (smaller := self._hopeless_from(request)) is None:
+            if (smaller := self._timeouts.smaller_than(request)) is None:
                 raise OutOfBudget from None
             reason = f"not waited for: {request.size}={smaller} timed out already"
-            return attempts.Decision(inconclusive(reason, transient=True), Attempt(), attempts=0)
+            return replace(inconclusive(reason, transient=True), attempts=0)
         finally:
             if alarm:
                 alarm.cancel()

@@ -1,12 +1,12 @@
 """A question for the oracle, the job that it becomes, and its answer."""
 
-import enum
+import os
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from compilecheck import folders, stages
 from compilecheck.protocol.attempt import Attempt
-from compilecheck.protocol.jobs import Cubins, Job, Overrides, Role
+from compilecheck.protocol.jobs import Cubins, Job, Overrides, Role, StandIn
 from compilecheck.protocol.limits import Limits
 from compilecheck.protocol.probes import Probe
 from compilecheck.protocol.timing import TimeCalls
@@ -14,13 +14,16 @@ from compilecheck.report.model import Failure, Params, Trial
 from compilecheck.running.placement import Place
 from compilecheck.settings import DEFAULT_TIMEOUT, Settings, command_line, parse_bytes
 from compilecheck.targets.target import Target
-from compilecheck.verdicts.attempts import Rerun
+from compilecheck.trial.purpose import Purpose
 
 
-class Answer(enum.Enum):
-    SAME = "same failure"
-    PASS = "pass"
-    UNKNOWN = "can't tell"  # which includes any other failure
+@dataclass(frozen=True)
+class Chased:
+    """What is known of the failure that a search is following."""
+
+    is_compile_error: bool = False
+    call: int | None = None  # the one that went wrong
+    stand_in: StandIn | None = None  # if the target is a script that we made in place of the program
 
 
 @dataclass(frozen=True)
@@ -28,28 +31,21 @@ class Request:
     target: Target
     place: Place
     params: Params = field(default_factory=dict)
+    purpose: Purpose = Purpose.POINT
     variation: str | None = None
     overrides: Overrides = Overrides()  # on top of the user's own
     probes: tuple[Probe, ...] = ()
     cubins: Cubins = "now"
     role: Role = "compared"
-    chases_compile_error: bool = False
-    suspect_call: int | None = None
-    function: str | None = None
-    stands_for: str | None = None
-    needs_analysis: bool = False
-    fresh: bool = False
-    searched: bool = False
-    rerun: Rerun = "always"
-    keep_attempt: bool = False
+    chased: Chased = Chased()
     size: str | None = None  # once this parameter times out, larger values are not waited for
-    scratch: bool = False  # a step of a search that the report need not list
 
     def at(self, **params: Any) -> "Request":
         return replace(self, params=self.params | params)
 
     def varied(self, variation: str, *probes: Probe, cubins: Cubins = "last") -> "Request":
-        return replace(self, variation=variation, probes=self.probes + probes, cubins=cubins, rerun="new", size=None)
+        purpose, probes = Purpose.VARIATION, self.probes + probes
+        return replace(self, purpose=purpose, variation=variation, probes=probes, cubins=cubins, size=None)
 
     def with_option(self, name: str, value: Any) -> "Request":
         """With another value for an argument of `torch.compile`."""
@@ -59,15 +55,15 @@ class Request:
         call = failure.explanation.call if failure.explanation else None
         # The first call is always compared, and naming it would make a trial that has been run look new.
         suspect = call if call != 1 else None
-        return replace(self, chases_compile_error=failure.stage in stages.COMPILE_STAGES, suspect_call=suspect)
+        return replace(self, chased=Chased(failure.stage in stages.COMPILE_STAGES, suspect, self.chased.stand_in))
 
     def unlisted(self) -> "Request":
         """Only the search that asks will see this trial, so a failure of another kind needs no confirming."""
-        return replace(self, scratch=True, rerun="never")
+        return replace(self, purpose=Purpose.STEP)
 
     def probing(self, variation: str, *probes: Probe, cubins: Cubins = "last") -> "Request":
         """A run whose events matter more than its verdict."""
-        return replace(self.varied(variation, *probes, cubins=cubins).unlisted(), keep_attempt=True)
+        return replace(self.varied(variation, *probes, cubins=cubins), purpose=Purpose.PROBE)
 
     @property
     def settings(self) -> Settings:
@@ -83,10 +79,18 @@ class Request:
         words = [*options, *(word for each in changed for word in ("-p", each)), *self.settings.flags()]
         return command_line([action, *self.target.command_words(words)])
 
+    def _warm_caches(self) -> tuple[str, ...]:
+        """A check judges what the user's own run would do. A search must not depend on earlier runs."""
+        if not (self.settings.warm_cache or self.purpose is Purpose.CHECK):
+            return ()
+        caches = folders.compiler_caches()
+        has_graphs = any(os.path.isdir(os.path.join(caches[0], name)) for name in ("fxgraph", "aotautograd"))
+        return caches if self.settings.warm_cache or (has_graphs and not self.place.device.emulated) else ()
+
     def job(self) -> Job:
-        settings = self.settings
+        settings, stand_in = self.settings, self.chased.stand_in
         # No kernel has a say in an error of the compiler's, so the steps of a search for one simulate none.
-        spares_kernels = self.chases_compile_error and (self.searched or self.variation is not None)
+        spares_kernels = self.chased.is_compile_error and (self.purpose is Purpose.SEARCH or self.variation is not None)
         return Job(
             program=self.target.program(self.params),
             device=self.place.device,
@@ -101,15 +105,14 @@ class Request:
             limits=self.limits,
             strict=settings.strict,
             every_call=settings.every_call,
-            suspect_call=self.suspect_call,
+            suspect_call=self.chased.call,
             calls=settings.calls,
-            warm_caches=folders.compiler_caches() if settings.warm_cache else (),
+            warm_caches=self._warm_caches(),
             cubins=self.cubins,
             compile_only=self.place.device.emulated and (settings.compile_only or spares_kernels),
             probes=self.probes,
-            function=self.function or self.target.subject_at(self.params),
-            stands_for=self.stands_for,
-            needs_analysis=self.needs_analysis,
+            function=(stand_in and stand_in.function) or self.target.subject_at(self.params),
+            stand_in=stand_in,
             timeout=settings.timeout or self.target.timeout or DEFAULT_TIMEOUT + (self.limits.max_compile_seconds or 0),
             patient=not (settings.timeout or self.target.timeout),
             memory_limit=parse_bytes(settings.memory_limit) if settings.memory_limit else None,
@@ -123,14 +126,7 @@ class Verdict:
     request: Request
     trial: Trial
     failure: Failure | None = None
-    attempt: Attempt = Attempt()  # empty unless the request asked to keep it
-
-    def answer(self, chased: Failure) -> Answer:
-        # Where the bug is an error that went missing, raising like eager is the right behaviour.
-        if self.trial.status == "pass" or (self.trial.status == "invalid" and chased.kind == "missing_error"):
-            return Answer.PASS
-        culprits = {self.trial.identity, chased.identity} - {None, chased.id}  # as far as they were found
-        return Answer.SAME if self.label == chased.id and len(culprits) < 2 else Answer.UNKNOWN
+    attempt: Attempt = Attempt()  # empty unless the purpose keeps it
 
     @property
     def label(self) -> str:

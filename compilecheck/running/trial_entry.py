@@ -7,8 +7,8 @@ from compilecheck.report.ledger import Entry
 from compilecheck.report.model import Trial
 from compilecheck.running.request import Request
 from compilecheck.targets.target import SourceFile
+from compilecheck.trial.purpose import Purpose
 from compilecheck.verdicts import emulation, limits, tracing
-from compilecheck.verdicts.attempts import Decision
 from compilecheck.verdicts.catalogue import Catalogue
 from compilecheck.verdicts.coverage import coverage_of
 from compilecheck.verdicts.explanation import explain
@@ -18,8 +18,8 @@ from compilecheck.verdicts.judgement import Judgement, inconclusive
 _MOST_DETAILS = 200  # of graph breaks, and of recompiles; the counts have no such bound
 
 
-def entry_for(request: Request, key: str, decision: Decision, catalogue: Catalogue) -> Entry:
-    judgement, attempt, environment = decision.judgement, decision.attempt, request.place.environment
+def entry_for(request: Request, key: str, concluded: Judgement, catalogue: Catalogue) -> Entry:
+    judgement, attempt, environment = concluded, concluded.attempt, request.place.environment
     privacy.remember_parameters(request.params)
     seen = attempt.last(events.RunsOn)
     chosen = request.settings.torch or request.settings.python
@@ -36,7 +36,10 @@ def entry_for(request: Request, key: str, decision: Decision, catalogue: Catalog
     found, failure = judgement.signature, None
     if found:
         failure = failure_of(found, judgement.traceback, catalogue)
-        failure.ranks = decision.ranks
+        failure.ranks = list(concluded.ranks)
+        if folder := concluded.stale_cache:
+            failure.fault = "cache"
+            failure.cause = f"The compiler's cache is stale: with an empty one the program passes. Delete {folder}."
         failure.replay, failure.explanation = request.command(), explain(found, attempt)
         line, target = failure.user_line, request.target
         if line and isinstance(target, SourceFile) and attempt.last(events.Loaded) == events.Loaded(line.file):
@@ -51,15 +54,15 @@ def entry_for(request: Request, key: str, decision: Decision, catalogue: Catalog
         simulated=emulation.simulated(attempt),
         signature=found.id if found else None,
         reason=judgement.reason,
-        warnings=[*decision.warnings, *(emulation.warnings(attempt) if request.place.device.emulated else ())],
+        warnings=[*concluded.warnings, *(emulation.warnings(attempt) if request.place.device.emulated else ())],
         coverage=coverage_of(attempt),
         variation=request.variation,
         environment=environment.id,
         seconds=round(attempt.seconds, 3),
-        attempts=decision.attempts,
-        failed_attempts=decision.failed_attempts,
-        fresh=request.fresh,
-        searched=request.searched,
+        attempts=concluded.attempts,
+        failed_attempts=concluded.failed_attempts,
+        fresh=request.purpose is Purpose.FRESH,
+        searched=request.purpose is Purpose.SEARCH or (request.purpose is Purpose.FRESH and bool(request.size)),
         graph_nodes=sum(each.nodes for each in attempt.all(events.Lowered)) or None,
         time_spent=_shares(attempt)
         if found and (found.kind == "timeout" or found.id == limits.COMPILE_SECONDS)
@@ -67,7 +70,7 @@ def entry_for(request: Request, key: str, decision: Decision, catalogue: Catalog
         compile_seconds=round(tracing.compile_seconds(attempt).total(), 3) or None,
         graph_breaks=tracing.graph_breaks(attempt.processes)[:_MOST_DETAILS],
         recompiles=tracing.recompiles(attempt.processes)[:_MOST_DETAILS],
-        timings=[limits.timing_of(each) for each in decision.timed],
+        timings=[limits.timing_of(each) for each in concluded.timed],
     )
     # Which files a command reads is unknown, so nothing tells whether its verdict still holds.
     return Entry(

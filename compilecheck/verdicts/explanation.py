@@ -17,12 +17,18 @@ _GRAPH = {
     "packaged": "It ran an AOTInductor package.",
     "none": "",
 }
+_LEVEL = {
+    "kernels": "Inductor's kernels differ from the graph that they were made from.",
+    "graph": "The compiled graph differs from the one that Dynamo captured.",
+    "call": "",
+    None: "",
+}
 _BY_SIZE = ("values", "dtype", "shape", "structure", "strides")  # the other differences are the same at every size
 
 
 def explain(found: Signature, attempt: Attempt) -> Explanation | None:
     wrong, outcome = attempt.decisive.last(calls.WrongCall), attempt.outcome
-    sentences = _about(wrong) if wrong else []
+    sentences = [*_about(wrong), _LEVEL[wrong.level]] if wrong else []
     sized = not (wrong and (wrong.graph == "cached" or (wrong.graph == "reused" and wrong.sizes_were_right)))
     if isinstance(outcome, outcomes.Mismatch):
         sized &= outcome.discrepancy.nature in _BY_SIZE

@@ -6,11 +6,12 @@ from compilecheck.errors import UsageError
 from compilecheck.frames import Frame
 from compilecheck.protocol import calls, events, outcomes
 from compilecheck.protocol.attempt import Attempt
+from compilecheck.protocol.coverage import CodeRan
 from compilecheck.protocol.jobs import Job
 from compilecheck.protocol.probes import CaptureGraphs
-from compilecheck.verdicts import emulation, limits, signature, stoppages, tracing
+from compilecheck.verdicts import coverage, emulation, limits, signature, stoppages, tracing
 from compilecheck.verdicts.judgement import Judgement, WorkerFault, error_in, inconclusive, summary
-from compilecheck.verdicts.machine_faults import machine_fault
+from compilecheck.verdicts.machine_faults import OUT_OF_MEMORY, machine_fault
 from compilecheck.verdicts.signature import Signature
 
 
@@ -21,10 +22,10 @@ def judge(attempt: Attempt, job: Job) -> Judgement:
     outcome = attempt.outcome
     if (found := judgement.signature) and not found.user_frame and outcome and outcome.caller:
         judgement = replace(judgement, signature=replace(found, user_frame=Frame(**vars(outcome.caller))))
-    if judgement.signature and job.stands_for and isinstance(outcome, outcomes.Mismatch):
-        judgement = replace(judgement, signature=replace(judgement.signature, id=job.stands_for))
+    if judgement.signature and job.stand_in and job.stand_in.signature and isinstance(outcome, outcomes.Mismatch):
+        judgement = replace(judgement, signature=replace(judgement.signature, id=job.stand_in.signature))
     # A kernel that torch cannot analyse gives the very error that a wrong analysis gives.
-    if found and attempt.last(events.UnanalysedKernel) and (job.device.emulated or job.needs_analysis):
+    if found and attempt.last(events.UnanalysedKernel) and (job.device.emulated or job.stand_in):
         return inconclusive("torch could not analyse a Triton kernel, and took all its inputs for mutated")
     return emulation.doubt(judgement, attempt) if job.device.emulated else judgement
 
@@ -38,12 +39,12 @@ def _blocked(attempt: Attempt, job: Job) -> Judgement | None:
         return inconclusive(f"the worker process was lost{f': {last}' if last else ''}", transient=True)
     if attempt.stopped == "memory" and (started := attempt.last(events.Started)):
         reason = f"out of memory: it used more than {started.memory_limit >> 20} MiB (--memory-limit)"
-        return inconclusive(reason, transient=True)
+        return inconclusive(reason, transient=True, may_be_ours=True)
     if not isinstance(outcome := attempt.outcome, outcomes.Raised):
         return None
     text, error = outcome.traceback, error_in(outcome.traceback)
     if fault := machine_fault(error):
-        return inconclusive(f"{fault} ({summary(text)})", transient=True)
+        return inconclusive(f"{fault} ({summary(text)})", transient=True, may_be_ours=fault == OUT_OF_MEMORY)
     if error.exception.endswith("InvalidBackend") and job.overrides.backend:
         raise UsageError(f"Unknown backend '{job.overrides.backend}'. Try inductor, aot_eager or eager.")
     match outcome:
@@ -61,7 +62,7 @@ def _judge_run(attempt: Attempt, job: Job) -> Judgement:
         return limits.too_long(attempt, job) or stoppages.timeout(attempt, job)
     match outcome := attempt.outcome:
         case None:
-            return stoppages.death(attempt)
+            return stoppages.death(attempt, job)
         case outcomes.Finished():
             return limits.too_many(attempt, job.limits) or limits.too_long(attempt, job) or _finished(attempt, job)
         case outcomes.CompiledError():
@@ -70,6 +71,9 @@ def _judge_run(attempt: Attempt, job: Job) -> Judgement:
             return _script_error(outcome.traceback, attempt)
         case outcomes.MissingError():
             return _missing_error(outcome.traceback)
+        case calls.EagerBackwardError():  # if the control raises too, the program is at fault
+            reason = f"a backward pass could not be replayed in eager mode ({summary(outcome.traceback)})"
+            return Judgement("inconclusive", reason, needs_control=True, may_be_ours=True)
         case calls.OtherError():
             return _other_error(outcome)
         case outcomes.Mismatch():
@@ -93,16 +97,18 @@ def _finished(attempt: Attempt, job: Job) -> Judgement:
         return inconclusive(doubts[0].reason)
     if fell_back := tracing.why_it_fell_back(attempt):
         return inconclusive(fell_back)
-    if job.role == "eager_only":
+    if job.role != "compared":
         return Judgement("pass")
     tallies = attempt.all(events.Tally)
     if not any(tally.calls for tally in tallies):
         return inconclusive("nothing was compiled: no torch.compile function was called")
     if not any(tally.graphs for tally in tallies):
         return inconclusive(f"nothing was compiled: {tracing.why_no_graph(attempt)}")
-    need_not_compare = job.device.emulated or job.role == "native_random" or CaptureGraphs() in job.probes
-    if not any(tally.compared or (need_not_compare and tally.compile_only) for tally in tallies):
-        return inconclusive("no compiled call was compared with eager")
+    need_not_compare = job.device.emulated or CaptureGraphs() in job.probes
+    if need_not_compare and any(tally.compile_only for tally in tallies):
+        return Judgement("pass")
+    if gap := coverage.gap(attempt):
+        return inconclusive(gap)
     return Judgement("pass")
 
 
@@ -119,7 +125,7 @@ def _compiled_error(outcome: outcomes.CompiledError, attempt: Attempt) -> Judgem
 
 def _script_error(text: str, attempt: Attempt) -> Judgement:
     found = signature.of_error(error_in(text))
-    if attempt.last(events.Tally) or found.in_compiler or attempt.decisive.eager.raised:
+    if attempt.last(events.Tally) or attempt.last(CodeRan) or found.in_compiler or attempt.decisive.eager.raised:
         return Judgement("fail", signature=found, traceback=text, needs_control=True)
     return Judgement("invalid", f"eager fails too: {summary(text)}", traceback=text)
 

@@ -1,9 +1,13 @@
-"""What one attempt comes to."""
+"""What an attempt comes to, and in the end a whole trial."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from compilecheck.logs import parse
+from compilecheck.protocol.attempt import Attempt
+from compilecheck.protocol.locating import Located
+from compilecheck.protocol.timing import Timed
 from compilecheck.report.model import Status
 from compilecheck.verdicts import signature
 from compilecheck.verdicts.signature import Signature
@@ -15,6 +19,8 @@ class WorkerFault(Exception):
 
 @dataclass(frozen=True)
 class Judgement:
+    """Each step of a trial takes one and returns one."""
+
     status: Status
     reason: str | None = None
     signature: Signature | None = None
@@ -23,10 +29,26 @@ class Judgement:
     needs_control: bool = False
     # The machine was at fault, so the same trial may well succeed later.
     transient: bool = False
+    # Our replays may have been in the way, so that a lower level of comparison could still give a verdict.
+    may_be_ours: bool = False
+
+    attempt: Attempt = Attempt()  # the one that it is about
+    attempts: int = 1
+    failed_attempts: int = 0
+    warnings: Sequence[str] = ()
+    ranks: Sequence[int] = ()  # those that saw the failure
+    timed: Sequence[Timed] = ()
+    located: Located | None = None
+    stale_cache: str | None = None  # the folder without which the failure goes away
+
+    @property
+    def name(self) -> str:
+        """Two attempts agree when their names are equal."""
+        return self.signature.id if self.signature else self.status
 
 
-def inconclusive(reason: str, transient: bool = False) -> Judgement:
-    return Judgement("inconclusive", reason, transient=transient)
+def inconclusive(reason: str, transient: bool = False, may_be_ours: bool = False) -> Judgement:
+    return Judgement("inconclusive", reason, transient=transient, may_be_ours=may_be_ours)
 
 
 @functools.lru_cache(maxsize=16)  # one judgement asks several times

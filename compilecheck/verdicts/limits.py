@@ -60,7 +60,7 @@ def too_slow(job: Job, compared: Attempt, run: Callable[[Job], Attempt]) -> tupl
     # The program goes no further than it did when it was compared. Several processes have to end by themselves.
     calls = [process.tally.calls for process in compared.processes if process.tally.calls]
     timing = TimeCalls(bool(compared.last(RanBackward)), calls[0] if len(calls) == 1 else None)
-    attempt = run(replace(job, role="native_random", probes=[*job.probes, timing], guard_zones=False))
+    attempt = run(replace(job, role="watched", probes=[*job.probes, timing], guard_zones=False))
     return _judge_times(attempt, most), attempt
 
 

@@ -7,6 +7,7 @@ from compilecheck.frames import user_frame
 from compilecheck.logs import parse
 from compilecheck.protocol import events
 from compilecheck.protocol.attempt import Attempt, Process
+from compilecheck.protocol.coverage import CodeRan
 from compilecheck.protocol.jobs import Job
 from compilecheck.verdicts import signature
 from compilecheck.verdicts.judgement import Judgement, inconclusive
@@ -16,14 +17,14 @@ from compilecheck.verdicts.signature import Signature
 _CRASHES = ("SIGSEGV", "SIGABRT", "SIGFPE", "SIGBUS", "SIGILL", "SIGTRAP")
 
 
-def death(attempt: Attempt) -> Judgement:
+def death(attempt: Attempt, job: Job) -> Judgement:
     process = attempt.decisive
     name, phase = process.signal, process.activity.phase
     if name is None:
         return inconclusive(f"the target exited early, with code {attempt.exit_code}")
     if name not in _CRASHES:
         hint = ", as when memory runs out" if name == "SIGKILL" else ""
-        return inconclusive(f"the process was ended by {name}{hint}", transient=True)
+        return inconclusive(f"the process was ended by {name}{hint}", transient=True, may_be_ours=bool(hint))
     if not attempt.last(events.Started):
         return inconclusive(f"importing torch crashed with {name}; run compilecheck doctor", transient=True)
     if "bad_alloc" in attempt.output[-500:]:
@@ -32,10 +33,12 @@ def death(attempt: Attempt) -> Judgement:
     if process.eager.raised and phase == "compiled":
         found = replace(found, message=f"{found.message}, where eager raises an error that the program can catch")
         return Judgement("fail", signature=found, traceback=process.stack, needs_control=True)
-    if process.eager.raised or (phase != "compiled" and not process.tally.calls):
+    if phase in ("eager", "compare") and job.role != "eager_only" and found.id != signature.CORRUPTION:
+        reason = f"{name} in an eager run of ours, although the program works in eager mode"
+        return Judgement("inconclusive", reason, needs_control=True, may_be_ours=True)
+    has_compiled = process.tally.calls or process.last(CodeRan)
+    if process.eager.raised or job.role == "eager_only" or (phase != "compiled" and not has_compiled):
         return Judgement("invalid", f"eager fails too: {found.message}", traceback=process.stack)
-    if phase in ("eager", "compare") and found.id != signature.CORRUPTION:
-        return inconclusive(f"{name} in the eager run of a call, after compiled code had run")
     return Judgement("fail", signature=found, traceback=process.stack, needs_control=phase != "compiled")
 
 
@@ -44,7 +47,12 @@ def timeout(attempt: Attempt, job: Job) -> Judgement:
     process = next((each for each in attempt.processes if _has_hung(each, limit)), None)
     if process is None:
         missing = "progress for" if job.patient else "end within"
-        return inconclusive(f"no {missing} {limit:g} s, but the compiler did not hang; raise --timeout")
+        is_in_replay = any(
+            each.activity.phase in ("eager", "compare") and each.phase_seconds >= limit / 2
+            for each in attempt.processes
+        )
+        reason = f"no {missing} {limit:g} s, but the compiler did not hang; raise --timeout"
+        return inconclusive(reason, may_be_ours=is_in_replay)
     frames = parse.dumped_frames(process.stack)
     most = max(process.spent, key=lambda each: each.seconds)
     stage = most.stage if most.stage != "runtime" else stages.stage_of(frames)

@@ -19,11 +19,11 @@ from compilecheck.worker.hooks import (
     branch_trace,
     compiler_steps,
     eager_forward,
-    fallback_log,
     forced_branch,
     frame_compiles,
     graph_capture,
     graph_sizes,
+    kernel_analysis,
     kernel_names,
     mutation_analysis,
     private_caches,
@@ -38,7 +38,7 @@ class Probes:
         self.backend: Callable[..., Any] | None = None  # replaces the program's own, and so leaves nothing to compare
         self._inside = threading.local()
         self._around: list[Callable[[], contextlib.AbstractContextManager[Any]]] = []
-        fallback_log.install(patches)
+        kernel_analysis.install(patches)
         self._around.append(frame_compiles.FrameCompiles(patches).watching)
         for nicety in (graph_sizes, stage_clock):  # no verdict depends on these
             with contextlib.suppress(AttributeError, ImportError):
@@ -81,7 +81,7 @@ class Probes:
     def watching(self) -> Iterator[None]:
         """Surrounds code that may compile."""
         with contextlib.ExitStack() as stack:
-            outermost = not hasattr(self._inside, "watching")  # a rank's graphs run inside their call
+            outermost = not hasattr(self._inside, "watching")  # a backward pass may run inside a call
             if outermost:
                 stack.enter_context(Patches()).add(self._inside, "watching", True)
             for watch in self._around if outermost else ():

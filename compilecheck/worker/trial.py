@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
+from torch._inductor import config as inductor_config
 
 from compilecheck.protocol.jobs import Job, Order
 from compilecheck.protocol.messages import ProtocolError
@@ -15,7 +16,7 @@ from compilecheck.protocol.timing import TimeCalls
 from compilecheck.worker import channel, environment
 from compilecheck.worker.compare.observer import Observer
 from compilecheck.worker.devices.base import Device
-from compilecheck.worker.hooks import backward_pass, built_kernels, private_caches
+from compilecheck.worker.hooks import built_kernels, private_caches
 from compilecheck.worker.locate import locator
 from compilecheck.worker.patches import Patches
 from compilecheck.worker.probes import Probes
@@ -28,21 +29,22 @@ from compilecheck.worker.timing.stopwatch import Stopwatch
 
 def observe(patches: Patches, job: Job, order: Order, device: Device, folder: str) -> TorchCompile:
     """From now on, all that this process compiles is checked."""
-    private_caches.install(patches, folder, job.warm_caches)
+    private_caches.install(patches, folder, job)
     if order.built_kernels:
         built_kernels.install(patches, Path(order.built_kernels), order.builders)
+    if order.builders and not job.device.emulated:  # a lone trial compiles as the user's own run does
+        patches.set(inductor_config._config["compile_threads"], "default", order.builders)  # on every thread
     channel.send(environment.of_trial(job.device.takes_gpu))
     try:
         is_timed = any(isinstance(probe, TimeCalls) for probe in job.probes)
         observer = (Stopwatch if is_timed else Observer)(
             job, device, Probes(patches, job.probes, folder, order.toolchain)
         )
-        backward_pass.install(patches, observer.run_backward)
+        observer.install(patches, locator.install(patches, observer))
         route = TorchCompile(observer)
         route.install(patches)
         AotInductor(observer).install(patches)
         device.enter(patches, job)
-        locator.install(patches, observer, lambda: observer.current_call)
     except ProtocolError:
         raise
     except Exception as error:

@@ -49,11 +49,12 @@ WRAPS = {
 long = pytest.mark.long
 
 
-def torchrun(script):
+def torchrun(script, ranks=2):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         address = ["--master-addr", "127.0.0.1", "--master-port", str(free.getsockname()[1])]
-    return ["--", str(Path(sys.executable).with_name("torchrun")), "--nproc-per-node", "2", *address, str(script)]
+    launcher = str(Path(sys.executable).with_name("torchrun"))
+    return ["--", launcher, "--nproc-per-node", str(ranks), *address, str(script)]
 
 
 @pytest.fixture(autouse=True)
@@ -81,19 +82,30 @@ def test_a_failure_names_its_ranks_and_nothing_hangs(cli, wrap, bad):
     assert trial["coverage"]["processes"] == 2
 
 
-def test_a_graph_with_a_collective_is_listed_and_never_replayed(verdict):
-    script = """
+@pytest.mark.parametrize(("backend", "status"), [("inductor", "pass"), ("eager", "inconclusive")])
+def test_a_collective_is_played_back_and_never_repeated(verdict, backend, status):
+    script = f"""
         import torch.distributed as dist
         dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
         def mean(x):
-            dist.all_reduce(x)
-            return x / 1
-        torch.compile(mean, backend="eager")(torch.ones(3))
-        torch.compile(torch.sin, backend="eager")(torch.ones(3))
+            dist.all_reduce(y := x + 1)
+            return y / 2
+        torch.compile(mean, backend="{backend}")(torch.ones(3))
+        assert dist.group.WORLD._get_sequence_number_for_group() == 1
     """
     trial = verdict(script).trial
-    assert (trial.status, trial.coverage.calls, trial.coverage.compared) == ("pass", 2, 1), trial
-    assert any("a graph of mean" in each for each in trial.coverage.uncompared)
+    assert trial.status == status, trial
+    assert any("whole graphs of mean" in each for each in trial.coverage.uncompared)
+
+
+@long
+@pytest.mark.parametrize("flawed", [False, True])
+@pytest.mark.parametrize(("name", "ranks"), [("tensor_parallel", 2), ("parallel_and_sharded", 4)])
+def test_tensor_parallelism(cli, name, ranks, flawed):
+    run = cli("check", "--json", "-", *torchrun(CASES / "stacks" / f"{name}.py", ranks), *["flawed"] * flawed)
+    (trial,) = run.report["trials"]
+    assert [each["exception"] for each in run.report["failures"]] == ["wrong gradient"] * flawed, trial
+    assert (run.code, trial["coverage"]["levels"], trial["coverage"]["processes"]) == (flawed, ["kernels"], ranks)
 
 
 @long

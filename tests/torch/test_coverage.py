@@ -61,11 +61,11 @@ def test_a_call_is_seen(verdict, route):
     assert wrong.trial.kind == "mismatch" and "ran out of time" not in str(wrong.failure.location)
 
 
-def test_an_unknown_route_is_no_pass(verdict):
-    script = "torch.compile(torch.sin, backend='eager')(torch.ones(3))\n"
-    script += "torch._dynamo.optimize()(lambda x: x @ x)(torch.eye(9))"
-    trial = verdict(script).trial
-    assert trial.status == "inconclusive" and "another route" in trial.coverage.uncompared[0]
+def test_a_route_that_no_code_of_ours_knows_is_compared_graph_by_graph(verdict):
+    script = "f = torch._dynamo.optimize(backend)(lambda x: x.sin())\nf(x).sum().backward()"
+    covered = verdict(BACKEND.format(wrong=False) + script).trial.coverage
+    assert (covered.levels, covered.compared, covered.gradients, covered.graphs) == (["graph"], 1, 1, 1)
+    assert verdict(BACKEND.format(wrong=True) + script).trial.kind == "mismatch"
 
 
 def test_cheap_calls_are_all_compared(verdict):
@@ -83,6 +83,28 @@ def test_costly_calls_are_thinned_out_unless_asked_for(verdict):
 def test_a_late_graph_is_compared_at_its_first_call(verdict):
     found = verdict(THINNED + BACKEND.format(wrong="len(y) == 7") + LOOP + "f(torch.ones(7))")
     assert "call 21 went wrong" in found.failure.explanation.text and "a new graph" in found.failure.explanation.text
+
+
+DYNAMIC = "f = torch.compile(lambda x: x.sin(), backend=backend, dynamic=True)\n"
+
+
+@pytest.mark.parametrize(
+    ("wrong", "last"),
+    [
+        ("len(y) == 200", "torch.ones(200)"),
+        ("args[-1].storage_offset()", "torch.ones(6)[1:]"),
+    ],
+)
+def test_a_reused_graph_is_compared_at_each_new_shape_and_alignment(verdict, wrong, last):
+    script = DYNAMIC + f"for _ in range(20):\n    f(torch.ones(5))\nf({last})"
+    assert verdict(THINNED + BACKEND.format(wrong=wrong) + script).failure.explanation.call == 21
+
+
+def test_of_very_many_shapes_those_with_a_new_remainder_or_magnitude_are_compared(verdict):
+    script = DYNAMIC + "for n in [*range(128, 6400, 64), 6401]:\n    f(torch.ones(n))"
+    covered = verdict(THINNED + BACKEND.format(wrong=False) + script).trial.coverage
+    assert f"{covered.calls - covered.compared} new shapes" in covered.uncompared[-1] and covered.compared < 40
+    assert verdict(THINNED + BACKEND.format(wrong="len(y) % 64") + script).trial.kind == "mismatch"
 
 
 def test_a_program_can_be_ended_early(verdict):

@@ -158,7 +158,7 @@ def test_the_forward_graph_is_left_uncompiled_only_if_the_failure_stays(session,
         {call}
     """
     request = request_for(script)
-    failure = session.oracle.ask(replace(request, rerun="never")).failure
+    failure = session.oracle.ask(request.unlisted()).failure
     stand_in = Finding(replace(request, target=recording.of_text(request.target.text, False, False)), failure)
     assert failure.direction == "backward"
     cheapest = probing.cheapest_form(session, stand_in).request

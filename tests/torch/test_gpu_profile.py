@@ -54,7 +54,7 @@ def simulate(session, request_for):
 
     def run(script, change=None, **options):
         probes = (Setup(EDIT_KERNELS.format(change)),) if change else ()
-        request = replace(request_for(script, **options), cubins="never", rerun="never", probes=probes)
+        request = replace(request_for(script, **options), cubins="never", probes=probes).unlisted()
         return session.oracle.ask(request)
 
     return run
@@ -152,7 +152,7 @@ def test_a_kernel_that_the_program_launches(simulate, mask, status):
 def test_a_bug_planted_in_the_softmax_kernels_is_found(session, old, new, status, message):
     Path("kernels.py").write_text((ROOT / "scenarios" / "softmax.py").read_text().replace(old, new, 1))
     request = session.open("kernels.py", {"variant": ["clone"]})  # the default meets a real bug of torch 2.9 and 2.10
-    verdict = session.oracle.ask(replace(request, cubins="never", rerun="never"))
+    verdict = session.oracle.ask(replace(request, cubins="never").unlisted())
     trial = verdict.trial
     assert trial.status == status and trial.simulated and message in (trial.reason or ""), trial
     assert not verdict.failure or verdict.failure.user_line.source.startswith(("tl.store", "def backward_kernel"))

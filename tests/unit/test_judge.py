@@ -31,7 +31,7 @@ PROFILE = replace(JOB, device=GpuProfile({}))
         (attempt(COMPARED, stopped="memory"), "1024 MiB"),
         (attempt(COMPARED, stopped="timeout"), "did not hang"),
         (attempt(COMPARED, signal="SIGKILL"), "SIGKILL"),
-        (attempt(COMPARED, Activity("compare"), signal="SIGSEGV"), "in the eager run"),
+        (attempt(COMPARED, Activity("compare"), signal="SIGSEGV"), "in an eager run of ours"),
         (attempt(*crashes("OSError: No space left on device")), "disk is full"),
         (attempt(*crashes("CppCompileError: cannot read PCH file")), "header is damaged"),
         (attempt(outcomes.Unsupported(traceback("AttributeError: x"))), "this torch lacks"),

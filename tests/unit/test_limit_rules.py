@@ -17,7 +17,8 @@ from compilecheck.protocol.timing import FEWEST_ROUNDS, Timed
 from compilecheck.protocol.tracing import FailedGuard, GraphBroke, Recompiled, Site
 from compilecheck.running.connection import Cancelled
 from compilecheck.running.turns import Turns
-from compilecheck.verdicts import attempts
+from compilecheck.trial.purpose import Purpose
+from compilecheck.trial.steps import Steps
 from compilecheck.verdicts.coverage import coverage_of
 
 
@@ -35,7 +36,7 @@ def timed(*ratios):
 
 def decide(*runs, job=JOB, **limits):
     remaining = iter(runs)
-    return attempts.decide(replace(job, limits=Limits(**limits)), lambda _: next(remaining), set(), "always")
+    return Steps(lambda _: next(remaining), Purpose.POINT).conclude(replace(job, limits=Limits(**limits)))
 
 
 @pytest.fixture
@@ -47,11 +48,11 @@ def test_a_limit_holds_for_each_process_and_a_shared_break_is_one():
     recompiled = Recompiled(site(1), FailedGuard("n == 1"))
     ranks = Attempt([Process([broke(), recompiled, *PASSES])] * 2)
     assert (coverage_of(ranks).graph_breaks, coverage_of(ranks).recompiles) == (1, 1)
-    assert decide(ranks, max_graph_breaks=1, max_recompiles=1).judgement.status == "pass"
-    assert decide(ranks).judgement.status == "pass"
+    assert decide(ranks, max_graph_breaks=1, max_recompiles=1).status == "pass"
+    assert decide(ranks).status == "pass"
     breaks, recompiles = decide(ranks, ranks, max_graph_breaks=0), decide(ranks, ranks, max_recompiles=0)
-    assert breaks.judgement.signature.kind == "limit"
-    assert breaks.judgement.signature.id != recompiles.judgement.signature.id
+    assert breaks.signature.kind == "limit"
+    assert breaks.signature.id != recompiles.signature.id
 
 
 @pytest.mark.parametrize(
@@ -66,7 +67,7 @@ def test_a_limit_holds_for_each_process_and_a_shared_break_is_one():
 )
 def test_a_slowdown_fails_only_if_two_whole_intervals_are_beyond_the_limit(first, second, status):
     runs = [attempt(timed(*ratios), *PASSES) for ratios in (first, second) if ratios]
-    assert decide(attempt(*PASSES), *runs, max_slowdown=1.5).judgement.status == status
+    assert decide(attempt(*PASSES), *runs, max_slowdown=1.5).status == status
 
 
 def test_the_interval_holds_the_true_ratio_under_heavy_noise():
@@ -77,15 +78,15 @@ def test_the_interval_holds_the_true_ratio_under_heavy_noise():
 
 def test_a_gpu_profile_gives_no_run_times():
     decision = decide(attempt(*PASSES), job=replace(JOB, device=GpuProfile({})), max_slowdown=1.5)
-    assert decision.judgement.status == "inconclusive" and "real GPU" in decision.judgement.reason
+    assert decision.status == "inconclusive" and "real GPU" in decision.reason
 
 
 def test_a_slow_compile_has_to_repeat_and_running_time_does_not_count():
     slow, quick = (attempt(*PASSES, spent=[Spent(stage, "forward", 9)]) for stage in ("dynamo", "runtime"))
-    verdicts = [decide(*runs, max_compile_seconds=5).judgement.status for runs in ([slow] * 2, [slow, quick], [quick])]
+    verdicts = [decide(*runs, max_compile_seconds=5).status for runs in ([slow] * 2, [slow, quick], [quick])]
     assert verdicts == ["fail", "inconclusive", "pass"]
     on_profile = decide(slow, slow, job=replace(JOB, device=GpuProfile({})), max_compile_seconds=5)
-    assert on_profile.judgement.status == "fail"
+    assert on_profile.status == "fail"
 
 
 def test_a_timed_attempt_has_the_machine_to_itself():

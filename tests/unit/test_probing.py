@@ -40,7 +40,7 @@ def test_an_error_that_does_not_repeat_is_no_boundary(bisect, repeats):
 
     def events_at(n):
         attempts[n] += 1
-        return crashes() if (n >= 20 if repeats else n == 20 and attempts[n] == 1) else PASSES
+        return crashes() if (n >= 20 if repeats else n == 20 and attempts[n] % 2) else PASSES
 
     printed = bisect(events_at)
     assert report()["searches"][0]["seen"]["20"] == (report()["failures"][0]["id"] if repeats else "flaky")

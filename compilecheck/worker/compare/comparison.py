@@ -1,190 +1,270 @@
-"""Holds one compiled call against its eager replay, and ends the trial at the first difference."""
+"""Holds one run of compiled code against an eager replay on copies: a whole call, or one of Dynamo's graphs."""
 
 import contextlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import torch
-from torch.utils import _pytree as pytree
 
-from compilecheck.protocol.calls import GraphSource, LaidOut, OtherError, WrongCall
-from compilecheck.protocol.events import Direction, EagerRan, Tally
-from compilecheck.protocol.jobs import Job
-from compilecheck.protocol.outcomes import CompiledError, Discrepancy, Mismatch, MissingError, Outcome, WrongInEager
+from compilecheck.protocol.calls import EagerBackwardError, LaidOut, OtherError
+from compilecheck.protocol.coverage import Level
+from compilecheck.protocol.events import Direction
+from compilecheck.protocol.outcomes import (
+    CompiledError,
+    Discrepancy,
+    MissingError,
+    Outcome,
+    UnreplayedError,
+    WrongInEager,
+)
 from compilecheck.worker import channel
-from compilecheck.worker.compare import python_state, rules, tensor_traits
-from compilecheck.worker.compare.evidence import Evidence
+from compilecheck.worker.compare import generators, memory, printing, python_state, rules, tensor_traits
+from compilecheck.worker.compare.call_evidence import CallEvidence
+from compilecheck.worker.compare.context import Context, Objection, Visit
 from compilecheck.worker.compare.gradients import Tap
-from compilecheck.worker.compare.replay import Call, name_of, owner_of, random_state
+from compilecheck.worker.compare.replay import Call
 from compilecheck.worker.compare.results import Results, is_output
 from compilecheck.worker.compare.schedule import Record
-from compilecheck.worker.compare.surroundings import CannotReplay
+from compilecheck.worker.compare.surroundings import CannotReplay, reason_for
 from compilecheck.worker.compare.tensor_traits import Finding
-from compilecheck.worker.compare.turns import Turns
 from compilecheck.worker.devices import redirect
-from compilecheck.worker.devices.base import Device
-
-
-@dataclass(frozen=True)
-class Context:
-    """What all comparisons of a process share."""
-
-    job: Job
-    device: Device
-    turns: Turns
-    tally: Callable[[], Tally]
 
 
 class Comparison:
-    def __init__(self, context: Context, record: Record, function: Any, args: tuple[Any, ...]) -> None:
-        self.context, self.record, self.name = context, record, name_of(owner_of(function, args))
-        self.number = context.tally().calls + 1
-        self.owed = record.owed > 0
-        self.graph: GraphSource = "reused" if context.tally().graphs else "none"
+    """Its steps are `run_eager`, `running` the compiled code, `returned` or `raised`, and `check_gradients`.
+
+    What a lower level objects to in the meantime is `held`. It is dropped if this level finds the same work right,
+    because the caller then sees what eager mode gives. Otherwise it says how deep the fault lies, or stands by itself
+    if this level could not judge. A step that fails leaves this level out, and never reaches the program.
+    """
+
+    def __init__(self, context: Context, level: Level, record: Record, visit: Visit) -> None:
+        self.context, self.level, self.record, self.visit = context, level, record, visit
+        self.above: Comparison | None = context.current.comparison
+        self.held: list[Objection] = []
+        self.backward_code: list[str] = []  # the graphs that the present backward pass has run for it
         self.call: Call | None = None
         self.tap: Tap | None = None
+        self.eager_error: Exception | None = None
         self.passes_seen = 0
-        self._evidence: Evidence | None = None
-        self._eager_error: Exception | None = None
-        self._sizes: Any = None
-        self._sizes_were_right = False
+        self._evidence: CallEvidence | None = None
+        self._is_first = record.runs <= 1
+        self._first_code, self._first_draws = len(visit.unchecked), len(visit.draws)
 
-    def run_eager(self, original: Any, reference: Any, args: Any, kwargs: dict[str, Any]) -> None:
-        device, call = self.context.device, None
-        with self.context.turns.running("eager", "eager"), device.watching_call():
-            with self._own_work("a call's state could not be copied for the eager run"):
-                call = Call(original, reference, args, kwargs)
-                call.rounding = self.record.rounding
-                tensors = [each for each in pytree.tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
-                self._sizes = tuple(tuple(each.shape) for each in tensors if not each.is_nested)
-                self._sizes_were_right = self._sizes in self.record.right_sizes
+    @property
+    def was_replayed(self) -> bool:
+        return self._evidence is not None or self.eager_error is not None
+
+    def run_eager(self, function: Any, reference: Any, args: Any, kwargs: dict[str, Any]) -> None:
+        with self.context.turns.running("eager", "eager"), self._own_work(), memory.leaving_room():
+            call = Call(function, reference, args, kwargs)
             try:
-                evidence = Evidence(call) if call else None
-                if call and reference:
-                    call.replay(original, None)
-                self.call, self._evidence = call, evidence
-            except CannotReplay as reason:
-                self.leave_out(str(reason))
+                evidence = CallEvidence(call, self.record.rounding)
+                if reference:
+                    call.replay(function, None)
             except Exception as error:
-                self._eager_error = error
-        channel.send(EagerRan(self._eager_error is not None, device.call_is_on_cpu))
+                if memory.has_run_out(error):
+                    raise
+                self.eager_error = error
+            else:
+                self.call, self._evidence = call, evidence
 
     def watch_gradients(self) -> None:
         if self.call and self.call.grad_enabled and torch._C._are_functorch_transforms_active():
-            channel.not_compared(f"gradients of {self.name} under a transform of torch.func")
+            self._not_compared(f"gradients of {self.visit.name} under a transform of torch.func")
         elif self.call and self.call.grad_enabled:
-            with self._own_work("a call's gradients could not be watched"):
+            with self._own_work():
                 self.tap = Tap(self.call)
 
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """Surrounds the compiled code."""
+        current = self.context.current
+        current.comparison = self if self.was_replayed else self.above
+        printed = self._evidence.eager.printed if self._evidence else ""
+        try:
+            with printing.compared_with(printed, self.visit.name, self.record.warned):
+                yield
+        finally:
+            current.comparison = self.above
+
     def leave_out(self, reason: str) -> None:
-        channel.not_compared(f"a call of {self.name}, because {reason}")
+        what = "whole calls" if self.level == "call" else "whole graphs"
+        channel.not_compared(f"{what} of {self.visit.name}, because {reason}")
+
+    def _not_compared(self, what: str) -> None:
+        if not (self.above and self.above.level == "call"):  # which says so itself
+            channel.not_compared(what)
 
     def raised(self, error: Exception) -> NoReturn:
-        """The compiled call did. If eager's did likewise, the program gets the error."""
-        if (eager := self._eager_error) is None:
-            self.fail(CompiledError(channel.describe(error)), "forward")
+        """The compiled code did. If eager's did likewise, the program gets the error."""
+        if (eager := self.eager_error) is None:
+            # Compiling traces the backward pass too, so an error of the program's own may show this early.
+            kind = UnreplayedError if self._backward_raises() else CompiledError
+            self.fail(kind(channel.describe(error)), "forward")
         if isinstance(error, type(eager)):
+            self.visit.own_error = eager
             raise eager from None
-        self.fail(OtherError(channel.describe(error), self.name, type(eager).__name__, type(error).__name__), "forward")
+        names = type(eager).__name__, type(error).__name__
+        self.fail(OtherError(channel.describe(error), self.visit.name, *names), "forward")
 
-    def returned(self, output: Any, compare: bool, disturbed: bool, on_entry: Callable[[], None]) -> bool:
-        """Whether the results could be read. If another thread's call has `disturbed` the state, only outputs count."""
-        if self._eager_error:
-            self.fail(MissingError(channel.describe(self._eager_error)), "forward")
-        evidence, self._evidence = self._evidence, None  # backward needs none of its memory
-        if evidence is None:
+    def _backward_raises(self) -> bool:
+        if not (self._evidence and self._evidence.call.grad_enabled):
             return False
-        with redirect.suspended(), self._own_work("a call's results could not be read"):
-            got = results = evidence.call.results(output)
-            if disturbed:
-                got = Results({path: value for path, value in results.items() if is_output(path)})
-                channel.not_compared(f"the state after a call of {self.name} that waited for another thread's call")
-            if compare:
-                if evidence.call.is_random:
-                    with self.context.turns.running("eager", "eager"):
-                        evidence = evidence.drawing_as_compiled(random_state())
-                self._check(got, evidence, tensor_traits.of_call(got, evidence))
-                self.record.right_sizes.add(self._sizes)
-            if self.tap:
-                self.tap.attach(results, evidence.eager, on_entry)
-            self.drop_spent_copies()
-            return True
+        call, eager = self._evidence.call, self._evidence.eager
+        with self.context.turns.running("eager", "eager"):
+            try:
+                outputs = [path for path in filter(is_output, eager) if getattr(eager[path], "grad_fn", None)]
+                call.replay(call.function, {path: torch.ones_like(eager[path]) for path in outputs})
+            except (CannotReplay, Exception) as error:
+                return not isinstance(error, CannotReplay)
         return False
 
-    def drop_spent_copies(self) -> None:
-        if not (self.tap and self.tap.usable):
-            self.call = self.tap = None
+    def fail(self, outcome: Outcome, direction: Direction) -> NoReturn:
+        self.context.sustain(Objection(self.level, self.visit, direction, outcome))
+        raise AssertionError("a failure ends the process")
+
+    def returned(self, output: Any, disturbed: bool, on_entry: Callable[["Comparison"], None]) -> bool:
+        """Whether it was compared, and right. If another thread's call `disturbed` the state, only outputs count."""
+        if self.eager_error and not self.above:
+            self.fail(MissingError(channel.describe(self.eager_error)), "forward")
+        finding, was_judged = None, False
+        with redirect.suspended(), self._own_work():
+            evidence, self._evidence = self._evidence, None  # backward needs none of its memory
+            if evidence and self.context.compares:
+                finding, was_judged = self._judge_call(output, evidence, disturbed, on_entry), True
+            elif evidence and self.tap:  # an error in its backward pass can still be judged
+                self.tap.attach(evidence.call.results(output), evidence.eager, lambda: on_entry(self))
+            del evidence
+        if finding or not (self.tap and self.tap.usable):
+            self._forget_copies()
+        if was_judged and not finding:
+            self.context.check_off(self.visit, self._first_code, self.level)
+            # A value that is saved wrongly shows only in the gradients.
+            self.held = self.held if self.tap else []
+            return True
+        self._pass_on(finding, "forward", self.above)
+        return False
+
+    def _judge_call(
+        self, output: Any, evidence: CallEvidence, disturbed: bool, on_entry: Callable[["Comparison"], None]
+    ) -> Outcome | str | None:
+        got = results = evidence.call.results(output)
+        if disturbed:
+            got = Results({path: value for path, value in results.items() if is_output(path)})
+            channel.not_compared(f"the state after a call of {self.visit.name} that waited for another thread's call")
+        with self.context.turns.running("eager", "eager"):
+            evidence = evidence.drawing_as_compiled(generators.state(), self.visit.draws[self._first_draws :])
+        finding = self._judge(got, evidence, tensor_traits.of_call(got, evidence))
+        if self.tap and not finding:
+            self.tap.attach(results, evidence.eager, lambda: on_entry(self))
+        return finding
+
+    def _pass_on(self, finding: Outcome | str | None, direction: Direction, above: "Comparison | None") -> None:
+        """For work that this level has not found right. The highest level words a failure, the lowest places it."""
+        objections, self.held = self.held, []
+        if finding:
+            failures = [each for each in objections if not isinstance(each.finding, str)]
+            level = failures[0].level if failures else self.level
+            own = Objection(level, self.visit, direction, finding)
+            objections = [*objections, replace(own, level=self.level)] if isinstance(finding, str) else [own]
+        for objection in objections:
+            above.held.append(objection) if above else self.context.sustain(objection)
+
+    def _forget_copies(self) -> None:
+        if self.tap:
+            self.tap.detach()
+        self.call = self.tap = None
+
+    def give_up_gradients(self, reason: str) -> None:
+        self._not_compared(f"the gradients of whole calls of {self.visit.name}, because {reason}")
+        self._forget_copies()
+        self._pass_on(None, "backward", None)
 
     def before_backward(self) -> None:
         self.passes_seen += 1
         if self.tap:
-            with self._own_work("a call's state could not be read"):
+            with self._own_work():
                 self.tap.before_pass()
 
-    def replay_backward(self, partial: bool) -> tuple[Results, Evidence]:
+    def replay_backward(self, partial: bool) -> tuple[Results, CallEvidence]:
         """Raises eager's own error, if it has one."""
         assert self.tap
         cotangents, got = self.tap.take(partial)
         with self.context.turns.running("eager", "eager"):
-            return got, Evidence(self.tap.call, cotangents)
+            return got, CallEvidence(self.tap.call, self.record.rounding, cotangents)
 
-    def check_gradients(self, partial: bool) -> bool:
-        """Whether they could be compared."""
-        assert self.tap
-        if blind_spot := self.tap.blind_spot:
+    def check_gradients(self, partial: bool, above: "Comparison | None") -> bool:
+        """Whether they were compared, and right."""
+        finding, was_judged, is_sharp = None, False, True
+        if self.tap and (blind_spot := self.tap.blind_spot):
             self.tap.take(partial=True)
-            channel.not_compared(f"{blind_spot}, in {self.name}")
-            return False
-        with self._own_work("eager's gradients could not be computed"):
+            self._not_compared(f"{blind_spot}, in {self.visit.name}")
+        elif self.tap and self.context.compares:
+            with self._own_work():
+                finding, is_sharp = self._judge_gradients(partial)
+                was_judged = True
+        if finding or not (self.tap and self.tap.usable):
+            self._forget_copies()
+        if was_judged and not finding:
+            self.context.tallies.compared(self.backward_code, self.level)
+            # Where only a jump in ReLU's gradient excused a difference, the kernels were judged more sharply.
+            self.held = [each for each in self.held if not is_sharp and each.direction == "backward"]
+        self.backward_code = []
+        self._pass_on(finding, "backward", above)
+        return was_judged and not finding
+
+    def _judge_gradients(self, partial: bool) -> tuple[Outcome | str | None, bool]:
+        assert self.tap
+        try:
             got, evidence = self.replay_backward(partial)
-            self._check(got, evidence, tensor_traits.of_gradients(got, evidence, self.tap.watched_in_vain()))
-            return True
-        return False
+        except Exception as error:
+            if memory.has_run_out(error) or self.above:
+                raise
+            return EagerBackwardError(channel.describe(error)), True
+        findings = tensor_traits.of_gradients(got, evidence, self.tap.watched_in_vain())
+        return self._judge(got, evidence, findings), not evidence.allowed_for_jumps
 
-    def fail(self, outcome: Outcome, direction: Direction) -> NoReturn:
-        tally = self.context.tally()
-        right = tally.compared if direction == "forward" else tally.gradients
-        channel.send(WrongCall(self.number, direction, right, self.graph, self._sizes_were_right))
-        channel.finish(outcome)
-
-    def _check(self, got: Results, evidence: Evidence, findings: Iterator[Finding]) -> None:
-        job, call = self.context.job, evidence.call
-        tolerance = rules.Tolerance(job.rtol, job.atol)
-        with self.context.turns.running("eager", "compare"), self._own_work("the results could not be compared"):
-            discrepancy = rules.first_mismatch(got, evidence, tolerance)
-            if call.expected is not call.function:  # a scenario's reference speaks only for the values
-                if discrepancy:
-                    own = rules.first_mismatch(call.replay(call.function, evidence.cotangents), evidence, tolerance)
-                    if own:
-                        channel.finish(WrongInEager(own))
-            else:
+    def _judge(self, got: Results, evidence: CallEvidence, findings: Iterator[Finding]) -> Outcome | str | None:
+        context, call = self.context, evidence.call
+        with context.turns.running("eager", "compare"):
+            discrepancy = rules.first_mismatch(got, evidence, context.tolerance)
+            if call.expected is call.function:
                 discrepancy = discrepancy or python_state.first_mismatch(got, evidence) or self._first_fault(findings)
-            if discrepancy:
-                function = job.function or getattr(job.program, "function", None)  # a scenario signs with its name
-                direction: Direction = "forward" if evidence.cotangents is None else "backward"
-                self.fail(Mismatch(discrepancy, function or self.name), direction)
-            if self.owed:
+            elif discrepancy:  # a scenario's reference speaks only for the values
+                own = call.replay(call.function, evidence.cotangents)
+                if in_eager := rules.first_mismatch(own, evidence, context.tolerance):
+                    channel.finish(WrongInEager(in_eager))
+            if not discrepancy and not evidence.doubt and evidence.eager.other_distribution:
+                discrepancy = Discrepancy("output", "values", evidence.eager.other_distribution)
+            if self._is_first and not (discrepancy or self.above):
                 rules.warn_if_empty(evidence.eager)
+        return context.mismatch(discrepancy, self.visit) if discrepancy else evidence.doubt
 
     def _first_fault(self, findings: Iterator[Finding]) -> Discrepancy | None:
         """Warns of the differences that torch intends, once for each function."""
         for discrepancy, intended, worth_a_warning in findings:
-            if not intended or self.context.job.strict:
+            if not intended or (self.context.job.strict and not self.above):
                 return discrepancy
+            if self.above:
+                continue
             if discrepancy.nature == "strides":
-                channel.send(LaidOut(self.name, discrepancy.detail))
-            if worth_a_warning and intended not in self.record.warned:
+                channel.send(LaidOut(self.visit.name, discrepancy.detail))
+            # Most results of a graph are nothing that the program sees.
+            if worth_a_warning and self.level == "call" and intended not in self.record.warned:
                 self.record.warned.add(intended)
-                channel.warn(f"{self.name}: {discrepancy.detail}. {intended}; --strict makes this a failure")
+                channel.warn(f"{self.visit.name}: {discrepancy.detail}. {intended}; --strict makes this a failure")
         return None
 
     @contextlib.contextmanager
-    def _own_work(self, what: str) -> Iterator[None]:
+    def _own_work(self) -> Iterator[None]:
         """An error here is ours. In the program's hands it would pass for the compiler's."""
-        try:
-            yield
-        except CannotReplay as reason:
-            self.leave_out(str(reason))
-        except Exception as error:
-            channel.doubt(f"{what} ({type(error).__name__}: {str(error).partition(chr(10))[0]})")
+        with self.context.own_work(self.record):
+            try:
+                yield
+            except (CannotReplay, Exception) as error:
+                self.record.is_too_large |= memory.has_run_out(error)
+                self.leave_out(reason_for(error))
+                self._evidence = None
+                self._forget_copies()

@@ -18,7 +18,9 @@ from compilecheck.worker.patches import Patches
 # Operators that pick positions by value, with the dimension that they use by default.
 SELECTING = {"argmax": None, "argmin": None, "max": None, "min": None, "topk": -1, "sort": -1, "kthvalue": -1}
 SELECTING |= {"median": None, "nanmedian": None, "mode": -1, "cummax": None, "cummin": None}
-UNINITIALISED = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided")
+UNINITIALISED = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided")
+_PICKING = ("embedding", "index", "index_select", "gather")  # they round nothing
+_LARGE = 1 << 23
 _VIEW_OR_COPY = ("reshape", "flatten", "ravel", "contiguous", "dropout", "feature_", "alpha_dropout")
 
 
@@ -31,9 +33,27 @@ def is_random(op: Any) -> bool:
 
 
 def run_wide(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """In float64, without a wide copy of a whole large weight where that can be avoided."""
+    name = op.overloadpacket.__name__ if isinstance(op, torch._ops.OpOverload) else ""
     if isinstance(kwargs.get("dtype"), torch.dtype):
         kwargs = kwargs | {"dtype": wide_dtype(kwargs["dtype"])}
-    return op(*_cast_floats(args, wide_dtype), **_cast_floats(kwargs, wide_dtype))
+    if name in _PICKING:
+        return _cast_floats(op(*args, **kwargs), wide_dtype)
+    if name in ("mm", "addmm") and args[-1].numel() > _LARGE and args[-1].shape[1] > 1 and "out" not in kwargs:
+        return _product_in_parts(op, args, kwargs)
+    return _cast_floats(op(*_cast_floats(args, wide_dtype), **_cast_floats(kwargs, wide_dtype)), wide_dtype)
+
+
+def _product_in_parts(op: Any, args: Any, kwargs: dict[str, Any]) -> torch.Tensor:
+    *biases, left, right = args
+    left = left.to(wide_dtype(left.dtype))
+    result = left.new_empty(len(left), right.shape[1])
+    columns = max(1, _LARGE // len(right))
+    for start in range(0, right.shape[1], columns):
+        part = slice(start, start + columns)
+        operands = (*(each.expand(result.shape)[:, part] for each in biases), left, right[:, part])
+        result[:, part] = op(*_cast_floats(operands, wide_dtype), **kwargs)
+    return result
 
 
 class Draw(NamedTuple):
@@ -66,16 +86,25 @@ class Float64(TorchDispatchMode):
     def __init__(self, draws: list[Draw]) -> None:
         super().__init__()
         self._draws = iter(draws)
+        self._is_paused = False
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        self._is_paused = True
+        try:
+            yield
+        finally:
+            self._is_paused = False
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if op.is_view:
+        if op.is_view or self._is_paused:
             return op(*args, **kwargs)
         if is_random(op):
             return self._draw_again(op, args, kwargs)
         if op._schema.is_mutable:
             return op(*args, **kwargs)
-        return _cast_floats(run_wide(op, args, kwargs), wide_dtype)
+        return run_wide(op, args, kwargs)
 
     def _draw_again(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         eagers = next(self._draws, None)

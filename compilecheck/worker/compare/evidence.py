@@ -1,56 +1,66 @@
-"""Eager's results for one call, in the several ways that judging it can need."""
+"""Eager's results for one run of compiled code, in the several ways that judging it can need."""
 
-import contextlib
+import abc
 import functools
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from compilecheck.worker.compare import eager_variants
-from compilecheck.worker.compare.replay import Call
 from compilecheck.worker.compare.results import Results
-from compilecheck.worker.compare.surroundings import CannotReplay
+from compilecheck.worker.compare.samples import Sample
 from compilecheck.worker.compare.wobble import Wobble
 
 _WOBBLES = 8
 
 
-class Evidence:
-    """The costlier runs happen only when a difference needs them. One that cannot be made has no results."""
+class Evidence(abc.ABC):
+    """The costlier runs happen only when a difference needs them. One that cannot be made has no results.
 
-    def __init__(self, call: Call, cotangents: dict[str, torch.Tensor] | None = None) -> None:
-        self.call, self.cotangents = call, cotangents
-        self.eager = call.replay(call.expected, cotangents)
+    The rules see only this class, so every level is judged alike.
+    """
+
+    eager: Results
+    is_about_a_call = False  # and so its results have names that the user knows
+
+    def __init__(self, rounding: dict[Any, float], dtypes: Sequence[torch.dtype], of_gradients: bool) -> None:
+        self.rounding = rounding  # by path and shape: eager's own error, as measured in earlier runs of the same code
+        self.dtypes = dtypes  # those that the results may have been through
+        self.of_gradients = of_gradients
+        self.internal: set[str] = set()  # results that the program never sees, such as those saved for backward
+        self.samples: dict[str, Sample] = {}  # for the results of which every run holds only some elements
+        self.is_random = False  # another seed gives other results, and the compiled code may have had another
+        self.drew_otherwise = False  # it is known to have had
+        self.allowed_for_jumps = False
+        self.doubt: str | None = None  # about a difference that may or may not be a fault
         self._wobbles = [Wobble(seed) for seed in range(_WOBBLES)]
 
-    def drawing_as_compiled(self, state: list[list[int]]) -> "Evidence":
-        """Evidence with the random numbers of the compiled call, which left the generators in `state`.
+    @abc.abstractmethod
+    def shown(self, path: str) -> str:
+        """What the user calls a result."""
 
-        A library may choose another attention kernel when it sees that it is compiled, and so another dropout mask.
-        """
-        if state == self.eager.random_state:
-            return self
-        self.call.claims_to_compile = state == self.as_if_compiled.random_state
-        self.call.drew_otherwise = not self.call.claims_to_compile
-        return self if self.call.drew_otherwise else Evidence(self.call)
+    @abc.abstractmethod
+    def _attempt(self, mode: Any) -> Results:
+        """A run under a dispatch mode."""
 
-    def _attempt(self, mode: Any, widen: bool = False) -> Results:
-        try:
-            # Some operators compile even in eager mode, and Dynamo would remember meeting a mode.
-            with torch.compiler.set_stance("force_eager"):
-                return self.call.replay(self.call.expected, self.cotangents, mode, widen)
-        except (Exception, CannotReplay):  # not every program runs in float64, or under a dispatch mode
-            return Results()
+    @property
+    @abc.abstractmethod
+    def float64(self) -> Results: ...
 
-    @functools.cached_property
-    def float64(self) -> Results:
-        draws = eager_variants.Draws()
-        if self.call.is_random:
-            self._attempt(draws)
-        results = self._attempt(eager_variants.Float64(draws.found), widen=True)
-        # Higher-order operators, such as flex_attention, refuse a mode but take wide inputs.
-        return results if results or self.call.is_random else self._attempt(None, widen=True)
+    @property
+    @abc.abstractmethod
+    def reseeded(self) -> Results:
+        """The results under other random numbers."""
+
+    @property
+    def as_if_compiled(self) -> Results:
+        """A later run, in which `is_compiling()` is true. A graph never asks."""
+        return Results()
+
+    @property
+    def wobbled_as_if_compiled(self) -> list[Results]:
+        return []
 
     @functools.cached_property
     def wobbled(self) -> list[Results]:
@@ -59,7 +69,7 @@ class Evidence:
     @property
     def jumps(self) -> bool:
         """Whether these are gradients through an operator such as ReLU, which rounding can change abruptly."""
-        return self.cotangents is not None and bool(self.wobbled) and any(each.met_a_kink for each in self._wobbles)
+        return self.of_gradients and bool(self.wobbled) and any(each.met_a_kink for each in self._wobbles)
 
     @functools.cached_property
     def boldly_wobbled(self) -> list[Results]:
@@ -67,7 +77,7 @@ class Evidence:
 
     @functools.cached_property
     def filled(self) -> list[Results]:
-        """With uninitialised memory poisoned, and with it zeroed. Empty if the call allocates none."""
+        """With uninitialised memory poisoned, and with it zeroed. Empty if none is allocated."""
         mode = eager_variants.Filled(poison=True)
         poisoned = self._attempt(mode)
         return [poisoned, self._attempt(eager_variants.Filled(poison=False))] if mode.used else []
@@ -77,29 +87,3 @@ class Evidence:
         mode = eager_variants.Selections()
         self._attempt(mode)
         return mode.found
-
-    @functools.cached_property
-    def reseeded(self) -> Results:
-        """The results under other random numbers."""
-
-        @contextlib.contextmanager
-        def other_seed() -> Iterator[None]:
-            torch.manual_seed((torch.initial_seed() + 1) % 2**63)
-            yield
-
-        return self._attempt(other_seed())
-
-    @functools.cached_property
-    def as_if_compiled(self) -> Results:
-        """A later run, in which `is_compiling()` is true. What it changes, the program itself or the clock decides."""
-        return self._attempt(eager_variants.claiming_to_compile()) or self._attempt(None)
-
-    @functools.cached_property
-    def wobbled_as_if_compiled(self) -> list[Results]:
-        runs = (self._attempt(eager_variants.claiming_to_compile(Wobble(seed))) for seed in range(_WOBBLES))
-        return list(filter(None, runs))
-
-    @functools.cached_property
-    def copying(self) -> Results:
-        """A run in which every operator that may return either a view or a copy returns a copy."""
-        return self._attempt(eager_variants.Copying())

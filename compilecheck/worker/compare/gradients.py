@@ -13,7 +13,7 @@ import torch
 from torch.autograd.graph import get_gradient_edge
 
 from compilecheck.worker.compare.replay import Call, history
-from compilecheck.worker.compare.results import GRADIENT, Results, zeros_for
+from compilecheck.worker.compare.results import GRADIENT, Results, is_output, zeros_for
 from compilecheck.worker.compare.state_walk import Fact
 
 Edge = tuple[Any, int]  # an autograd node, and which of its inputs
@@ -41,6 +41,10 @@ def _inner(results: Results) -> set[str]:
     return {edges[edge] for edge in behind if edge in edges}
 
 
+def _has_lost_history(path: str, results: Results, eager: Results) -> bool:
+    return is_output(path) and results[path].is_leaf and getattr(eager.get(path), "grad_fn", None) is not None
+
+
 class Tap:
     def __init__(self, call: Call) -> None:
         """Made before the call, which may give its arguments a new history."""
@@ -56,16 +60,22 @@ class Tap:
         self.builds_graph = self._second_order = False
         self._cut_off: dict[str, Any] = {}  # weakly, the results that others come from in eager only
         self._facts: dict[str, Fact] = {}
+        self._hooks: list[Any] = []
 
     def attach(self, results: Results, eager: Results, on_entry: Callable[[], None]) -> None:
         """`on_entry` is called when a backward pass enters the call."""
         inputs, self._inputs = self._inputs, {}  # hooks that held their own nodes would never be freed
-        outputs = {
-            edge: path for edge, path in _edges(results.items()).items() if edge not in inputs and self._is_new(edge[0])
-        }
+        edges = {edge: path for edge, path in _edges(results.items()).items() if edge not in inputs}
+        outputs = {edge: path for edge, path in edges.items() if self._is_new(edge[0])}
+        # A result that has lost its history is a leaf, and the gradient that ends there should have gone on.
+        for path in (path for path in edges.values() if _has_lost_history(path, results, eager)):
+            self.usable.add(key := id(results[path]))
+            arrive = functools.partial(_enter, weakref.ref(self), on_entry, key, 0, path)
+            self._hooks.append(results[path].register_hook(lambda grad, arrive=arrive: arrive([grad])))
         for (node, index), path in outputs.items():
             self.usable.add(id(node))
-            node.register_prehook(functools.partial(_enter, weakref.ref(self), on_entry, id(node), index, path))
+            enter = functools.partial(_enter, weakref.ref(self), on_entry, id(node), index, path)
+            self._hooks.append(node.register_prehook(enter))
             if results[path]._is_view():
                 self._views.append((results[path].detach(), results[path]._version))
         self._cut_off = {path: weakref.ref(results[path]) for path in _inner(eager) & set(outputs.values())}
@@ -77,7 +87,7 @@ class Tap:
             seen.add(node)
             routes = [(inputs.get(edge), outputs.get(edge)) for edge in node.next_functions]
             if any(any(route) for route in routes):
-                node.register_hook(functools.partial(_leave, weakref.ref(self), routes))
+                self._hooks.append(node.register_hook(functools.partial(_leave, weakref.ref(self), routes)))
             for edge in node.next_functions:
                 self._cut_off.pop(outputs.get(edge, ""), None)
                 if edge[0] is None or edge in inputs or hasattr(edge[0], "variable"):
@@ -86,6 +96,10 @@ class Tap:
                     pending.append(edge[0])
                 else:
                     self._closed = False
+
+    def detach(self) -> None:
+        for hook in self._hooks:
+            hook.remove()
 
     def _is_new(self, node: Any) -> bool:
         return not hasattr(node, "variable") and node._sequence_nr() >= self._first_node

@@ -1,6 +1,7 @@
 """Which operators may compute in less precision than their dtype says, as torch is set up now."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -41,9 +42,9 @@ def half_roundings(operator: str, output: torch.Tensor) -> int:
     return 2 if getattr(torch.backends.cuda.matmul, f"allow_{kind}_reduced_precision_reduction") else 1
 
 
-def most_rounding(autocast: dict[str, torch.dtype], dtype: torch.dtype) -> float:
+def most_rounding(others: Sequence[torch.dtype], dtype: torch.dtype) -> float:
     """The relative error that plain rounding explains, in the coarsest precision that a result can have met."""
-    eps = max(torch.finfo(each).eps for each in (dtype, *autocast.values()))
+    eps = max(torch.finfo(each).eps for each in (dtype, *others))
     if dtype == torch.float32 and any(map(_allows_tf32, (torch.backends.cuda.matmul, torch.backends.cudnn.conv))):
         eps = max(eps, _TF32_EPS)
     return (4 if eps >= _TF32_EPS else 100) * eps

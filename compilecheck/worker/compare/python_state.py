@@ -1,24 +1,25 @@
 """Compares what a call does to Python's own objects: containers, attributes, globals, numbers and strings."""
 
 import math
-import threading
 
 from compilecheck.protocol.outcomes import Discrepancy
-from compilecheck.worker.compare import rules
-from compilecheck.worker.compare.evidence import Evidence
+from compilecheck.worker import channel
+from compilecheck.worker.compare import rules, turns
+from compilecheck.worker.compare.call_evidence import CallEvidence
 from compilecheck.worker.compare.results import Results
 from compilecheck.worker.compare.state_walk import Fact
 
 _SHOWN_NAMES, _SHOWN_CHARS = 8, 120
 
 
-def first_mismatch(got: Results, evidence: Evidence) -> Discrepancy | None:
+def first_mismatch(got: Results, evidence: CallEvidence) -> Discrepancy | None:
     before = evidence.call.snapshot.facts
     for path, expected in evidence.eager.facts.items():
         fact = got.facts.get(path, expected)  # what is missing shows in the object that should hold it
         if fact == expected or _is_judged_as_value(path, fact, evidence):
             continue
-        if threading.active_count() > 1 and before.get(path) == expected:  # another thread may have written it
+        if before.get(path) == expected and turns.work_of_other_threads() != evidence.call.work_of_other_threads:
+            channel.not_compared(f"a change to {evidence.shown(path)}, which another thread may have made")
             continue
         if _is_decided(path, fact, evidence):
             during = "after backward, " if evidence.cotangents is not None else ""
@@ -26,14 +27,14 @@ def first_mismatch(got: Results, evidence: Evidence) -> Discrepancy | None:
     return None
 
 
-def _is_judged_as_value(path: str, fact: Fact, evidence: Evidence) -> bool:
+def _is_judged_as_value(path: str, fact: Fact, evidence: CallEvidence) -> bool:
     """A returned number has met the rules for values, which leaves only its type."""
     expected = evidence.eager.facts[path]
     same_type = type(fact) is type(expected) and (fact in ("True", "False")) == (expected in ("True", "False"))
     return isinstance(evidence.eager.get(path), int | float) and same_type
 
 
-def _is_decided(path: str, fact: Fact, evidence: Evidence) -> bool:
+def _is_decided(path: str, fact: Fact, evidence: CallEvidence) -> bool:
     """False if a correct run can differ from eager like this: by the clock, by `is_compiling()` or by rounding."""
     expected = evidence.eager.facts[path]
     if isinstance(fact, float) and isinstance(expected, float) and math.isclose(fact, expected, rel_tol=1e-5):

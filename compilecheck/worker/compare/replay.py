@@ -3,17 +3,19 @@
 import contextlib
 import inspect
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from typing import Any
 
 import torch
 
-from compilecheck.worker.compare import surroundings, tripwire
+from compilecheck.worker.compare import generators, memory, surroundings, tripwire, turns
+from compilecheck.worker.compare.draws import GraphDraws, OtherDraws, SameDraws
 from compilecheck.worker.compare.eager_variants import claiming_to_compile
+from compilecheck.worker.compare.lending import Written
 from compilecheck.worker.compare.results import GRADIENT, Results, results_of, zeros_for
 from compilecheck.worker.compare.snapshot import Snapshot
 from compilecheck.worker.compare.state_walk import Fact, Walk
 from compilecheck.worker.compare.surroundings import CannotReplay
-from compilecheck.worker.devices import redirect
 
 _FRESH_STARTS = 3  # after so many, all large data is copied
 
@@ -23,6 +25,8 @@ def owner_of(function: Any, args: tuple[Any, ...]) -> Any:
     owner = function.__self__ if inspect.ismethod(function) else function
     if args and (function is torch.nn.Module.__call__ or function is torch.nn.Module._call_impl):  # a compiled class
         owner = args[0]
+    if isinstance(owner, torch.nn.parallel.DistributedDataParallel):
+        owner = owner.module
     return owner if isinstance(owner, torch.nn.Module) else function
 
 
@@ -46,16 +50,17 @@ class Call:
             "reference": reference,
             "hooks": [*hooks._global_forward_pre_hooks.values(), *hooks._global_forward_hooks.values()],
         }
-        self.snapshot = Snapshot(self.roots)
         self.grad_enabled = torch.is_grad_enabled()
+        self._lends = not self.grad_enabled  # by the time of a backward pass, the weights may have changed
+        self.snapshot = Snapshot(self.roots, self._lends)
+        self.work_of_other_threads = turns.work_of_other_threads()
         self.autocast = {
             device: torch.get_autocast_dtype(device) for device in ("cpu", "cuda") if torch.is_autocast_enabled(device)
         }
         self.is_random = False
         self.drew_otherwise = False  # the compiled call left torch's generators in another state than any replay
         self.claims_to_compile = False  # replays take the path that the program takes when it is compiled
-        # By path and shape: eager's own error, as measured in earlier calls of the same function.
-        self.rounding: dict[Any, float] = {}
+        self.draws: list[GraphDraws] = []  # the random numbers that replays get, once the compiled call has run
         self._replayed = False
 
     def results(self, output: Any) -> Results:
@@ -71,40 +76,61 @@ class Call:
         cotangents: dict[str, torch.Tensor] | None,
         mode: Any = None,
         widen: bool = False,
+        own_draws: bool = False,
     ) -> Results:
         """The results of the call, or with `cotangents` the gradients that those produce."""
         first, self._replayed = not self._replayed, True
         starts = 0
         while True:
             try:
-                return self._run(function, cotangents, mode, widen)
+                same_draws = SameDraws(self.draws, rounds=not widen) if self.draws and not own_draws else None
+                return self._run(function, cotangents, mode, widen, same_draws)
+            except Written:
+                if not first:
+                    raise CannotReplay("they write to a weight that had not been copied") from None
+                self._lends = False
             except (tripwire.Touched, Exception) as error:
                 touched = isinstance(error, tripwire.Touched)
                 if touched and not first:
-                    raise CannotReplay("it used large Python data that had not been copied") from None
-                if not (first and self.snapshot.left):
+                    raise CannotReplay("they use large Python data that had not been copied") from None
+                if not (first and (self.snapshot.left or self.snapshot.lent)) or memory.has_run_out(error):
                     raise
+                self._lends &= touched  # not every program runs under the mode that guards lent weights
                 starts += 1
                 # Code in C refuses a tripwire without touching it.
                 for data in self.snapshot.left.values() if starts > _FRESH_STARTS or not touched else ():
                     tripwire.mark_used(data)
-            self.snapshot = Snapshot(self.roots)  # the real call has yet to run, so the state is still as it was
+            # The real call has yet to run, so the state is still as it was.
+            self.snapshot = Snapshot(self.roots, self._lends)
 
     def _run(
-        self, function: Callable[..., Any], cotangents: dict[str, torch.Tensor] | None, mode: Any, widen: bool
+        self,
+        function: Callable[..., Any],
+        cotangents: dict[str, torch.Tensor] | None,
+        mode: Any,
+        widen: bool,
+        same_draws: SameDraws | None,
     ) -> Results:
-        with surroundings.unnoticed(), self.snapshot.on_copies(widen) as leaves, contextlib.ExitStack() as stack:
-            before = random_state()
+        with surroundings.unnoticed() as printed, self.snapshot.on_copies(widen) as leaves, ExitStack() as stack:
+            before = generators.state()
+            stack.enter_context(same_draws or contextlib.nullcontext())
             stack.enter_context(
                 claiming_to_compile(mode) if self.claims_to_compile else mode or contextlib.nullcontext()
             )
             with self._as_called():
                 output = function(*self.roots["args"], **self.roots["kwargs"])
             results = self.results(output)
+            if same_draws and not same_draws.is_used_up:
+                raise OtherDraws
             if cotangents is not None:
+                after_forward = generators.state()
                 results = self._differentiate(results, cotangents, leaves)
+                if generators.state() != after_forward:  # a checkpoint puts the generators back
+                    raise CannotReplay("their backward pass draws random numbers of its own")
             stack.close()
-            results.random_state = random_state()
+            results.other_distribution = same_draws.other_distribution if same_draws else None
+            results.printed = "".join(printed)
+            results.random_state = generators.state()
             self.is_random |= before != results.random_state
             return results
 
@@ -149,9 +175,3 @@ def history(tensors: list[torch.Tensor]) -> Iterator[tuple[Any, int]]:
 def _has_reentrant_checkpoint(outputs: list[torch.Tensor]) -> bool:
     nodes = [*(output.grad_fn for output in outputs), *(node for node, _ in history(outputs))]
     return any(type(node).__name__ == "CheckpointFunctionBackward" for node in nodes)
-
-
-def random_state() -> list[list[int]]:
-    generators = [torch.default_generator, *(torch.cuda.default_generators if torch.cuda.is_initialized() else ())]
-    with redirect.suspended(), torch._C._DisableFuncTorch():
-        return [generator.get_state().view(torch.int64).tolist() for generator in generators]

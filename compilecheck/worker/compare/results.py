@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from compilecheck.worker.compare.state_walk import Fact, Walk
-from compilecheck.worker.compare.tensor_copies import unwrapped
+from compilecheck.worker.compare.tensor_copies import is_discarded, unwrapped
 
 OUTPUT = "output"
 GRADIENT = "gradient of "
@@ -20,7 +20,10 @@ class Results(dict[str, Any]):
         self.facts: dict[str, Fact] = {}  # the Python state; for a backward pass, only what that changed
         self.returned: set[str] = set()  # the tensors that are handed back as such, not inside an object
         self.absent: set[str] = set()  # gradients that are None, and stand here as zeros
-        self.random_state: list[list[int]] = []  # of torch's generators, after a replay
+        self.private: set[str] = set()  # tensors that a library keeps for itself, or that freezing has discarded
+        self.random_state: tuple[bytes, ...] = ()  # of torch's generators, after a replay
+        self.printed = ""
+        self.other_distribution: str | None = None  # how the compiled code's random numbers differ from eager's
 
 
 def is_output(path: str) -> bool:
@@ -32,6 +35,7 @@ def results_of(output: Any, roots: dict[str, Any], leave: Callable[[Any], bool] 
     returned, state = Walk({OUTPUT: output}, leave), Walk(roots, leave)
     results = Results(_values(returned) | returned.numbers | _values(state))
     results.facts, results.returned = returned.facts | state.facts, returned.plain
+    results.private = state.private | {path for path, tensor in state.tensors.items() if is_discarded(tensor)}
     return results
 
 

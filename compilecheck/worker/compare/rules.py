@@ -5,22 +5,25 @@ import math
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from compilecheck.protocol.events import Inexact
 from compilecheck.protocol.outcomes import Discrepancy
 from compilecheck.worker import channel
-from compilecheck.worker.compare import measures, names
+from compilecheck.worker.compare import measures, samples
 from compilecheck.worker.compare.evidence import Evidence
 from compilecheck.worker.compare.precision import most_rounding
 from compilecheck.worker.compare.results import GRADIENT, OUTPUT, Results, is_output
 from compilecheck.worker.compare.state_walk import GRAD, TANGENT
-from compilecheck.worker.compare.tensor_copies import wide_dtype
+from compilecheck.worker.compare.tensor_copies import is_plain, wide_dtype
 
 # Relative error that is always accepted: the sum of a few dozen roundings, or of two in half precision.
 _RTOL = {torch.float64: 1e-11, torch.float32: 1e-5}
 WORSE = 3  # how many times eager's own error is "clearly worse"
 _BOLD_WORSE, _GAIN_WORSE = 1.25, 5  # the same for the coarser runs, and for a common factor
 _LEAST_GAIN = 1e-3
+_WHOLE, _BLOCKS = 1 << 24, 1 << 16  # a larger result is judged by a sample
+_STRAY_SHARE, _STRAYS = 0.01, 2  # of the masks and indices that are saved for backward, so many may differ by luck
 _BARELY_SUPPORTED = (torch.uint16, torch.uint32, torch.uint64)
 
 
@@ -42,7 +45,10 @@ class Tolerance:
 
 
 def first_mismatch(got: Results, evidence: Evidence, tolerance: Tolerance) -> Discrepancy | None:
+    """A difference that may or may not be a fault is left in `evidence.doubt`."""
     for path, expected in evidence.eager.items():
+        if path in evidence.eager.private or path in got.private:
+            continue
         if path in got:
             try:
                 difference = _difference(path, got[path], evidence, tolerance)
@@ -58,7 +64,7 @@ def first_mismatch(got: Results, evidence: Evidence, tolerance: Tolerance) -> Di
         if difference and difference.certain:
             return discrepancy(path, difference.nature, difference.detail, evidence)
         if difference:
-            channel.doubt(f"{names.shown(path, evidence.call)}: {difference.detail}")
+            evidence.doubt = evidence.doubt or f"{evidence.shown(path)}: {difference.detail}"
     for path in got:
         if is_output(path) and path not in evidence.eager:
             return Discrepancy("output", "structure", f"{path}: eager returns no such value")
@@ -66,7 +72,7 @@ def first_mismatch(got: Results, evidence: Evidence, tolerance: Tolerance) -> Di
 
 
 def discrepancy(path: str, nature: str, detail: str, evidence: Evidence) -> Discrepancy:
-    where = "" if path == OUTPUT else f"{names.shown(path.removeprefix(GRADIENT), evidence.call)}: "
+    where = "" if path == OUTPUT else f"{evidence.shown(path.removeprefix(GRADIENT))}: "
     return Discrepancy(
         "gradient" if path.startswith(GRADIENT) else "output" if is_output(path) else "state", nature, where + detail
     )
@@ -81,6 +87,7 @@ def warn_if_empty(results: Results) -> None:
         if path not in results.absent
     ]
     tensors = [dense for dense in map(_dense, tensors) if dense is not None and dense.is_floating_point()]
+    tensors = [samples.evenly(each, _BLOCKS).of(each) if each.numel() > _WHOLE else each for each in tensors]
     total = sum(tensor.numel() for tensor in tensors)
     what = "gradients" if any(path.startswith(GRADIENT) for path in results) else "outputs"
     for label, test in (("NaN", lambda t: t != t), ("zero", lambda t: t == 0)):
@@ -127,17 +134,34 @@ def _difference(path: str, value: Any, evidence: Evidence, tolerance: Tolerance)
             return Difference("shape", f"shape {tuple(_shape(value))}, but {tuple(_shape(expected))} in eager")
         if value.device != expected.device:
             return Difference("structure", f"on {value.device}, but on {expected.device} in eager")
+        if _have_equal_parts(value, expected):
+            return None
     got, eager = _dense(value), _dense(expected)
     if got is None or eager is None or (got.dtype == eager.dtype and torch.equal(got, eager)):
         return None
-    channel.send(Inexact())
-    if not tolerance.given and _rounds_as_before(got, eager, evidence.call.rounding.get((path, eager.shape), 0)):
+    if path in evidence.internal:
+        tolerance = Tolerance()  # the user's own is meant for what the program sees
+    else:
+        channel.send(Inexact())
+    if eager.numel() > _WHOLE:
+        evidence.samples[path] = sample = samples.worst(got, eager, _BLOCKS)
+        got, eager = sample.of(got), sample.of(eager)
+    if not tolerance.given and _rounds_as_before(got, eager, evidence.rounding.get((path, eager.shape), 0)):
         return None
     # A Python float may well have come from a float32 tensor.
     precision = eager.dtype if isinstance(expected, torch.Tensor) else torch.float32
     values = _Values(path, got, eager, evidence)
     wrong = values.wrong_floats(precision, tolerance) if eager.is_floating_point() else values.wrong_integers()
     return values.explain(wrong) if wrong.any() else None
+
+
+def _have_equal_parts(got: torch.Tensor, eager: torch.Tensor) -> bool:
+    """For a subclass such as a quantised weight, which has only the few operators that its layer needs."""
+    if type(got) is not type(eager) or not is_traceable_wrapper_subclass(got):
+        return False
+    pairs = [(getattr(got, name), getattr(eager, name)) for name in got.__tensor_flatten__()[0]]
+    tensors = [(a, b) for a, b in pairs if isinstance(a, torch.Tensor)]
+    return all(_have_equal_parts(a, b) or (is_plain(a) and torch.equal(a, b)) for a, b in tensors)
 
 
 def _rounds_as_before(got: torch.Tensor, eager: torch.Tensor, known: float) -> bool:
@@ -156,13 +180,15 @@ class _Values:
     """One result whose values differ from eager's."""
 
     def __init__(self, path: str, got: torch.Tensor, eager: torch.Tensor, evidence: Evidence) -> None:
-        self.path, self.evidence = path, evidence
+        self.path, self.evidence, self.sample = path, evidence, evidence.samples.get(path)
         self.got, self.eager = _computable(got), _computable(eager)
         self.is_unsigned = not eager.dtype.is_signed
         self.undefined = torch.zeros_like(self.eager, dtype=torch.bool)
 
     def _from(self, results: Results) -> torch.Tensor | None:
         other = _dense(results.get(self.path))
+        if other is not None and self.sample and other.shape == self.sample.shape:
+            other = self.sample.of(other)
         if other is None or other.shape != self.eager.shape:
             return None
         return other.to(self.eager.dtype).masked_fill(self.undefined, 0)
@@ -181,6 +207,8 @@ class _Values:
     def wrong_integers(self) -> torch.Tensor:
         self._forget_uninitialised()
         wrong = self.got != self.eager
+        if self.path in self.evidence.internal and self._are_strays(wrong):
+            return torch.zeros_like(wrong)
         for selection in self.evidence.selections if self.eager.dtype == torch.int64 else ():
             chosen, values, dim = selection.indices, selection.values, selection.dim
             if chosen.device != self.eager.device or not torch.equal(chosen.flatten(), self.eager.flatten()):
@@ -202,6 +230,14 @@ class _Values:
                 wrong &= other == self.eager
         return wrong
 
+    def _are_strays(self, wrong: torch.Tensor) -> bool:
+        """Among millions of values some lie so near a threshold that rounding decides, and few runs show which."""
+        allowed = _STRAYS + _STRAY_SHARE * wrong.numel()
+        if wrong.sum() <= allowed:
+            return True
+        exact = self._from(self.evidence.float64)
+        return exact is not None and bool(wrong.sum() <= allowed + WORSE * (exact != self.eager).sum())
+
     def _matches_a_variant(self) -> torch.Tensor:
         matches = torch.zeros_like(self.eager, dtype=torch.bool)
         for other in (self._from(self.evidence.float64), *self._variants()):
@@ -219,7 +255,7 @@ class _Values:
             close = (self.got - centre).abs() <= rtol * centre.abs() + floor + WORSE * noise
             return ~((close & centre.isfinite()) | measures.same(self.got, centre))
 
-        known = self.evidence.call.rounding.get((self.path, self.eager.shape), 0)
+        known = self.evidence.rounding.get((self.path, self.eager.shape), 0)
         usual = known and not tolerance.given and known * measures.ordinary_largest(self.eager)
         if (wrong := beyond(self.eager, usual)).any():
             self._forget_uninitialised()
@@ -244,22 +280,27 @@ class _Values:
         wrong &= beyond(self.eager, strays := measures.noise(self.eager, variants))
         noise = measures.largest(strays)
         for other in variants:
-            wrong &= other.isfinite() == self.eager.isfinite()
+            wrong &= (other.isfinite() & self.eager.isfinite()) | measures.same(other, self.eager)
         if wrong.any() and self.evidence.jumps:
             # Eight runs can all miss a jump that the compiled run met. Coarser ones meet it, and it is no larger there.
             bold = [other for other in map(self._from, self.evidence.boldly_wobbled) if other is not None]
             wrong &= beyond(self.eager, measures.noise(self.eager, bold) * _BOLD_WORSE / WORSE)
+            self.evidence.allowed_for_jumps = True
         if wrong.any() and (own := self._own_formula()):
             wrong &= beyond(self.eager, measures.noise(self.eager, own))
         elif not wrong.any() and WORSE * noise > measures.largest(self.eager) > 0 and is_output(self.path):
-            shown = names.shown(self.path, self.evidence.call)
-            channel.warn(f"{shown} swings widely with rounding or ties, so comparing it says little")
+            self._warn_of_swings()
         return wrong
+
+    def _warn_of_swings(self) -> None:
+        if self.evidence.is_about_a_call:
+            shown = self.evidence.shown(self.path)
+            channel.warn(f"{shown} swings widely with rounding or ties, so comparing it says little")
 
     def _is_scaled(self, variants: list[torch.Tensor], exact: torch.Tensor | None, precision: torch.dtype) -> bool:
         """Whether the whole result is too large or too small by one factor, which no spread of roundings excuses."""
         own = measures.gain(self.got, self.eager)
-        floor = most_rounding(self.evidence.call.autocast, precision)
+        floor = most_rounding(self.evidence.dtypes, precision)
         if own <= max(floor, _LEAST_GAIN) or not variants or self.evidence.jumps:
             return False
         others = variants if exact is None else [*variants, exact]
@@ -274,14 +315,16 @@ class _Values:
 
     def _remember_rounding(self, exact: torch.Tensor, precision: torch.dtype) -> None:
         """Spare later calls the float64 run, if eager's error is no more than this precision explains."""
-        call, scale = self.evidence.call, measures.ordinary_largest(self.eager)
+        evidence, scale = self.evidence, measures.ordinary_largest(self.eager)
         error = scale and measures.largest(self.eager - exact) / scale
-        call.rounding[self.path, self.eager.shape] = error if error <= most_rounding(call.autocast, precision) else 0
+        is_plain = error <= most_rounding(evidence.dtypes, precision)
+        evidence.rounding[self.path, self.eager.shape] = error if is_plain else 0
 
     def explain(self, wrong: torch.Tensor) -> Difference:
         gap = (self.got.double() - self.eager.double()).abs().nan_to_num(math.inf, math.inf)
         worst = int(torch.where(wrong, gap, -1).flatten().argmax())
-        at = [int(index) for index in torch.unravel_index(torch.tensor(worst, device="cpu"), wrong.shape or (1,))]
+        position, shape = (self.sample.positions[worst], self.sample.shape) if self.sample else (worst, wrong.shape)
+        at = [int(index) for index in torch.unravel_index(torch.as_tensor(position, device="cpu"), shape or (1,))]
         values = [
             None if tensor is None else tensor.flatten()[worst].item()
             for tensor in (self.got, self.eager, self._from(self.evidence.float64))
@@ -293,12 +336,15 @@ class _Values:
             detail += f", float64 {exact}"
         if self.eager.is_floating_point() and (off := float(gap.flatten()[worst])) < math.inf:
             detail += f" (off by {off:.3g})"
-        if wrong.numel() > 1:
+        if self.sample:
+            count = len(self.sample.positions[wrong.cpu()].unique())
+            detail = f"at least {count} of {math.prod(shape)} elements differ; worst at {at}: {detail}"
+        elif wrong.numel() > 1:
             detail = f"{int(wrong.sum())} of {wrong.numel()} elements differ; worst at {at}: {detail}"
         distance = measures.norm(self.got.double() - self.eager.double())
-        if self.evidence.call.is_random and (other := self._from(self.evidence.reseeded)) is not None:
+        if self.evidence.is_random and (other := self._from(self.evidence.reseeded)) is not None:
             spread = measures.norm(other.double() - self.eager.double())
-            least = 0 if self.evidence.call.drew_otherwise else 0.3 * spread
+            least = 0 if self.evidence.drew_otherwise else 0.3 * spread
             if least < distance < 3 * spread and self.got.isfinite().all():
                 return Difference("values", f"compiled may have drawn other random numbers ({detail})", False)
         if exact is None and not self.evidence.wobbled and distance < 0.05 * measures.norm(self.eager.double()):

@@ -19,7 +19,7 @@ from torch.autograd import forward_ad
 from compilecheck.frames import is_library
 from compilecheck.worker.compare import mutable_objects
 from compilecheck.worker.compare.mutable_objects import Holder
-from compilecheck.worker.compare.tripwire import Tripwire
+from compilecheck.worker.compare.tripwire import Tripwire, is_untouchable
 
 GRAD, TANGENT = ".grad", ".tangent"
 # What Python code sees at a path: a float, the words for another value, or a type's name and the names in it.
@@ -49,15 +49,23 @@ class Walk:
         self.facts: dict[str, Fact] = {}
         self.keys: dict[str, Any] = {}  # the key of each item whose path can give only its position
         self.left: dict[int, Any] = {}  # what `leave` kept closed
+        self.untouchable: dict[int, Any] = {}  # iterators, files and the like
+        self.private: set[str] = set()  # the tensors that a library keeps for itself
         self.holders: list[Holder] = []
         self._leave, self._restorable = leave, restorable
         self._seen: dict[Any, Any] = {}
         self._queue = deque((name, value, _Sight.PLAIN) for name, value in roots.items())
-        while self._queue:  # breadth first, so that a path is the shortest one
-            self._visit(*self._queue.popleft())
+        private: deque[tuple[str, Any, _Sight]] = deque()  # last, so that what can be seen by any path is seen
+        while self._queue or private:  # breadth first, so that a path is the shortest one
+            if not self._queue:
+                self._visit(*private.popleft())
+            elif (step := self._queue.popleft())[2]:
+                self._visit(*step)
+            else:
+                private.append(step)
 
     def _visit(self, path: str, value: Any, sight: _Sight) -> None:
-        if type(value) is Tripwire:
+        if issubclass(type(value), Tripwire):
             return
         if isinstance(value, torch.Tensor):
             self._visit_tensor(path, value, sight)
@@ -65,6 +73,8 @@ class Walk:
             self._note(path, value if type(value) is float and value == value else _words(value), sight)
             if sight is _Sight.PLAIN and isinstance(value, bool | int | float | None):
                 self.numbers[path] = value
+        elif type(value) not in _TABLES and is_untouchable(value, _is_users):
+            self.untouchable[id(value)] = value
         elif id(value) not in self._seen and self._leave(value):
             self.left[id(value)] = value
         elif isinstance(value, tuple) or self._first_visit(id(value), value):
@@ -74,6 +84,8 @@ class Walk:
         self.tensors[path] = tensor
         if sight is _Sight.PLAIN:
             self.plain.add(path)
+        elif sight is _Sight.PRIVATE:
+            self.private |= {path, path + GRAD}
         own_kind = not isinstance(tensor, torch.nn.Parameter) and _is_users(type(tensor).__module__)
         self._note(path, f"a {type(tensor).__name__}" if own_kind else "a tensor", sight)
         if tensor.is_leaf and tensor.grad is not None:
@@ -172,6 +184,10 @@ class Walk:
                     self.holders.append(mutable_objects.of_dict(attributes[table]))
                 attributes |= dict(attributes.pop(table, {}).items())
         users = _is_users(type(value).__module__)
+        if isinstance(value, torch.nn.Module):  # the model is the user's, whoever holds it
+            sight = sight or _Sight.VISIBLE
+        elif hasattr(type(value), "__enter__") and not users:  # compiled code need not enter a context at all
+            sight = _Sight.PRIVATE
         private = {name for name in attributes if _is_bookkeeping(str(name), users)}
         visible = sorted(map(str, attributes.keys() - private))
         self._note(path, (f"{type(value).__name__} with the attributes", tuple(visible)), sight)
@@ -179,7 +195,7 @@ class Walk:
             # Most of a model's objects are empty tables of hooks, in which there is nothing to compare.
             if name in private and not self._restorable and type(item) in _TABLES and not item:
                 continue
-            hidden = name in private and not isinstance(item, torch.nn.Module)
+            hidden = name in private and not isinstance(item, torch.nn.Module | torch.nn.Parameter)
             self._queue.append((f"{path}.{name}", item, _Sight.PRIVATE if hidden else sight or _Sight(users)))
         self._follow([(path, type(value))])
 
@@ -193,7 +209,7 @@ class Walk:
             if self._first_visit(id(cell), cell):
                 read = functools.partial(mutable_objects.cell_value, cell)
                 self.holders.append(mutable_objects.of_attribute(cell, ["cell_contents"], read))
-                self._follow([(f"{name}@{id(cell)}", read("", None))])
+                self._follow([(f"{name}@{id(cell)}", read("", None))], _Sight(not library))
         if library:
             return
         self.holders.append(

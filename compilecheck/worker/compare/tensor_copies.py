@@ -23,6 +23,11 @@ def is_plain(tensor: torch.Tensor) -> bool:
     )
 
 
+def is_discarded(tensor: torch.Tensor) -> bool:
+    """Whether it is what `freezing_discard_parameters` leaves of a weight."""
+    return type(tensor).__name__ == "ErasedTensor"
+
+
 def is_transformed(tensor: torch.Tensor) -> bool:
     """Whether it is what `vmap` or another transform of torch.func passes to a function."""
     return torch._C._functorch.is_functorch_wrapped_tensor(tensor)
@@ -53,8 +58,8 @@ class _Attach(torch.autograd.Function):
 class Copier:
     """Tensors that share memory get copies that share memory."""
 
-    def __init__(self, widen: bool = False) -> None:
-        self.widen = widen
+    def __init__(self, widen: bool = False, device: torch.device | None = None) -> None:
+        self.widen, self.device = widen, device
         self._storages: dict[Any, Any] = {}
 
     def __call__(self, tensor: torch.Tensor) -> torch.Tensor:
@@ -63,20 +68,26 @@ class Copier:
             return tensor.to(dtype, copy=True)
         with torch._C._DisableFuncTorch(), torch.inference_mode(False), torch.no_grad(), redirect.suspended():
             if not is_plain(tensor):
-                return tensor.detach().to(dtype, copy=True)
+                return tensor.detach().to(self.device or tensor.device, dtype, copy=True)
             storage = tensor.untyped_storage()
-            key = (storage.data_ptr(), tensor.dtype if self.widen else None)
+            key = (tensor.device, storage.data_ptr(), tensor.dtype if self.widen else None)
             if key not in self._storages:
                 whole = tensor.new_empty(0).set_(storage)
-                self._storages[key] = whole.to(dtype, copy=True).untyped_storage()
+                self._storages[key] = whole.to(self.device or tensor.device, dtype, copy=True).untyped_storage()
                 redirect.inherit(self._storages[key], storage)
-            copy = tensor.new_empty(0, dtype=dtype)
+            copy = tensor.new_empty(0, dtype=dtype, device=self.device or tensor.device)
             copy.set_(self._storages[key], tensor.storage_offset(), tensor.shape, tensor.stride())
             return torch.nn.Parameter(copy, requires_grad=False) if isinstance(tensor, torch.nn.Parameter) else copy
 
-    def stand_in(self, tensor: torch.Tensor, leaf: bool, requires_grad: bool) -> tuple[torch.Tensor, torch.Tensor]:
-        """A copy for the call to use, and the leaf that receives its gradient."""
-        copy = self(tensor)
+    def moved(self, tensor: torch.Tensor) -> torch.Tensor:
+        """A copy only if it is on another kind of device."""
+        return tensor if self.device is None or tensor.device.type == self.device.type else self(tensor)
+
+    def stand_in(
+        self, tensor: torch.Tensor, leaf: bool, requires_grad: bool, is_lent: bool = False
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """A copy for the call to use, and the leaf that receives its gradient. One that `is_lent` shares its memory."""
+        copy = torch.nn.Parameter(tensor.detach(), requires_grad=False) if is_lent else self(tensor)
         if is_transformed(copy):
             return copy, copy
         with torch._C._DisableFuncTorch(), torch.inference_mode(False), torch.enable_grad(), redirect.suspended():

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import torch
 
 from compilecheck.protocol.outcomes import Discrepancy
-from compilecheck.worker.compare import names, rules
-from compilecheck.worker.compare.evidence import Evidence
+from compilecheck.worker.compare import rules
+from compilecheck.worker.compare.call_evidence import CallEvidence
 from compilecheck.worker.compare.results import GRADIENT, Results, is_output
 from compilecheck.worker.compare.state_walk import GRAD, TANGENT
 from compilecheck.worker.compare.tensor_copies import is_plain
@@ -24,11 +24,12 @@ class Finding(NamedTuple):
     worth_a_warning: bool = True
 
 
-def of_call(got: Results, evidence: Evidence) -> Iterator[Finding]:
+def of_call(got: Results, evidence: CallEvidence) -> Iterator[Finding]:
     eager = evidence.eager
     paths = [
         path
         for path in eager
+        if path not in eager.private and path not in got.private
         if not path.endswith((GRAD, TANGENT)) and all(isinstance(run.get(path), torch.Tensor) for run in (got, eager))
     ]
     yield from _histories(paths, got, evidence)
@@ -42,7 +43,7 @@ def of_call(got: Results, evidence: Evidence) -> Iterator[Finding]:
         yield Finding(found, "PyTorch does not promise eager's layout", path in eager.returned)
 
 
-def of_gradients(got: Results, evidence: Evidence, watched_in_vain: list[str]) -> Iterator[Finding]:
+def of_gradients(got: Results, evidence: CallEvidence, watched_in_vain: list[str]) -> Iterator[Finding]:
     eager = evidence.eager
     for path in watched_in_vain:
         detail = "retain_grad and hooks miss the gradient that reaches it through the call's other results"
@@ -52,7 +53,7 @@ def of_gradients(got: Results, evidence: Evidence, watched_in_vain: list[str]) -
         if path in eager:
             yield Finding(rules.discrepancy(path, "structure", "None, but a tensor in eager", evidence))
     if zeros := [path for path in got if path in eager.absent and path not in got.absent]:
-        listed = ", ".join(names.shown(path.removeprefix(GRADIENT), evidence.call) for path in zeros[:_NAMED])
+        listed = ", ".join(evidence.shown(path.removeprefix(GRADIENT)) for path in zeros[:_NAMED])
         more = f" and {len(zeros) - _NAMED} more" if len(zeros) > _NAMED else ""
         yield Finding(
             Discrepancy("gradient", "structure", f"{listed}{more}: the gradient is zeros, but None in eager"),
@@ -66,7 +67,7 @@ def _history(tensor: torch.Tensor) -> str:
     return "it is a leaf that requires grad" if tensor.is_leaf else "it requires grad and has a grad_fn"
 
 
-def _histories(paths: list[str], got: Results, evidence: Evidence) -> Iterator[Finding]:
+def _histories(paths: list[str], got: Results, evidence: CallEvidence) -> Iterator[Finding]:
     for path in paths:
         ours, theirs = got[path], evidence.eager[path]
         # A view made under no_grad says that it requires grad, yet passes none on.
@@ -93,12 +94,12 @@ def _layout(tensor: torch.Tensor) -> list[int]:
     return [stride for size, stride in zip(tensor.shape, tensor.stride()) if size > 1]
 
 
-def _aliases(paths: list[str], got: Results, evidence: Evidence) -> Iterator[Finding]:
+def _aliases(paths: list[str], got: Results, evidence: CallEvidence) -> Iterator[Finding]:
     for a, b in _shared_only_in(got, evidence.eager, paths):
-        detail = f"it shares memory with {names.shown(b, evidence.call)}, but not in eager"
+        detail = f"it shares memory with {evidence.shown(b)}, but not in eager"
         yield Finding(rules.discrepancy(a, "aliasing", detail, evidence))
     for a, b in _shared_only_in(evidence.eager, got, paths):
-        detail = f"in eager it shares memory with {names.shown(b, evidence.call)}, but not when compiled"
+        detail = f"in eager it shares memory with {evidence.shown(b)}, but not when compiled"
         found = rules.discrepancy(a, "aliasing", detail, evidence)
         if _overlap(evidence.copying.get(a), evidence.copying.get(b)):
             yield Finding(found)

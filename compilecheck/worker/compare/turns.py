@@ -11,7 +11,7 @@ import torch
 from compilecheck.protocol.events import Phase
 from compilecheck.worker import channel
 
-Mode = Literal["eager", "compiled"]
+Mode = Literal["eager", "compiled", "ours"]  # the last is for compiled code that is not the program's, and for twins
 _PATIENCE = 1.0  # a thread that uses no processor for so long may be waiting for the very thread that waits for it
 _BUSY = 0.002
 
@@ -84,7 +84,14 @@ class Turns:
             return True
 
 
+def work_of_other_threads() -> float:
+    """It stays the same for as long as they all wait."""
+    return sum(_processor_time(each.ident) for each in threading.enumerate() if each is not threading.current_thread())
+
+
 def _processor_time(thread: int | None) -> float:
     # A forked child inherits the holder, but not its thread.
     alive = any(each.ident == thread for each in threading.enumerate())
-    return time.clock_gettime(time.pthread_getcpuclockid(thread)) if thread and alive else 0
+    with contextlib.suppress(OSError):  # it has just ended
+        return time.clock_gettime(time.pthread_getcpuclockid(thread)) if thread and alive else 0
+    return 0

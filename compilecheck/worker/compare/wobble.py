@@ -45,7 +45,11 @@ class Wobble(TorchDispatchMode):
         self.met_a_kink |= bool(_KINKED.match(name))
         if precision.may_use_tf32(name, args):
             args = pytree.tree_map_only(torch.Tensor, self._to_tf32, args)
+        if name.startswith("max_unpool"):
+            args = self._shuffled(args, dims=int(name[-2]))
         result = op(*args, **kwargs)
+        if name == "convolution" and result.is_cuda and not all(each.isfinite().all() for each in args[:2]):
+            return _with_other_algorithm(op, args, result)
         if op.is_view or is_random(op) or op.namespace != "aten":
             return result
         if name in UNINITIALISED:
@@ -66,10 +70,18 @@ class Wobble(TorchDispatchMode):
                     elif name in _SUMS and _is_float(args[0]) and "out" not in kwargs:
                         sizes = op(*[each.abs() if _is_float(each) else each for each in args], **kwargs)
                         self._add_in_another_order(output, sizes * rounded)
+                    elif name == "var_mean" and output is outputs[1]:
+                        self._add_in_another_order(output, op(args[0].abs(), *args[1:], **kwargs)[1] * rounded)
             self._cancel_differently(op, args, outputs[0])
             if "batch_norm" in name and _is_float(outputs[0]) and outputs[0].dim() > 1 and outputs[0].numel():
                 self._shift_channels(outputs[0])
         return result
+
+    def _shuffled(self, args: Any, dims: int) -> tuple[Any, ...]:
+        """Which of two values for one place wins is left open."""
+        flat = [each.flatten(-dims) for each in args[:2]]
+        order = torch.randperm(flat[0].shape[-1], generator=self._source(flat[0].device), device=flat[0].device)
+        return *(each[..., order].view(args[0].shape) for each in flat), *args[2:]
 
     def _to_tf32(self, tensor: torch.Tensor) -> torch.Tensor:
         return precision.to_tf32(tensor, self._noise(tensor), self._lost_bits)
@@ -140,6 +152,13 @@ class Wobble(TorchDispatchMode):
         indices = result[-1] if isinstance(result, tuple) else result
         indices.copy_(order[indices])
         return result
+
+
+def _with_other_algorithm(op: Any, args: Any, result: torch.Tensor) -> torch.Tensor:
+    """cuDNN chooses by layout, and some of its algorithms multiply an infinity by zeros that others skip."""
+    layout = {4: torch.channels_last, 5: torch.channels_last_3d}.get(args[0].dim(), torch.contiguous_format)
+    other = op(*(each.contiguous(memory_format=layout) for each in args[:2]), *args[2:])
+    return result.masked_fill_(~(result.isfinite() & other.isfinite()), math.nan)
 
 
 def _cast_otherwise(floats: torch.Tensor, integers: torch.Tensor) -> torch.Tensor:

@@ -26,7 +26,7 @@ from compilecheck.worker.devices import cuda_attention, cuda_autocast, cuda_deco
 from compilecheck.worker.devices.cpu import OnCpuTensors
 from compilecheck.worker.devices.cubins import Cubins, kernels_of
 from compilecheck.worker.devices.simulation import Simulation
-from compilecheck.worker.hooks import device_guard, pretend_card, triton_launch
+from compilecheck.worker.hooks import device_guard, graph_runs, pretend_card, triton_launch
 from compilecheck.worker.patches import Patches
 from compilecheck.worker.simulator.errors import Unsupported
 
@@ -91,7 +91,7 @@ class ProfileDevice(OnCpuTensors):
 
     def enter(self, patches: Patches, job: jobs.Job) -> None:
         self._when = job.cubins
-        if not job.compile_only and job.role != "native_random":  # whose values nobody looks at
+        if not job.compile_only:
             self._simulation.start(seconds=job.timeout / 3)
         super().enter(patches, job)
 
@@ -136,6 +136,7 @@ class ProfileDevice(OnCpuTensors):
             channel.finish(Unfaithful(f"a graph could not be moved to the profile's device ({error})"))
         compile_fx.view_to_reshape(graph)  # what a simulated forward pass saves has Inductor's strides
         graph.recompile()
+        graph_runs.note_original(moved_graph, graph)
         original, loaded = GraphLowering.compile_to_module, []
 
         def to_module(lowering: Any) -> Any:

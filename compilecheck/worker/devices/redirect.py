@@ -93,6 +93,10 @@ def inherit(copy: Any, original: Any) -> None:
     setattr(copy, _TAG, getattr(original, _TAG, False))
 
 
+def is_active() -> bool:
+    return any(isinstance(mode, Placement) for mode in torch.overrides._get_current_function_mode_stack())
+
+
 def suspended() -> Any:
     """Dynamo would trace the mode, and so compile another program than the user's."""
     modes = torch.overrides._get_current_function_mode_stack()

@@ -74,6 +74,9 @@ class FrameCompiles:
         except Exception as error:
             if counts and (current.refused or self._reasons.is_break(error)):
                 self._report(current, None)
+            elif torch._dynamo.config.suppress_errors and not self._reasons.is_break(error):
+                said = str(error).strip().partition("\n")[0][:200]
+                channel.doubt(f"an error was suppressed (suppress_errors) and a function fell back to eager: {said}")
             raise
         else:
             if counts:

@@ -25,9 +25,8 @@ class GuardZones:
 
     def install(self, patches: Patches) -> None:
         guards = torch._C._dynamo.guards
-        if hasattr(guards, "_empty_strided_cpu"):  # generated modules bind this name as they load
-            self._allocate_plainly = guards._empty_strided_cpu
-            patches.set(guards, "_empty_strided_cpu", self._allocate)
+        self._allocate_plainly = guards._empty_strided_cpu  # generated modules bind this name as they load
+        patches.set(guards, "_empty_strided_cpu", self._allocate)
 
     def _allocate(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         if not self.on:

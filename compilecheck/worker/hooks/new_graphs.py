@@ -4,6 +4,8 @@ import sys
 import traceback
 import types
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 from compilecheck.worker.patches import Patches
 
@@ -11,10 +13,12 @@ _DYNAMO_ENTRY = ("/torch/_dynamo/eval_frame.py", "/torch/_dynamo/convert_frame.p
 _MODULE_ENTRY = ("_wrapped_call_impl", "_call_impl")  # with hooks, a further function stands between
 
 
-def install(patches: Patches, observe: Callable[[], None]) -> None:
+def install(patches: Patches, around: Callable[[Callable[[], Any]], Any]) -> None:
+    """`around` gets a function that compiles the frame."""
     from torch._dynamo.convert_frame import ConvertFrameAssert
 
-    patches.before(ConvertFrameAssert, "__call__", lambda *_, **__: observe())
+    convert = ConvertFrameAssert.__call__
+    patches.set(ConvertFrameAssert, "__call__", lambda *args, **kwargs: around(partial(convert, *args, **kwargs)))
 
 
 def nothing_ran_since(caller: types.CodeType) -> bool:

@@ -4,9 +4,9 @@ import contextlib
 import os
 import shutil
 import tempfile
-from collections.abc import Sequence
 from unittest import mock
 
+from compilecheck.protocol.jobs import Job
 from compilecheck.worker.patches import Patches
 
 _REMOTE = ("fx_graph", "autotune", "bundled_autotune")
@@ -17,21 +17,25 @@ class _TritonKey:
     exact = False  # the user's own caches are keyed by the real one
 
 
-def install(patches: Patches, folder: str, warm: Sequence[str] = ()) -> None:
-    """`warm` names the folders of Inductor and of Triton that the caches start as copies of."""
+def install(patches: Patches, folder: str, job: Job) -> None:
+    """They start empty, or with what the user's own hold."""
     from torch._inductor import utils
 
+    inductor, triton = f"{folder}/inductor", f"{folder}/triton"
+    if job.warm_caches and job.writes.private and not job.writes.harmless:  # then no write reaches the user's
+        inductor, triton = job.warm_caches
+    else:
+        for source, copy in zip(job.warm_caches, (inductor, triton)):
+            with contextlib.suppress(FileNotFoundError, shutil.Error):  # a file that cannot be read is a cache miss
+                shutil.copytree(source, copy, ignore=_NOT_RESULTS, dirs_exist_ok=True)
+    if job.warm_caches or job.users_keys:
+        _use_the_users_keys(patches)
     variables = {
-        "TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor",
-        "TRITON_CACHE_DIR": f"{folder}/triton",
+        "TORCHINDUCTOR_CACHE_DIR": inductor,
+        "TRITON_CACHE_DIR": triton,
         "TORCH_COMPILE_DEBUG_DIR": folder,
         "TMPDIR": folder,
     }
-    for source, name in zip(warm, ("inductor", "triton")):
-        with contextlib.suppress(FileNotFoundError, shutil.Error):  # a file that cannot be read is a cache miss
-            shutil.copytree(source, f"{folder}/{name}", ignore=_NOT_RESULTS, dirs_exist_ok=True)
-    if warm:
-        _use_the_users_keys(patches)
     patches.enter_context(mock.patch.dict(os.environ, variables))
     patches.set(tempfile, "tempdir", folder)
     utils.clear_caches()  # these remember paths in the parent's folder
@@ -51,8 +55,10 @@ def _use_the_users_keys(patches: Patches) -> None:
     from torch._inductor import config
 
     patches.set(_TritonKey, "exact", True)
-    patches.enter_context(autograd_config.patch(enable_remote_autograd_cache=None))
-    patches.enter_context(config.patch({f"{name}_remote_cache": None for name in _REMOTE}))
+    # The defaults, because a setting holds only on the thread that made it, and backward may compile on another.
+    patches.set(autograd_config._config["enable_remote_autograd_cache"], "default", None)
+    for name in _REMOTE:
+        patches.set(config._config[f"{name}_remote_cache"], "default", None)
 
 
 def skip_hashing_triton(patches: Patches) -> None:

@@ -21,7 +21,7 @@ from compilecheck.search.shrink import shrink
 from compilecheck.verdicts import signature
 from compilecheck.worker import channel
 from compilecheck.worker.compare import rules
-from compilecheck.worker.compare.evidence import Evidence
+from compilecheck.worker.compare.call_evidence import CallEvidence
 from compilecheck.worker.compare.replay import Call
 from compilecheck.worker.compare.results import is_output
 from compilecheck.worker.compare.surroundings import CannotReplay
@@ -124,10 +124,10 @@ def differs(job: Job) -> Symptom:
 
     def symptom(piece: Piece, compile: Callable[[], Compiled], backward: bool) -> str | None:
         call = Call(piece.module.forward, None, tuple(piece.inputs), {})
-        evidence = Evidence(call)
+        evidence = CallEvidence(call, {})
         if backward:  # random weights: under a plain sum, the gradient of a softmax or a norm is all zero
             outputs = [path for path in filter(is_output, evidence.eager) if evidence.eager[path].requires_grad]
-            evidence = Evidence(call, {path: torch.randn_like(evidence.eager[path]) for path in outputs})
+            evidence = CallEvidence(call, {}, {path: torch.randn_like(evidence.eager[path]) for path in outputs})
         got = call.replay(compile(), evidence.cotangents)
         discrepancy = rules.first_mismatch(got, evidence, rules.Tolerance(job.rtol, job.atol))
         return discrepancy.nature if discrepancy else None

@@ -12,7 +12,6 @@ from compilecheck.protocol.locating import Locate, Located, Locating
 from compilecheck.protocol.outcomes import CompiledError, Mismatch, Outcome, Overflow
 from compilecheck.worker import channel
 from compilecheck.worker.compare.observer import Observer
-from compilecheck.worker.hooks import graph_runs
 from compilecheck.worker.locate import alone, errors, recording, wrong_values
 from compilecheck.worker.locate.alone import Bench, Symptom
 from compilecheck.worker.locate.findings import Group, Progress
@@ -20,13 +19,12 @@ from compilecheck.worker.locate.runs import Run, Runs
 from compilecheck.worker.patches import Patches
 
 
-def install(patches: Patches, observer: Observer, call: Callable[[], int]) -> None:
-    """`call` gives the number of the compiled call that is running."""
-    for wanted in (probe for probe in observer.job.probes if isinstance(probe, Locate)):
-        locator = _Locator(observer, wanted, call)
-        with contextlib.suppress(AttributeError, ImportError):  # no verdict depends on the location
-            graph_runs.install(patches, locator.runs)
-            patches.enter_context(channel.before_finish(locator.finishing))
+def install(patches: Patches, observer: Observer) -> list[Runs]:
+    """Returns the listeners that must hear of each graph."""
+    locators = [_Locator(observer, probe) for probe in observer.job.probes if isinstance(probe, Locate)]
+    for locator in locators:
+        patches.enter_context(channel.before_finish(locator.finishing))
+    return [locator.runs for locator in locators]
 
 
 def _end_only_the_piece(outcome: Outcome) -> NoReturn:
@@ -34,9 +32,9 @@ def _end_only_the_piece(outcome: Outcome) -> NoReturn:
 
 
 class _Locator:
-    def __init__(self, observer: Observer, wanted: Locate, call: Callable[[], int]) -> None:
+    def __init__(self, observer: Observer, wanted: Locate) -> None:
         self._observer, self._wanted, self._device = observer, wanted, observer.device
-        self.runs = Runs(wanted, call, self._device.settle, self._before_crash)
+        self.runs = Runs(wanted, lambda: observer.current_call, self._device.settle, self._before_crash)
 
     def finishing(self, outcome: Outcome) -> None:
         if not isinstance(outcome, Mismatch | CompiledError | Overflow) or self._wanted.expect == "crash":

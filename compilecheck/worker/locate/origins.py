@@ -13,11 +13,10 @@ from typing import Any
 
 import torch
 
-from compilecheck.frames import Frame, user_frame
+from compilecheck.frames import Frame, frames_in, user_frame
 from compilecheck.protocol.locating import Origin
 from compilecheck.protocol.outcomes import UserLine
 
-_FRAME = re.compile(r'File "([^"]+)", line (\d+), in (\S+)')
 _PLUMBING = re.compile(r"/torch/_dynamo/eval_frame|/compilecheck/worker/(?!samples/)")
 _WRAPPERS = re.compile(r"(^|\.)(_orig_mod|_checkpoint_wrapped_module|_fsdp_wrapped_module)(?=\.|$)")
 
@@ -38,7 +37,7 @@ class Scope:
         self._owner = next((each for each in selves if isinstance(each, torch.nn.Module)), None)
 
     def origin(self, node: Any) -> Origin:
-        traced = [Frame(path, int(line), name) for path, line, name in _FRAME.findall(trace_of(node))]
+        traced = frames_in(trace_of(node))
         if not traced:  # autograd or the compiler made this node up
             return Origin()
         frame = user_frame([*self._frames, *traced])
@@ -73,7 +72,7 @@ def on_the_lines_of(chosen: Sequence[Any], nodes: Sequence[Any]) -> list[Any]:
     """Those of `nodes` that the same lines of the same modules made. The two may be of different graphs."""
 
     def place(node: Any) -> tuple[object, ...]:
-        return path_of(node), *_FRAME.findall(trace_of(node))[-1:]
+        return path_of(node), *frames_in(trace_of(node))[-1:]
 
     places = {place(node) for node in chosen if trace_of(node)}
     return [node for node in nodes if place(node) in places]

@@ -105,14 +105,13 @@ class Runs:
         return result
 
     def _begin(self, graph: Graph, names: dict[str, Any] | None) -> Run | None:
-        if self.paused:
+        if self.paused or not graph.nodes:
             return None
-        if graph.backend is not None:
-            wanted = self._wanted.first_call <= self._call() <= self._wanted.last_call
-            own = channel.current_phase() in ("compiled", "backward")  # some operators compile in eager mode too
-            return Run(graph, Scope(self._call(), names)) if wanted and own else None
-        parent = self._open[-1] if self._open else self._differentiated()
-        return Run(graph, parent.scope, parent=parent) if parent else None
+        if graph.backend is None and (parent := self._open[-1] if self._open else self._differentiated()):
+            return Run(graph, parent.scope, parent=parent)
+        wanted = self._wanted.first_call <= self._call() <= self._wanted.last_call and not graph.is_backward
+        own = channel.current_phase() in ("compiled", "backward")  # some operators compile in eager mode too
+        return Run(graph, Scope(self._call(), names)) if wanted and own else None
 
     def _differentiated(self) -> Run | None:
         node = torch._C._current_autograd_node()

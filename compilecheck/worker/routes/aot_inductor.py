@@ -108,19 +108,18 @@ class AotInductor(Route):
         model = load(path, *args, **kwargs)
         if source:
             setattr(model, _SOURCE, copy.copy(source))  # each loaded model has buffers of its own
-        self.observer.count(graphs=1)
+        self.observer.package_loaded()
         return model
 
     def _call(self, call: Any, model: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        def run_package(*args: Any, **kwargs: Any) -> Any:
+            self.observer.package_runs(f"package {id(model)}")
+            return call(model, *args, **kwargs)
+
         source = getattr(model, _SOURCE, None)
         if why := source.outdated if source else _NO_SOURCE:
             reason = f"calls of an AOTInductor package, because {why}"
-            return self.observer.run_uncompared(lambda: call(model, *args, **kwargs), reason)
-
-        def run_package(*args: Any, **kwargs: Any) -> Any:
-            self.observer.package_runs()
-            return call(model, *args, **kwargs)
-
+            return self.observer.run_uncompared(lambda: run_package(*args, **kwargs), "an AOTInductor package", reason)
         return self.observer.run_call(source, run_package, None, args, kwargs)
 
 

@@ -13,22 +13,15 @@ import torch
 from compilecheck.authoring import Case
 from compilecheck.protocol.events import CompiledWith
 from compilecheck.worker import channel
-from compilecheck.worker.compare.observer import Observer
 from compilecheck.worker.compare.turns import in_backward_pass
-from compilecheck.worker.hooks import inductor_runs, new_graphs
 from compilecheck.worker.patches import Patches
 from compilecheck.worker.routes.base import Route
-from compilecheck.worker.routes.ranks import Ranks, is_distributed
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _real_compile = torch.compile
 
 
 class TorchCompile(Route):
-    def __init__(self, observer: Observer) -> None:
-        super().__init__(observer)
-        self._ranks = Ranks(observer)
-
     def install(self, patches: Patches) -> None:
         @functools.wraps(_real_compile)
         def stand_in(model: Any = None, **options: Any) -> Any:
@@ -36,15 +29,15 @@ class TorchCompile(Route):
                 return model
             if model is None:
                 return functools.partial(stand_in, **options)
-            if options.get("disable") or _is_for_torch_itself(sys._getframe(1), options):
+            is_torchs = _is_torchs(sys._getframe(1))
+            if is_torchs and options.get("backend") is not None and not _is_compiled_autograd(model):
+                return self._ignored(_real_compile(model, **options))
+            if options.get("disable") or (is_torchs and in_backward_pass()):
                 return _real_compile(model, **options)
             return self._compile_class(model, options) if inspect.isclass(model) else self._compile(model, options)
 
         patches.set(torch, "compile", stand_in)
         self._observe_copies(patches)
-        self._ranks.install(patches)
-        new_graphs.install(patches, self.observer.dynamo_compiles)
-        inductor_runs.install(patches, self.observer.inductor_runs)
         if self.observer.job.role == "eager_only":  # also for what is compiled by other routes
             patches.enter_context(torch.compiler.set_stance("force_eager"))
 
@@ -95,8 +88,6 @@ class TorchCompile(Route):
 
     def _observe(self, original: Any, compiled: Callable[..., Any], reference: Any) -> Callable[..., Any]:
         def run_call(args: Any, kwargs: dict[str, Any]) -> Any:
-            if is_distributed() and self.observer.is_idle:
-                return self._ranks.run_call(original, compiled, args, kwargs)
             return self.observer.run_call(original, compiled, reference, args, kwargs)
 
         @functools.wraps(compiled)
@@ -106,17 +97,35 @@ class TorchCompile(Route):
             return run_call(args, kwargs)
 
         # After a graph break, Dynamo would compile this one code object for every inner function, up to its limit.
-        frames, code = torch._dynamo.eval_frame, cast(types.FunctionType, observed).__code__
-        frames.set_code_exec_strategy(code, frames.FrameExecStrategy(*[frames.FrameAction.SKIP] * 2))
+        _never_compile(observed)
         vars(observed).update(__wrapped__=original, _compilecheck_observed=True)
+        if hasattr(compiled, "_torchdynamo_wrapper_id"):  # by which torch knows its own wrapper, and looks through it
+            vars(observed).update(_torchdynamo_wrapper_id=id(observed))
         return observed
 
+    def _ignored(self, compiled: Callable[..., Any]) -> Callable[..., Any]:
+        """Even in eager mode, operators such as flex_attention and cond trace their functions with torch.compile."""
 
-def _is_for_torch_itself(caller: types.FrameType, options: dict[str, Any]) -> bool:
-    """Even in eager mode, operators such as flex_attention and cond trace their functions with torch.compile."""
+        def ignored(*args: Any, **kwargs: Any) -> Any:
+            return self.observer.ignoring(functools.partial(compiled, *args, **kwargs))
+
+        _never_compile(ignored)
+        return ignored
+
+
+def _never_compile(function: Callable[..., Any]) -> None:
+    frames, code = torch._dynamo.eval_frame, cast(types.FunctionType, function).__code__
+    frames.set_code_exec_strategy(code, frames.FrameExecStrategy(*[frames.FrameAction.SKIP] * 2))
+
+
+def _is_torchs(caller: types.FrameType) -> bool:
     if caller.f_code in (torch.nn.Module.compile.__code__, torch.compiler.compile.__code__):
         return False
-    return caller.f_code.co_filename.startswith(_TORCH) and (options.get("backend") is not None or in_backward_pass())
+    return caller.f_code.co_filename.startswith(_TORCH)
+
+
+def _is_compiled_autograd(model: Any) -> bool:
+    return in_backward_pass() and isinstance(model, torch.fx.GraphModule)
 
 
 def _is_literal(value: Any) -> bool:

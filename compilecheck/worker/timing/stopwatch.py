@@ -3,7 +3,7 @@
 import time
 import timeit
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -21,6 +21,8 @@ from compilecheck.worker.compare.observer import Observer
 from compilecheck.worker.compare.snapshot import Snapshot
 from compilecheck.worker.devices.base import Device
 from compilecheck.worker.hooks import frame_compiles
+from compilecheck.worker.hooks.graph_runs import Listener
+from compilecheck.worker.patches import Patches
 from compilecheck.worker.probes import Probes
 from compilecheck.worker.timing import profiles
 
@@ -43,7 +45,7 @@ class Stopwatch(Observer):
     def __init__(self, job: Job, device: Device, probes: Probes) -> None:
         super().__init__(job, device, probes)
         wanted = next(probe for probe in job.probes if isinstance(probe, TimeCalls))
-        self._differentiates, self._last_call, self._calls = wanted.backward, wanted.calls, 0
+        self._differentiates, self._last_call, self._made = wanted.backward, wanted.calls, 0
         self._seen: set[tuple[object, str, bool]] = set()
         self._timed: Counter[object] = Counter()
         self._running_side: str | None = None
@@ -59,16 +61,13 @@ class Stopwatch(Observer):
             output = compiled(*args, **kwargs)
         finally:
             self._running_side = None
-        self._calls += 1
-        if self._calls == self._last_call:
+        self._made += 1
+        if self._made == self._last_call:
             channel.finish(Finished())
         return output
 
-    def run_backward(self, run: Callable[[], Any], *_: Any, **__: Any) -> Any:
-        return run()
-
-    def inductor_runs(self) -> None:
-        """This attempt compares nothing, so no call can escape it."""
+    def install(self, patches: Patches, further: Sequence[Listener]) -> None:
+        """No hook may add to the time of a call."""
 
     def _time_if_new(self, original: Any, compiled: Any, args: Any, kwargs: dict[str, Any]) -> None:
         owner = getattr(original, "__self__", original)

@@ -1,0 +1,1 @@
+"""One trial, as named steps over attempts that somebody else runs."""

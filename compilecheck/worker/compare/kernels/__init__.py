@@ -1,0 +1,1 @@
+"""The lowest level: the code that Inductor generated, against its own ATen graph in eager mode."""

@@ -1,0 +1,209 @@
+"""Each level judges by itself, does no harm, and leaves the verdict to the others where it cannot run."""
+
+from dataclasses import replace
+
+import pytest
+from support import CASES, pinned, planted
+
+from compilecheck.running.request import Request
+
+EAGER = "@torch.compile(backend='eager')"
+# Inductor computes relu as x + 1.
+BAD_RELU = "torch._inductor.config.cpp.inject_relu_bug_TESTING_ONLY = 'accuracy'\n"
+
+
+@pytest.fixture
+def only(monkeypatch):
+    def allow(*levels):
+        job = Request.job
+        monkeypatch.setattr(Request, "job", lambda request: replace(job(request), levels=levels))
+
+    return allow
+
+
+TRAINS = """
+net = torch.nn.Sequential(torch.nn.Linear(300, 300), torch.nn.Dropout(0.3), torch.nn.ReLU()).to(torch.bfloat16)
+torch.compile(net)(torch.randn(300, 300).bfloat16()).float().square().sum().backward()
+"""
+
+
+@pytest.mark.parametrize("level", ["kernels", "graph", "call"])
+def test_a_level_judges_dropout_with_the_compilers_own_numbers(verdict, only, level):
+    only(*dict.fromkeys(["kernels", level]))
+    trial = verdict(TRAINS + "assert not torch._inductor.config.fallback_random").trial
+    assert (trial.status, trial.attempts, trial.coverage.gradients) == ("pass", 1, 1), trial
+    assert level in trial.coverage.levels
+
+
+def test_the_kernels_find_one_wrong_element_among_many(verdict, only):
+    only("kernels")
+    script = BAD_RELU + "x = -torch.ones(300, 400)\nx[17, 399] = 5\ntorch.compile(lambda x: x.relu())(x)"
+    assert "at least 1 of 120000 elements differ; worst at [17, 399]" in verdict(script).failure.message
+
+
+@pytest.mark.long
+def test_random_operators_of_every_kind_are_repeated(verdict):
+    script = """
+        import torch.nn.functional as F
+        from torch.utils.checkpoint import checkpoint
+        layer = torch.nn.TransformerEncoderLayer(8, 2, 8, dropout=0.2)
+        @torch.compile
+        def noisy(x):
+            a = torch.randn_like(x) + torch.randint(-5, 99, x.shape) + torch.empty_like(x).uniform_(2, 3)
+            b = torch.bernoulli(x.sigmoid()) + F.gumbel_softmax(x) + F.dropout(x.transpose(0, 1)).transpose(0, 1)
+            c = torch.compiler.disable(F.dropout)(checkpoint(layer, x, use_reentrant=False))
+            return a + b + F.dropout(c) + torch.randperm(8)
+        noisy(torch.randn(6, 4, 8, requires_grad=True)).sum().backward()
+    """
+    trial = verdict(script).trial
+    assert (trial.status, trial.coverage.uncompared, trial.coverage.gradients) == ("pass", [], 1), trial
+
+
+def test_random_numbers_of_another_distribution_fail(verdict):
+    script = """
+        from torch._inductor.decomposition import select_decomp_table
+        select_decomp_table()[torch.ops.aten.randn_like.default] = lambda x, **_: torch.randn(x.shape) * 1.5
+        torch.compile(lambda x: torch.randn_like(x))(torch.ones(20_000))
+    """
+    assert "another distribution" in verdict(script).failure.message
+
+
+@pinned
+def test_the_kernels_alone_see_that_backward_has_another_mask(verdict, only):
+    only("kernels")
+    failure = verdict(CASES / "verdicts" / "memory_budget_dropout_wrong_grad.py").failure
+    assert failure.exception == "wrong gradient" and "another mask" in failure.message
+
+
+def test_a_custom_operator_runs_once_and_what_it_is_sent_is_compared(verdict):
+    script = """
+        calls = []
+        @torch.library.custom_op("test::store", mutates_args=("cache",))
+        def store(cache: torch.Tensor, x: torch.Tensor) -> None:
+            calls.append(cache.add_(x))
+        step, cache = torch._dynamo.optimize()(lambda cache, x: store(cache, x.relu())), torch.zeros(9)
+        for _ in range(3):
+            step(cache, torch.ones(9))
+        assert len(calls) == 3
+    """
+    trial = verdict(script).trial
+    assert (trial.status, trial.coverage.compared) == ("pass", 3), trial
+    assert "of test.store" in verdict(f"        {BAD_RELU}{script}").failure.message
+
+
+@pytest.mark.parametrize(
+    ("setup", "effect", "check"),
+    [
+        ("rows = iter(range(9))", "next(rows)", "next(rows) == 2"),
+        ("take = (n for n in range(9)).__next__", "take()", "take() == 2"),
+        ("log = open('log', 'w')", "log.write('x')", "log.tell() == 2"),
+        ("", "open('log', 'a').write('x')", "open('log').read() == 'xx'"),
+        ("import queue\nsent = queue.Queue()", "sent.put(1)", "sent.qsize() == 2"),
+        ("import os", "os.mkdir(f'step{len(os.listdir())}')", "len(os.listdir()) == 3"),
+    ],
+    ids=lambda each: each[:14],
+)
+def test_a_call_with_a_side_effect_is_left_to_the_lower_levels(verdict, setup, effect, check):
+    script = f"{setup}\n@torch.compiler.disable\ndef act():\n    {effect}\n{EAGER}\ndef f(x):\n    act()\n"
+    trial = verdict(script + f"    return x + 1\nf(torch.ones(2)), f(torch.ones(2))\nassert {check}").trial
+    assert (trial.status, trial.coverage.levels, trial.warnings) == ("pass", ["graph"], []), trial
+    assert "twice" in trial.coverage.uncompared[0]
+
+
+def test_an_iterator_that_a_call_only_holds_costs_no_level(verdict):
+    script = f"{EAGER}\ndef f(state):\n    return state['x'] + 1\nf(dict(x=torch.ones(2), rows=iter([1])))"
+    assert verdict(script).trial.coverage.levels == ["graph", "call"]
+
+
+def test_the_end_of_an_iterator_reaches_the_program(verdict):
+    script = """
+        rows = (torch.ones(2) for _ in range(2))
+        take = torch.compiler.disable(lambda: next(rows))
+        step = torch.compile(lambda: take() + 1, backend="eager")
+        try:
+            while True:
+                step()
+        except StopIteration:
+            pass
+    """
+    assert verdict(script).trial.status == "pass"
+
+
+def test_a_failure_that_only_our_replay_brings_about_is_none(verdict):
+    script = f"""
+import os
+os.counted = 0  # where no copy reaches
+@torch.compiler.disable
+def count():
+    os.counted += 1
+{EAGER}
+def f(x):
+    count()
+    return x + 1
+f(torch.ones(2))
+[0][os.counted - 1]
+"""
+    trial = verdict(script).trial
+    assert (trial.status, trial.coverage.levels) == ("pass", ["graph"]), trial
+    assert "never when it was only watched" in trial.warnings[0]
+
+
+def test_a_replay_that_runs_out_of_memory_drops_its_level(verdict):
+    script = "def f(x):\n    if not torch.compiler.is_compiling():\n        torch.ones(2**46)\n    return x + 1\n"
+    trial = verdict(script + "torch.compile(f, backend='eager')(torch.ones(2))").trial
+    assert (trial.status, trial.coverage.levels) == ("pass", ["graph"]), trial
+    assert "too little memory" in trial.coverage.uncompared[0]
+
+
+def test_a_twin_that_runs_out_of_memory_starts_again_in_main_memory(verdict, only):
+    only("kernels")
+    script = """
+        from compilecheck.worker.compare.kernels.twin import Twin
+        compute = Twin._compute
+        def crowded(twin, node, where):
+            if where == "where it belongs":
+                raise torch.OutOfMemoryError
+            return compute(twin, node, where)
+        Twin._compute = crowded
+        torch.compile(lambda x: x.relu())(torch.ones(9))
+    """
+    assert verdict(script).trial.status == "pass"
+    assert verdict(f"        {BAD_RELU}{script}").trial.kind == "mismatch"
+
+
+@pytest.mark.parametrize("effect", ["", "net.weight.add_(1)"])
+def test_large_weights_are_lent_to_a_replay_but_never_written(verdict, effect):
+    script = f"""
+net = torch.nn.Linear(1024, 1024, bias=False)
+before = net.weight.detach().clone()
+{EAGER}
+def f(x):
+    {effect}
+    return net(x)
+with torch.no_grad():
+    f(torch.ones(1024))
+assert torch.equal(net.weight, before + {bool(effect)})
+"""
+    trial = verdict(script).trial
+    assert (trial.status, trial.coverage.levels, trial.warnings) == ("pass", ["graph", "call"], []), trial
+
+
+def test_a_graph_is_judged_where_its_call_cannot_be(verdict):
+    setup = "x, rows = torch.randn(n), (each for each in [1])\ntake = torch.compiler.disable(lambda: next(rows))"
+    found = verdict(planted(True, body="take() * x.sin()", setup=setup))
+    assert found.trial.kind == "mismatch" and "the one that Dynamo captured" in found.failure.explanation.text
+
+
+def test_one_compared_function_is_no_pass_for_another(verdict):
+    script = """
+        @torch.library.custom_op("test::twice", mutates_args=())
+        def twice(x: torch.Tensor) -> torch.Tensor:
+            return 2 * x
+        twice.register_fake(torch.empty_like)
+        def unchecked(x):
+            return twice(x)
+        torch.compile(torch.sin, backend="eager")(torch.ones(3))
+        torch._dynamo.optimize("eager")(unchecked)(torch.ones(3))
+    """
+    trial = verdict(script).trial
+    assert trial.status == "inconclusive" and "of unchecked ran, and could not be compared" in trial.reason, trial
