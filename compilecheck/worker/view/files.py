@@ -4,12 +4,16 @@ import contextlib
 import errno
 import itertools
 import os
+import re
 import shutil
 import stat
 
 from compilecheck.worker.view.kernel import error
 from compilecheck.worker.view.layout import DEVICE_FOLDERS, SHARED_MEMORY, Layout
 from compilecheck.worker.view.names import Found, Names, join
+
+# Semaphores, and the tensors that torch shares. Nearly every program makes some before it has finished its imports.
+_ONLY_OPENED_TO_WRITE = re.compile(rb"sem\..*|torch_\d+_\d+_\d+")
 
 
 class Refused(Exception):
@@ -42,8 +46,11 @@ class Files:
 
     @property
     def differ(self) -> bool:
-        """Whether the view has ever differed from the real files."""
-        return bool(self.names.changes)
+        """Whether a call that only reads could tell the view from the real files."""
+        memory, changes = self._shared_memory[0].rstrip(b"/"), self.names.changes
+        if changes.keys() - {memory, os.path.dirname(memory)}:
+            return True
+        return not all(map(_ONLY_OPENED_TO_WRITE.fullmatch, changes.get(memory, ())))
 
     def is_stored(self, actual: bytes) -> bool:
         return actual.startswith(self._stores)

@@ -11,6 +11,7 @@ from compilecheck.worker.view.names import Names, join
 from compilecheck.worker.view.thread import AGAIN, Thread
 
 _HEAD = struct.Struct("QqHB")  # of a record: inode, position, length, type
+_FEW = 50  # changes, for which a search of the bytes is quicker than taking the records apart
 _LAST_POSITION = 2**31 - 1
 
 
@@ -60,6 +61,8 @@ class Listings:
 
     def _amended(self, folder: bytes, records: bytes) -> bytes:
         changes, kept, start = self._names.changes[folder], [], 0
+        if len(changes) < _FEW and not any(name + b"\0" in records for name in changes):
+            return records
         while start < len(records):
             _, position, length, _ = _HEAD.unpack_from(records, start)
             record, start = records[start : start + length], start + length
