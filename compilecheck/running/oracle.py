@@ -24,7 +24,6 @@ from compilecheck.running.request import Request, Verdict
 from compilecheck.running.runner import Runner
 from compilecheck.running.timeouts import Timeouts
 from compilecheck.running.trial_log import TrialLog
-from compilecheck.running.working_folder import FilesChanged, WorkingFolder
 from compilecheck.trial.purpose import Purpose
 from compilecheck.trial.steps import Steps
 from compilecheck.verdicts.catalogue import Catalogue
@@ -51,10 +50,8 @@ class Oracle:
         log: TrialLog | None = None,
         logged: dict[str, Entry] | None = None,
         on_trial: Callable[[Trial], None] = lambda trial: None,
-        folder: WorkingFolder | None = None,
     ) -> None:
         self.runner, self.ledger, self.catalogue = runner, Ledger(), Catalogue()
-        self._folder = folder or WorkingFolder()
         self.culprits = Culprits()
         self.deadline: float | None = None
         self.trials_left: int | None = None
@@ -195,19 +192,11 @@ class Oracle:
         alarm = None if remaining is None else threading.Timer(remaining, cancel.set)
         if alarm:
             alarm.start()
-        numbers = itertools.count()
 
         def run(job: Job) -> Attempt:
             if self._timeouts.smaller_than(request) is not None:
                 raise Cancelled
-            first = next(numbers) == 0
-            try:
-                with self._folder.guarding(request, job, first) as guarded:
-                    return self.runner.run(request.place.recipe, guarded, request.purpose is Purpose.FRESH, cancel)
-            except FilesChanged as refusal:
-                if first:
-                    raise
-                return Attempt(stopped="refused", output=str(refusal))  # what the first attempt saw still counts
+            return self.runner.run(request.place.recipe, job, request.purpose is Purpose.FRESH, cancel)
 
         try:
             culprits = self.culprits if request.variation is None else None

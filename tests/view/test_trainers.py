@@ -22,7 +22,7 @@ COMMANDS = [
     "check train.py",
     "sweep train.py -p width=4,5",
     "bisect train.py --dim width=4:5",
-    "triage train.py -p width=5",
+    "triage train.py -p width=5 --budget 3000",
 ]
 
 
