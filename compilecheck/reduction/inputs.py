@@ -46,7 +46,8 @@ def made_up(
         choices = ordinary + unusual
         text = f"torch.tensor([{', '.join(choices)}]{keywords})[torch.randint({len(choices)}, {size})]"
     elif "float" not in dtype and "complex" not in dtype:
-        text = f"torch.randint({int(low)}, {min(int(high) + 1, 2**63 - 1)}, {size}{keywords})"
+        least, most = (int(each) if real else _round_bound(int(each)) for each in (low, high))
+        text = f"torch.randint({min(least, most)}, {min(most + 1, 2**63 - 1)}, {size}{keywords})"
     elif likeness == "alike" and low == high:
         text = f"torch.full({size}, {repr(float(low)) if real else _roughly(low)}{keywords})"
     elif likeness == "alike":
@@ -64,6 +65,12 @@ def _roughly(number: float) -> str:
         return repr(number)
     mantissa, exponent = f"{number:.16e}".split("e")
     return repr(float(f"{mantissa.partition('.')[0]}e{exponent}"))
+
+
+def _round_bound(number: int) -> int:
+    """A large whole number may name someone. A small one, or the limit of a dtype, names nobody."""
+    is_limit = abs(number).bit_count() == 1 or (number + 1).bit_count() == 1
+    return number if abs(number) < 100 or is_limit else int(float(_roughly(number)))
 
 
 def _dense_strides(shape: list[int]) -> list[int]:

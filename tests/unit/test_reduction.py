@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from compilecheck.protocol.probes import CapturedGraph, TensorSketch
-from compilecheck.reduction import graph, passes, sizes, standalone
+from compilecheck.reduction import graph, inputs, passes, sizes, standalone
 from compilecheck.targets import recording
 
 CODE = """
@@ -49,6 +49,12 @@ def test_real_values_come_after_all_made_up_ones_and_are_marked():
     scripts = [each.script(each.nodes) for each in graph.plainest_first([(captured, STYLE), (CAPTURED, STYLE)])]
     real = [any(value in script for value in ("7654321", "0.77", "0.4321", "0.5, 0.5")) for script in scripts]
     assert real == [False] * 5 + [True] * 3 == ["# real values" in script for script in scripts]
+
+
+def test_a_made_up_whole_number_is_not_the_real_one():
+    ids = TensorSketch([1], [1], "torch.int64", False, False, 4815162, 4815162, "[4815162]")
+    assert inputs.made_up(ids, "ordinary", False, False, False).startswith("torch.randint(4000000, 4000001,")
+    assert "-2147483648" in inputs.made_up(replace(ids, low=-(2**31)), "ordinary", False, False, False)
 
 
 def test_a_recording_loads_its_inputs_under_the_programs_settings():
