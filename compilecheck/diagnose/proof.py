@@ -23,15 +23,20 @@ from compilecheck.verdicts.answers import answer_of
 _CALLS_AFTER = 50  # how far a long program runs on, after the call that failed
 
 
+def briefly(found: Finding) -> Request:
+    """The program, ended some calls after the one that failed."""
+    failure, place = found.failure, found.request.place
+    call = failure.explanation.call if failure.explanation else None
+    # A limit counts over the whole run, and a rank that ended early would strand the others.
+    if not call or place.settings.calls or failure.ranks or failure.kind == "limit":
+        return found.request
+    return replace(found.request, place=replace(place, settings=replace(place.settings, calls=call + _CALLS_AFTER)))
+
+
 class Proof:
     def __init__(self, session: Session, found: Finding) -> None:
-        self._session, self._failure, self._program = session, found.failure, found.request
+        self._session, self._failure, self._program = session, found.failure, briefly(found)
         self._call = found.failure.explanation.call if found.failure.explanation else None
-        settings = found.request.place.settings
-        # A limit counts over the whole run, and a rank that ended early would strand the others.
-        if self._call and not (settings.calls or found.failure.ranks or found.failure.kind == "limit"):
-            place = replace(found.request.place, settings=replace(settings, calls=self._call + _CALLS_AFTER))
-            self._program = replace(found.request, place=place)
 
     @functools.cached_property
     def cache(self) -> CacheIn | None:

@@ -1,11 +1,13 @@
 """Finds what a size of the reproducer is called in the user's own program."""
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from compilecheck.diagnose.finding import Finding
+from compilecheck.diagnose.proof import briefly
 from compilecheck.diagnose.session import Session
-from compilecheck.report.searches import Boundary
+from compilecheck.report.searches import Search
 from compilecheck.running.request import Request
 from compilecheck.search.answers import Answer
 from compilecheck.targets.command import Command
@@ -15,23 +17,26 @@ _MOST_CANDIDATES = 3
 Resized = Callable[[int], Request]
 
 
-def trace(session: Session, found: Finding, sizes: Mapping[str, int], edges: list[Boundary]) -> None:
-    """A variable or an argument is the size if it has the size's value, and the program has the same edge in it.
+def trace(session: Session, found: Finding, sizes: Mapping[str, int], searches: list[Search]) -> None:
+    """A variable or an argument is the size if it has the size's value, and passes and fails where the size does.
 
     `sizes` are those of the reproducer before it shrank.
     """
     session.progress.step("tracing the sizes to the program")
-    for name, value in sizes.items():
-        own = [each for each in edges if each.param == name and each.signature == found.signature]
-        if not own:
+    for search in searches:
+        passing = [size for size, label in search.seen.items() if label == "pass"]
+        failing = [size for size, label in search.seen.items() if label == found.signature]
+        if search.param not in sizes or not (passing and failing):
             continue
-        edge = min(own, key=lambda each: abs(each.failing - value))
-        for term, resized in list(_with_value(found.request, value))[:_MOST_CANDIDATES]:
-            requests = (resized(size).varied(f"{term}={size}").unlisted() for size in (edge.passing, edge.failing))
+        value = sizes[search.param]
+        # The closest pair says most, and one near the program's own size is likeliest to be valid there.
+        pairs = itertools.product(passing, failing)
+        pair = min((abs(good - bad), abs(bad - value), (good, bad)) for good, bad in pairs)[-1]
+        for term, resized in list(_with_value(briefly(found), value))[:_MOST_CANDIDATES]:
+            requests = (resized(size).varied(f"{term}={size}").unlisted() for size in pair)
             answers = [answer_of(each.trial, found.failure) for each in session.oracle.ask_all(requests)]
             if answers == [Answer.PASS, Answer.SAME]:
-                for each in own:
-                    each.in_program = term
+                search.in_program = term
                 break
 
 

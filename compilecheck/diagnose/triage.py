@@ -71,7 +71,7 @@ def triage(session: Session, base: Request, files: dict[str, str], versions: str
         at_edge = sizes and sizes.finding
         scope.find(session, at_edge if at_edge and at_edge.signature == found.signature else sized, sizes)
         if sizes and sized.is_stand_in:
-            terms.trace(session, found, reducing.sizes, sizes.boundaries)
+            terms.trace(session, found, reducing.sizes, sizes.searches)
     if versions:
         from compilecheck.diagnose import versions as by_version
 

@@ -17,6 +17,8 @@ REAL_VALUES = (
 def findings(report: Report, brief: bool = False) -> Iterator[Block]:
     """What the searches found."""
     summary = brief and report.action == "triage"  # one screen; issue.md has the rest
+    if summary:
+        yield from _workarounds(report.workarounds, brief)
     for search in report.searches:
         yield from _search(report, search, summary)
     for growth in report.growth:
@@ -30,7 +32,8 @@ def findings(report: Report, brief: bool = False) -> Iterator[Block]:
         matter = [(each.param, each.text) for each in report.scope if each.matters and (each.passing or not summary)]
         yield facts(*matter, ("no effect", ", ".join(idle)), ("can't tell", ", ".join(unknown)))
     yield from _ablation(report, summary)
-    yield from _workarounds(report.workarounds, brief)
+    if not summary:
+        yield from _workarounds(report.workarounds, brief)
     legend = phrases.Legend(report)
     if report.transitions:
         yield Text("Versions", "heading")
@@ -89,25 +92,27 @@ def scope_sentence(report: Report) -> str:
 
 
 def _in_own_terms(report: Report, rule: Rule) -> str:
-    terms = {each.param: each.in_program.lstrip("-") for each in report.boundaries if each.in_program}
+    terms = {each.param: each.in_program.lstrip("-") for each in report.searches if each.in_program}
     return re.sub(r"\w+", lambda word: terms.get(word[0], word[0]), rule.text)
 
 
 def _search(report: Report, search: Search, summary: bool) -> Iterator[Block]:
     legend, name = phrases.Legend(report), search.param
     own = (search.target, name)
+    several = len({trial.signature for trial in report.trials if trial.signature and trial.variation is None}) > 1
     rules = [each for each in report.rules if (each.target, each.param) == own]
     boundaries = [each for each in report.boundaries if (each.target, each.param) == own]
     ranges = [each for each in report.ranges if (each.target, each.param) == own]
     subject = f"{search.target}: " if report.action == "nightly" else ""
-    term = next((each.in_program for each in boundaries if each.in_program), None)
+    term = search.in_program
     title = f"{subject}{name} in {search.low}:{search.high}"
     yield Text(f"{term}, which is the reproducer's {title}" if term else title, "heading")
     name = term.lstrip("-") if term else name
     details: list[tuple[str, str | None]] = []
 
     def edge(each: Boundary | EdgeRange) -> str:
-        return f"{name}={each.passing} passes, {name}={each.failing} fails ({legend.letter(each.signature)})"
+        which = f" ({legend.letter(each.signature)})" if several else ""
+        return f"{name}={each.passing} passes, {name}={each.failing} fails{which}"
 
     for boundary in boundaries:
         yield Text(edge(boundary), "answer")
@@ -121,7 +126,8 @@ def _search(report: Report, search: Search, summary: bool) -> Iterator[Block]:
             untold = [f"{first}..{last}" if first < last else str(first) for first, last in rule.untold]
             more = f" and {len(untold) - 3} more" if untold[3:] else ""
             support += f"; cannot tell at {', '.join(untold[:3])}{more}"
-        yield Text(f"{legend.name(rule.signature)}: {said}  ({support})", "" if boundaries else "answer")
+        opening = f"{legend.name(rule.signature)}:" if several else "It"
+        yield Text(f"{opening} {said}  ({support})", "" if boundaries else "answer")
     labels = set(search.seen.values())
     if labels <= {"pass", "invalid"} and "pass" in labels:
         yield Text(f"No failure at the {phrases.count(len(search.seen), 'size')} tried.", "pass")
@@ -130,7 +136,8 @@ def _search(report: Report, search: Search, summary: bool) -> Iterator[Block]:
     if not (summary and rules):
         spans: dict[str, list[str]] = {}
         for label, span in phrases.runs(search.seen):
-            spans.setdefault(legend.label(label).text, []).append(span)
+            shown = legend.label(label).text
+            spans.setdefault(shown if several else shown.partition(" ")[0], []).append(span)
         details += [(label, ", ".join(parts)) for label, parts in spans.items()]
     yield facts(*details)
 
@@ -189,7 +196,7 @@ def _ablation(report: Report, summary: bool) -> Iterator[Block]:
     grouped: dict[str, list[str]] = {}
     for variation, outcome in ablation.outcomes.items():
         grouped.setdefault(outcome, []).append(variation)
-    rows = [("your line", phrases.line(ablation.user_line))]
+    rows = [("your line", None if summary else phrases.line(ablation.user_line))]
     for outcome, variations in () if summary else grouped.items():
         label, _, detail = outcome.partition(": ")
         rows.append((label, ", ".join(variations) + (f" ({detail[:160]})" if detail else "")))

@@ -21,8 +21,6 @@ class Boundary(Record):
     passing: int
     failing: int
     signature: str
-    in_program: str | None = None
-    """For a size of a reproducer: the program's own variable or argument that was seen to have this edge too."""
     cause: Cause | None = None
     passing_kernels: list[str] = []
     failing_kernels: list[str] = []
@@ -61,6 +59,8 @@ class Search(Record):
     stopped: str
     seen: dict[int, str] = {}
     """Each value tried: a signature, `pass`, or the status that left it unknown."""
+    in_program: str | None = None
+    """For a size of a reproducer: the program's own variable or argument that was seen to decide in the same way."""
 
 
 class Scope(Record):

@@ -1,6 +1,9 @@
 """A workaround works for the person who needs it: in their program, on their cache. `make cures` runs them all."""
 
+import sys
+import textwrap
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from plain import run_plain
@@ -54,6 +57,14 @@ def test_the_first_workaround_mends_plain_python_on_the_same_cache(session, requ
     right = outcome(compiler=False)
     assert right[0] == 0 and outcome() != right
     assert outcome(first.code) == right
+
+
+@pinned
+@pytest.mark.long
+def test_a_command_gets_the_lines_before_it_builds_its_model(cli):
+    Path("train.py").write_text("import torch\n" + textwrap.dedent(MODEL))
+    offered = cli("bisect", "--workarounds", "--json", "-", "--", sys.executable, "train.py").report["workarounds"]
+    assert offered[1]["title"] == "leave Smallest uncompiled" and all(each["on_bad_cache"] for each in offered)
 
 
 @pinned

@@ -17,7 +17,7 @@ from compilecheck.protocol.jobs import RunPlain
 from compilecheck.protocol.outcomes import Finished
 from compilecheck.protocol.probes import Setup, SteerSteps, Step
 from compilecheck.report.build import Run
-from compilecheck.report.searches import Boundary
+from compilecheck.report.searches import Search
 from compilecheck.running.connection import Cancelled
 from compilecheck.running.runner import LocalRunner
 from compilecheck.settings import Settings
@@ -183,9 +183,10 @@ def test_a_size_gets_the_name_of_what_has_the_same_edge_in_the_program(workers, 
     workers(events_of)
     with Session(Run("triage"), Settings()) as session:
         found = establish(session, session.open("s.py", {}, ["--steps", "20"])).answer
-        edge = Boundary(param="x_dim1", passing=9, failing=10, signature=found.signature)
-        terms.trace(session, found, {"x_dim0": 20, "x_dim1": 20}, [edge])
-    assert edge.in_program == term
+        seen = {1: "pass", 9: "pass", 10: found.signature, 64: found.signature}
+        search = Search(param="x_dim1", low=1, high=64, stopped="", seen=seen)
+        terms.trace(session, found, {"x_dim0": 20, "x_dim1": 20}, [search])
+    assert search.in_program == term
 
 
 def test_reduce_and_triage_as_functions(plain_python):

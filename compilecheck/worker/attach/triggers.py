@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from compilecheck.protocol import messages
 from compilecheck.protocol.jobs import Job, Order
+from compilecheck.protocol.probes import Setup
 from compilecheck.worker.channel import ORDER_FILE
 
 if TYPE_CHECKING:
@@ -67,8 +68,9 @@ def arm(folder: str, imports: "ImportHook") -> None:
 
     process = sys.modules["multiprocessing"].current_process().name
     sys.modules["torch"].manual_seed(order.task.seed + seed_offset(os.environ, process))
-    if order.task.redirects_cuda:
-        fire()  # the program's first tensor must already be redirected
+    # The program's first tensor must already be redirected, and a workaround is pasted at its top.
+    if order.task.redirects_cuda or any(isinstance(probe, Setup) for probe in order.task.probes):
+        fire()
     for name in _ENTRIES:
         imports.after(name, set_triggers)
 
