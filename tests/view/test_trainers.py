@@ -9,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 import uuid
 from pathlib import Path
@@ -59,12 +60,11 @@ def test_the_checkpoints_stay_and_the_verdicts_are_those_in_place(checkpoints, c
     assert snapshot(checkpoints) != before
 
 
-def test_the_checkpoints_stay_through_kills_at_random_moments(checkpoints, tmp_path):
+def test_the_checkpoints_stay_through_kills_at_random_moments(checkpoints):
     """Ten for each trainer, counted from its first checkpoint. In turn they hit the command and all its processes."""
     before, chance = snapshot(checkpoints), random.Random(0)
     for number in range(10):
-        mark, scratch = uuid.uuid4().hex, tmp_path / f"tmp{number}"
-        scratch.mkdir()
+        mark, scratch = uuid.uuid4().hex, Path(tempfile.mkdtemp())  # short enough to hold a loader's sockets
         variables = os.environ | {"TEST_MARK": mark, "TMPDIR": str(scratch)}
         command = subprocess.Popen(words(COMMANDS[1], checkpoints, "--jobs", "1"), env=variables)
         wait_until(lambda: len(list(scratch.glob("*/*/written/*"))) > 8)  # noqa: B023
@@ -78,3 +78,4 @@ def test_the_checkpoints_stay_through_kills_at_random_moments(checkpoints, tmp_p
         assert snapshot(checkpoints) == before
         for worker in scratch.iterdir():  # no process was left to do it
             shutil.rmtree(Path("/dev/shm", worker.name), ignore_errors=True)
+        shutil.rmtree(scratch)
