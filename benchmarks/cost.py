@@ -1,4 +1,7 @@
-"""What `check` adds to a healthy program's own time: `python benchmarks/cost.py [llama|tiny|dataset ...]`.
+"""What `check` adds to a healthy program's own time: `python benchmarks/cost.py [llama|card|tiny|dataset ...]`.
+
+`python benchmarks/cost.py -- SCRIPT ARGS...` times a script of your own in the present folder. Its plain run writes
+for real.
 
 Both sides start with empty compiler caches and warm bytecode, and a time is that of the whole command.
 """
@@ -10,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,7 +25,7 @@ import sys
 import torch
 
 torch.manual_seed(0)
-layer = torch.nn.TransformerEncoderLayer(32, 4, 64, batch_first=True)  # with dropout, which costs a further attempt
+layer = torch.nn.TransformerEncoderLayer(32, 4, 64, batch_first=True)  # with dropout
 model = torch.nn.Sequential(torch.nn.Embedding(100, 32), layer, torch.nn.Linear(32, 100))
 optimizer, compiled = torch.optim.AdamW(model.parameters(), 1e-3), torch.compile(model)
 for _ in range(int(sys.argv[1])):
@@ -44,12 +48,16 @@ class Ran(NamedTuple):
         return "".join(re.findall(r"Compared [^.]*", self.output))
 
 
-def run(words: list[str], **variables: str) -> Ran:
+def run(words: list[str], here: bool = False, **variables: str) -> Ran:
     with tempfile.TemporaryDirectory() as folder:
         variables |= {"TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor", "COLUMNS": "200"}
         start = time.monotonic()
         done = subprocess.run(
-            [sys.executable, *words], cwd=folder, env=os.environ | variables, capture_output=True, text=True
+            [sys.executable, *words],
+            cwd=None if here else folder,
+            env=os.environ | variables,
+            capture_output=True,
+            text=True,
         )
         if done.returncode:
             sys.exit(f"{' '.join(words)} failed:\n{done.stdout[-3000:]}{done.stderr[-3000:]}")
@@ -57,7 +65,9 @@ def run(words: list[str], **variables: str) -> Ran:
 
 
 def checked(script: Path, steps: int, *options: str, **variables: str) -> Ran:
-    return run(["-m", "compilecheck", "check", str(script), "--show-output", *options, "--", str(steps)], **variables)
+    return run(
+        ["-m", "compilecheck", "check", str(script), "--show-output", *options, "--", str(steps)], False, **variables
+    )
 
 
 def race(script: Path, steps: int) -> tuple[Ran, Ran]:
@@ -89,6 +99,31 @@ def llama(folder: Path) -> None:
     print(f"GPU memory: {own / theirs:.2f}x  plain {theirs:.1f} GiB, check {own:.1f} GiB")
 
 
+def card(_folder: Path) -> None:
+    """Peak GPU memory, and the verdict with a quarter more than the plain run needs."""
+    script = str(PROGRAMS.parent / "stacks" / "full_card.py")
+
+    def measure(kind: str) -> str:
+        check, peak = ["-m", "compilecheck", "check", "--show-output", script, "--", kind], r"^(\d+\.\d+)$"
+        (plain,) = run([script, kind]).numbers(peak)
+        (free,) = run(check).numbers(peak)
+        capped = run([*check, str(1.25 * plain)])
+        peaks = f"{free / plain:.2f}x  plain {plain:.1f} GiB, check {free:.1f} GiB"
+        return f"{kind}: {peaks}. With a quarter more than plain, a pass in {capped.seconds:.0f} s: {capped.coverage}"
+
+    with ThreadPoolExecutor() as pool:
+        for done in as_completed([pool.submit(measure, kind) for kind in ("serve", "blocks", "train")]):
+            print(done.result(), flush=True)
+
+
+def own_script(words: list[str]) -> None:
+    ours = run(["-m", "compilecheck", "check", "--", sys.executable, *words], here=True)
+    plain = run(words, here=True)
+    print(
+        f"{ours.seconds / plain.seconds:.2f}x  plain {plain.seconds:.1f} s, check {ours.seconds:.1f} s. {ours.coverage}"
+    )
+
+
 def tiny(folder: Path) -> None:
     (script := folder / "tiny_transformer.py").write_text(TINY)
     checked(script, 1)
@@ -105,7 +140,10 @@ def dataset(_folder: Path) -> None:
 if __name__ == "__main__":
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     os.environ["PYTHONPYCACHEPREFIX"] = str(folders.cache() / "bytecode")
-    benchmarks = {each.__name__: each for each in (llama, tiny, dataset)}
+    benchmarks = {each.__name__: each for each in (llama, card, tiny, dataset)}
+    if sys.argv[1:2] == ["--"]:
+        own_script(sys.argv[2:])
+        sys.exit()
     with tempfile.TemporaryDirectory() as scratch:
-        for name in sys.argv[1:] or list(benchmarks)[0 if machine.gpus() else 1 :]:
+        for name in sys.argv[1:] or list(benchmarks)[0 if machine.gpus() else 2 :]:
             benchmarks[name](Path(scratch))

@@ -136,8 +136,8 @@ def choose(runner: Runner, python: str, settings: Settings, target: Target) -> P
     with contextlib.suppress(InvalidVersion):
         if Version(build.torch).release < OLDEST_TORCH:
             raise UsageError(f"torch {build.torch} is too old: compilecheck supports 2.9 and later.")
-    # A command finds a GPU by itself, as it would without us.
-    may_take_gpu = target.own_process and settings.device == "auto" and build.cuda and runner.gpu_count()
+    # A command or a trainer finds a GPU by itself, as it would without us.
+    may_take_gpu = target.finds_its_gpu and settings.device == "auto" and build.cuda and runner.gpu_count()
     device = _device(runner, build, settings) if may_take_gpu or wants_gpu(settings, target.names_cuda) else Cpu()
     card = device.card if isinstance(device, GpuProfile) else None
     versions = [build.torch, build.git_version, build.tritons, build.python]

@@ -79,6 +79,12 @@ class Request:
         words = [*options, *(word for each in changed for word in ("-p", each)), *self.settings.flags()]
         return command_line([action, *self.target.command_words(words)])
 
+    @property
+    def _names_cuda(self) -> bool:
+        target, device = self.target, self.place.device
+        finds_one = (target.own_process and device.generates_cuda) or (target.finds_its_gpu and device.takes_gpu)
+        return target.names_cuda or finds_one
+
     def _warm_caches(self) -> tuple[str, ...]:
         """A check judges what the user's own run would do. A search must not depend on earlier runs."""
         if not (self.settings.warm_cache or self.purpose is Purpose.CHECK):
@@ -94,7 +100,7 @@ class Request:
         return Job(
             program=self.target.program(self.params),
             device=self.place.device,
-            names_cuda=self.target.names_cuda or (self.target.own_process and self.place.device.generates_cuda),
+            names_cuda=self._names_cuda,
             gpu_index=settings.gpu_index,
             overrides=settings.overrides,
             role=self.role,

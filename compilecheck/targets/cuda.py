@@ -69,6 +69,12 @@ def _is_named_device(node: ast.expr) -> bool:
     )
 
 
+def uses_placing_library(tree: ast.AST) -> bool:
+    """Whether the code hands its model to a trainer, which moves it to a GPU if there is one."""
+    names = (getattr(node, "attr", None) or getattr(node, "id", "") for node in ast.walk(tree))
+    return any(name.endswith(("Trainer", "Accelerator", "Fabric")) for name in names)
+
+
 def names_cuda(tree: ast.AST) -> bool:
     """Whether the code can put a tensor on a GPU. Only asking where one is does not count."""
     sides = [

@@ -69,8 +69,9 @@ def from_source(name: str, path: Path, text: str, args: tuple[str, ...] = ()) ->
         raise UsageError(f"{name} is not valid Python: {error}.{hint}") from None
     neighbours = local_imports.neighbours(tree, path)
     privacy.remember_program([text, *neighbours.values()], args, [Path.cwd(), path.parent])
-    trees = itertools.chain([tree], map(ast.parse, neighbours.values()))  # one at a time
-    on_gpu = any(map(cuda.names_cuda, trees)) or any(cuda.is_device(arg.rpartition("=")[2]) for arg in args)
+    on_gpu, is_placed = any(cuda.is_device(arg.rpartition("=")[2]) for arg in args), False
+    for each in itertools.chain([tree], map(ast.parse, neighbours.values())):  # one at a time
+        on_gpu, is_placed = on_gpu or cuda.names_cuda(each), is_placed or cuda.uses_placing_library(each)
     on_gpu = on_gpu and not cuda.told_cpu(args)
     if defines_scenario(tree):
         return Scenario(name=name, args=args, names_cuda=on_gpu, path=path, text=text, neighbours=neighbours)
@@ -79,6 +80,7 @@ def from_source(name: str, path: Path, text: str, args: tuple[str, ...] = ()) ->
         name=name,
         args=args,
         names_cuda=on_gpu,
+        uses_placing_library=is_placed and not cuda.told_cpu(args),
         path=path,
         text=text,
         neighbours=neighbours,

@@ -29,6 +29,7 @@ class Target(abc.ABC):
     args: tuple[str, ...] = ()
     params: Mapping[str, Parameter] = field(default_factory=dict)
     names_cuda: bool = False
+    uses_placing_library: bool = False
     summary: str = ""
     timeout: float | None = None
     limits: Limits = Limits()
@@ -64,6 +65,11 @@ class Target(abc.ABC):
     @functools.cached_property
     def working_folder(self) -> str:
         return str(Path.cwd())
+
+    @property
+    def finds_its_gpu(self) -> bool:
+        """Whether it takes a GPU by itself where there is one, although its own code may name none."""
+        return self.own_process or self.uses_placing_library
 
     @property
     def may_choose_cuda(self) -> bool:

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from made_up import PASSES
 
 from compilecheck import UsageError
 from compilecheck.cli.main import with_bare_dim
@@ -106,3 +107,12 @@ def test_any_text_is_a_value_or_a_usage_error(text):
         assert type(values.convert("n", text, [1])) is int
     with contextlib.suppress(UsageError):
         assert parse_bytes(text) >= 0
+
+
+@pytest.mark.parametrize(("gpus", "device", "names_cuda"), [(1, "cuda", True), (0, "cpu", False)])
+def test_a_script_with_a_trainer_gets_the_gpu_that_the_trainer_would_take(cli, workers, gpus, device, names_cuda):
+    jobs = []
+    workers(lambda job: jobs.append(job) or PASSES, gpus=gpus)
+    Path("train.py").write_text("import transformers\ntransformers.Trainer().train()")
+    assert cli("check", "train.py").code == 0
+    assert (jobs[0].device.name, jobs[0].names_cuda) == (device, names_cuda)
