@@ -1,7 +1,6 @@
 """`reduce`: the smallest script that still fails in the same way."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -144,7 +143,7 @@ def _shortened(output: str) -> str:
 
 
 class Reducing:
-    """A reduction in two halves, so that other diagnoses can run while its script is being checked."""
+    """Shrinks the program, and then checks the script that the user gets."""
 
     def __init__(self, session: Session, found: Finding, path: str | None, on_better: Callable[[str], None]) -> None:
         """`on_better` gets each smaller script as it is found, so that an interruption loses nothing."""
@@ -152,7 +151,6 @@ class Reducing:
         target = found.request.target
         self._private = [target.path.parent] if isinstance(target, SourceFile) else []
         self._reducer, self._answer = _Reducer(session, found, self._keep), Reduced()
-        self._checked: Future[tuple[str, str | None, str | None]] | None = None
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -169,7 +167,7 @@ class Reducing:
         self._on_better(source)
 
     def shrink(self) -> Finding | None:
-        """The smallest script that fails under compilecheck. Its check is started."""
+        """The smallest script that fails under compilecheck."""
         session, reducer = self._session, self._reducer
         session.progress.step("reducing")
         with session.step("the reduction", self._answer) as self._result, session.share_of_budget(0.9):
@@ -180,20 +178,17 @@ class Reducing:
                 why = "the failure needs more of the program's real values than a script can hold"
             session.note(f"No reproducer: {why if self._result.finished else 'the budget ran out'}.")
             return None
-        # What is checked is what the user gets.
-        self._checked = session.beside(reducer.verify, self._answer.reduction.source)
         return reducer.candidates.finding(reducer.best)
 
     def conclude(self) -> Result[Reduced]:
-        """Waits for the check."""
         session, reducer, answer = self._session, self._reducer, self._answer
-        if not (answer.reduction and self._checked):
+        if not answer.reduction:
             return self._result
         source, verified, error = answer.reduction.source, None, None
         was_scrubbed = source != reducer.best
         session.progress.step("checking the reproducer")
         with session.step("the check of the reproducer", None):
-            source, verified, error = self._checked.result()
+            source, verified, error = reducer.verify(source)
         self._keep(source)
         answer.reduction = answer.reduction.model_copy(
             update={

@@ -52,14 +52,14 @@ def triage(session: Session, base: Request, files: dict[str, str], versions: str
     # The reproducer and the cure come first, and may take nearly all the budget. The stage tells which cures to try.
     with _part(session, "the reduction", 0.6):
         smallest = reducing.shrink()
+    if smallest:
+        with _part(session, "the check of the reproducer", 1):
+            _name_script(reducing.conclude().answer.reduction, files)
     with _part(session, "the search for the stage", 0.3):
         subject = smallest or recorded.subject(session, found)
         stages = stage.ablate(session, subject).answer
     with _part(session, "the search for workarounds", 0.9):
         workarounds.search(session, found, stages, subject)
-    if smallest:
-        with _part(session, "the check of the reproducer", 1):
-            _name_script(reducing.conclude().answer.reduction, files)
     with _part(session, "the collection of logs", 0.5):
         files["collect_env.txt"] = machine().result().text
         _collect(session, subject, files)

@@ -15,10 +15,9 @@ from compilecheck.protocol.answers import Exited
 from compilecheck.protocol.attempt import Attempt, Process
 from compilecheck.protocol.jobs import RunPlain
 from compilecheck.protocol.outcomes import Finished
-from compilecheck.protocol.probes import Setup, SteerSteps, Step
+from compilecheck.protocol.probes import Setup, Step
 from compilecheck.report.build import Run
 from compilecheck.report.searches import Search
-from compilecheck.running.connection import Cancelled
 from compilecheck.running.runner import LocalRunner
 from compilecheck.settings import Settings
 
@@ -46,19 +45,11 @@ def plain_python(workers, monkeypatch):
 
 
 @pytest.mark.parametrize(("fails_plainly", "name"), [(True, "repro.py"), (False, "smaller.py")])
-def test_the_stage_is_searched_while_plain_python_checks_the_script(cli, plain_python, fails_plainly, name):
-    went_on = threading.Event()
-
-    def events_of(job):
-        if SteerSteps() in job.probes:
-            went_on.set()
-        return fails_from_ten(job)
-
+def test_a_script_is_a_reproducer_only_if_plain_python_fails_on_it(cli, plain_python, fails_plainly, name):
     def run_plain(_cancel):
-        assert went_on.wait(60)
         return Attempt([Process([Exited(fails_plainly)])], output=traceback("KeyError: 'lowering'") * fails_plainly)
 
-    plain_python(events_of, run_plain)
+    plain_python(fails_from_ten, run_plain)
     report = cli("triage", "s.py", "-o", "out", "--jobs", "2", "--json", "-").report
     assert report["complete"] and bool(report["reduction"]["verified"]) == fails_plainly
     assert [path.name for path in Path("out").glob("*.py")] == [name] == [report["reduction"]["path"]]
@@ -102,22 +93,13 @@ def test_only_the_sizes_that_matter_are_searched_and_the_others_are_listed(cli, 
     assert {1, 10, 19, 20, 21, 32} < set(report["scope"][0]["failing"])
 
 
-def test_an_interruption_stops_the_check_and_leaves_no_reproducer(cli, plain_python):
-    checking, stopped = threading.Event(), []
+def test_an_interruption_of_the_check_leaves_no_reproducer(cli, plain_python):
+    def run_plain(_cancel):
+        raise KeyboardInterrupt
 
-    def events_of(job):
-        if SteerSteps() in job.probes and checking.wait(60):
-            raise KeyboardInterrupt
-        return fails_from_ten(job)
-
-    def run_plain(cancel):
-        checking.set()
-        stopped.append(cancel.wait(60))
-        raise Cancelled
-
-    plain_python(events_of, run_plain)
+    plain_python(fails_from_ten, run_plain)
     assert cli("triage", "s.py", "-o", "out", "--jobs", "2").code == 130
-    assert stopped == [True] and [path.name for path in Path("out").glob("*.py")] == ["smaller.py"]
+    assert [path.name for path in Path("out").glob("*.py")] == ["smaller.py"]
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from compilecheck.worker.devices.base import Device
 from compilecheck.worker.devices.cpu import CpuDevice
 from compilecheck.worker.devices.gpu import GpuDevice
 from compilecheck.worker.devices.profile import ProfileDevice
-from compilecheck.worker.hooks import fast_linker, guard_timing, private_caches, shared_toolchain
+from compilecheck.worker.hooks import guard_timing, private_caches, shared_toolchain
 from compilecheck.worker.patches import Patches
 
 # Imported during the first compile otherwise. Not every torch has all of them.
@@ -49,7 +49,6 @@ def set_up(wanted: devices.Device, toolchain: str) -> Device:
     private_caches.skip_hashing_triton(patches)
     device.prepare(patches)
     shared_toolchain.install(patches, Path(toolchain))
-    fast_linker.install(patches)
     guard_timing.install(patches)
     return device
 
