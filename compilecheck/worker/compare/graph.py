@@ -13,12 +13,13 @@ import torch
 from torch.utils import _pytree as pytree
 from torch.utils.checkpoint import _StopRecomputationError
 
-from compilecheck.worker.compare import generators
+from compilecheck.worker.compare import eager_variants, generators
 from compilecheck.worker.compare.backward import BackwardPasses
 from compilecheck.worker.compare.comparison import Comparison
 from compilecheck.worker.compare.context import Context, Visit, is_distributed
 from compilecheck.worker.compare.schedule import Record, shape_of
-from compilecheck.worker.compare.tensor_copies import is_plain
+from compilecheck.worker.compare.tensor_copies import as_plain, is_plain
+from compilecheck.worker.devices import redirect
 from compilecheck.worker.hooks.graph_runs import Graph
 
 _LOCAL_OPERATORS = ("aten", "prims", "higher_order", "quantized", "mkldnn", "profiler")
@@ -36,7 +37,13 @@ class _EagerGraph:
         self._module = torch.fx.GraphModule(graph.constants, graph.nodes[0].graph)
 
     def __call__(self, **inputs: Any) -> Any:
-        return tuple(self._module.forward(*inputs.values()))
+        # Dynamo has traced through the program's modes, such as a default device, so they must not act again.
+        modes = torch.overrides._get_current_function_mode_stack()
+        redirect.set_modes([each for each in modes if isinstance(each, eager_variants.Copying)])
+        try:
+            return tuple(self._module.forward(*inputs.values()))
+        finally:
+            redirect.set_modes(modes)
 
 
 @dataclass
@@ -128,8 +135,15 @@ def _obstacles(graph: Graph, inputs: Sequence[Any]) -> Iterator[str]:
         for value in pytree.tree_leaves(node.meta.get("example_value")) if is_distributed() else ():
             if isinstance(value, torch.Tensor) and (kind := type(value).__name__) not in _PLAIN_TENSORS:
                 yield f"a {kind} in them may talk to other ranks"
+    for each in inputs:  # Dynamo has traced through its `__torch_function__` too
+        if isinstance(each, torch.Tensor) and _is_only_python(each):
+            yield f"they take a {type(each).__name__}"
     if not all(isinstance(each, _NUMBERS) for each in inputs):
         yield "they take other objects than tensors and numbers"
+
+
+def _is_only_python(tensor: torch.Tensor) -> bool:
+    return type(tensor) not in (torch.Tensor, torch.nn.Parameter) and is_plain(as_plain(tensor))
 
 
 def _is_local(function: Any) -> bool:

@@ -1,6 +1,7 @@
 """Keeps our copies from taking the GPU memory that the program needs."""
 
 import contextlib
+import gc
 from collections.abc import Iterable, Iterator
 
 import torch
@@ -44,9 +45,17 @@ def has_run_out(error: BaseException) -> bool:
 @contextlib.contextmanager
 def given_back() -> Iterator[None]:
     """torch would keep what the block has freed, in pieces of sizes that the program has no use for."""
-    before = torch.cuda.memory_reserved() if torch.cuda.is_initialized() else None
+    reserved, refusals = _reserved_and_refusals()
     try:
         yield
     finally:
-        if before is not None and torch.cuda.memory_reserved() > before:
+        now_reserved, now_refusals = _reserved_and_refusals()
+        if now_refusals > refusals:
+            gc.collect()  # the error and its frames hold each other, and so all that the failed run had made
+        if now_reserved > reserved or now_refusals > refusals:
             torch.cuda.empty_cache()
+
+
+def _reserved_and_refusals() -> tuple[int, int]:
+    stats = torch.cuda.memory_stats_as_nested_dict()
+    return (stats["reserved_bytes"]["all"]["current"], stats["num_ooms"]) if stats else (0, 0)

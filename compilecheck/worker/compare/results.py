@@ -25,6 +25,11 @@ class Results(dict[str, Any]):
         self.printed = ""
         self.other_distribution: str | None = None  # how the compiled code's random numbers differ from eager's
 
+    def without_history(self) -> "Results":
+        """A run's autograd graph holds all its activations, which nobody needs who only looks at the values."""
+        self.update({path: each.detach() for path, each in self.items() if isinstance(each, torch.Tensor)})
+        return self
+
 
 def is_output(path: str) -> bool:
     return path == OUTPUT or path.startswith((f"{OUTPUT}[", f"{OUTPUT}."))

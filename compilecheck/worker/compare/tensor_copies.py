@@ -7,6 +7,8 @@ import torch
 
 from compilecheck.worker.devices import redirect
 
+_PYTHON = torch._C.DispatchKey.Python
+
 
 def wide_dtype(dtype: torch.dtype) -> torch.dtype:
     if dtype.is_complex:
@@ -21,6 +23,14 @@ def is_plain(tensor: torch.Tensor) -> bool:
         and not (tensor.is_quantized or tensor.is_nested or tensor.is_meta or tensor.is_conj() or tensor.is_neg())
         and not (tensor._is_zerotensor() or is_transformed(tensor))  # these have no memory of their own
     )
+
+
+def as_plain(tensor: torch.Tensor) -> torch.Tensor:
+    """The memory of a subclass that differs only in Python, such as a library's kind of parameter."""
+    if type(tensor) in (torch.Tensor, torch.nn.Parameter) or torch._C._dispatch_keys(tensor).has(_PYTHON):
+        return tensor
+    with torch._C.DisableTorchFunction():
+        return tensor.detach().as_subclass(torch.Tensor)
 
 
 def is_discarded(tensor: torch.Tensor) -> bool:

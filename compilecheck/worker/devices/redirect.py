@@ -110,17 +110,17 @@ def _without(mode: Placement) -> Iterator[None]:
     try:
         yield
     finally:
-        _set_modes(before)
+        set_modes(before)
 
 
 def _remove(mode: Placement) -> list[Any]:
     """Take the mode out of the stack, wherever the program's own modes have left it. Returns the old stack."""
     before = torch.overrides._get_current_function_mode_stack()
-    _set_modes([each for each in before if each is not mode])
+    set_modes([each for each in before if each is not mode])
     return before
 
 
-def _set_modes(modes: list[Any]) -> None:
+def set_modes(modes: list[Any]) -> None:
     for _ in torch.overrides._get_current_function_mode_stack():
         torch.overrides._pop_mode()
     for mode in modes:

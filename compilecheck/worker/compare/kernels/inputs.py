@@ -9,7 +9,7 @@ from compilecheck.worker.compare import memory
 from compilecheck.worker.compare.kernels import operators
 from compilecheck.worker.compare.lending import address, written_arguments
 from compilecheck.worker.compare.surroundings import CannotReplay
-from compilecheck.worker.compare.tensor_copies import Copier, is_plain
+from compilecheck.worker.compare.tensor_copies import Copier, as_plain, is_plain
 from compilecheck.worker.hooks.graph_runs import Graph
 
 
@@ -18,6 +18,8 @@ class Inputs:
 
     def __init__(self, graph: Graph, given: Sequence[Any], in_main_memory: bool) -> None:
         placeholders = [node for node in graph.nodes if node.op == "placeholder"]
+        weights = {at for at, each in enumerate(given) if isinstance(each, torch.nn.Parameter)}
+        given = [as_plain(each) if isinstance(each, torch.Tensor) else each for each in given]
         tensors = {at: each for at, each in enumerate(given) if isinstance(each, torch.Tensor)}
         if len(placeholders) != len(given) or not all(map(is_plain, tensors.values())):
             raise CannotReplay("their inputs are not plain tensors")
@@ -31,7 +33,7 @@ class Inputs:
         shared = set(map(address, self.written.values())) - {None}
         self.changing = {at for at, each in tensors.items() if at in self.written or address(each) in shared}
         # A backward graph frees what forward saved as it goes, and uses that memory again.
-        spent = {at for at, each in tensors.items() if graph.is_backward and not isinstance(each, torch.nn.Parameter)}
+        spent = tensors.keys() - weights if graph.is_backward else set()
         copied = self.changing | spent
         stays = not in_main_memory and memory.is_ample(memory.gpu_bytes(tensors[at] for at in copied))
         copy = Copier(device=None if stays else torch.device("cpu"))
