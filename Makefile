@@ -8,7 +8,7 @@ OTHER_TORCH = $(if $(filter latest,$(TORCH)),--upgrade-package=torch,torch==$(TO
 # uv installs no bytecode, and without any, every import takes several times as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test unit lint corpus reproducers cures models planted long versions faults private cost bench outside card nightly schema
+.PHONY: demo test unit lint corpus reproducers cures models planted long versions faults private stacks cost bench outside card nightly schema
 
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -64,6 +64,10 @@ versions: $(INSTALLED)
 
 long: $(INSTALLED)
 	$(BIN)/pytest -n 2 --dist worksteal -m '' --ignore tests/e2e/test_real_builds.py
+
+stacks: $(INSTALLED)
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable '.[stacks]'
+	$(BIN)/pytest -m '' tests/torch/test_stacks.py tests/e2e/test_ranks.py
 
 cost: $(INSTALLED)
 	$(BIN)/python benchmarks/cost.py $(ONLY)
