@@ -50,7 +50,7 @@ def main() -> int:
         for name in options.bugs or names:
             host = list(MODULES)[names.index(name) % 2]
             target = replace(reading.read(str(FOLDER / "model.py"), (name, host)), names_cuda=False)
-            request = replace(session.request_for(target, {}), chased=Chased(stand_in=StandIn(name, None)))
+            request = replace(session.places.request_for(target, {}), chased=Chased(stand_in=StandIn(name, None)))
             asked[session.oracle.submit(request)] = name, host
         for future in as_completed(asked):
             name, host = asked[future]

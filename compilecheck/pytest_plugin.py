@@ -94,7 +94,7 @@ class ScenarioPoint(pytest.Item):
         from compilecheck.render import performance, phrases
 
         session = _shared(self.config)
-        verdict = session.oracle.ask(session.request_for(self.target, self.point))
+        verdict = session.oracle.ask(session.places.request_for(self.target, self.point))
         trial, failure = verdict.trial, verdict.failure
         expected = self.target.expected_at(self.point)
         if trial.status == "pass":

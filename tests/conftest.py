@@ -77,7 +77,7 @@ def request_for(session):
         if not isinstance(script, Path):
             text, script = script, Path("script.py")
             script.write_text("import torch\n" + textwrap.dedent(text))
-        request = session.request_for(reading.read(str(script), tuple(args)), params or {})
+        request = session.places.request_for(reading.read(str(script), tuple(args)), params or {})
         return replace(request, place=replace(request.place, settings=replace(request.place.settings, **options)))
 
     return make

@@ -61,7 +61,9 @@ def run_side(side: str, groups: list[str], folder: Path, jobs: int | None) -> No
             (folder / side / group).mkdir(exist_ok=True)
             for name, script, args, params in programs(group, folder, values):
                 if not (saved := folder / side / group / f"{name}.json").exists():
-                    waiting[session.oracle.submit(session.request_for(reading.read(str(script), args), params))] = saved
+                    waiting[
+                        session.oracle.submit(session.places.request_for(reading.read(str(script), args), params))
+                    ] = saved
         for done in as_completed(waiting):
             waiting[done].write_text(done.result().trial.model_dump_json())
 

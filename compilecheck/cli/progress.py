@@ -8,7 +8,7 @@ from collections import Counter
 from rich import progress
 from rich.console import Console
 
-from compilecheck.diagnose.session import Progress
+from compilecheck.diagnose.progress import Progress
 from compilecheck.protocol.attempt import News
 from compilecheck.render import phrases
 from compilecheck.render.document import inert, printable

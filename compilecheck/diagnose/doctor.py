@@ -37,7 +37,7 @@ def examine(session: Session, save_profile: Path | None) -> Result[Checks]:
 
 
 def _examine(session: Session, save_profile: Path | None, checks: list[Check]) -> None:
-    with session.on(_smoke_test("cpu"), replace(session.settings, device="cpu")) as (target, where):
+    with session.places.on(_smoke_test("cpu"), replace(session.settings, device="cpu")) as (target, where):
         build = placement.ask(session.runner, where.recipe.python, Identify(), Installed)
         found = placement.ask(session.runner, where.recipe.python, Examine(), Examined)
         checks.append(Check(name="torch", status="ok", text=f"{found.torch} on Python {build.python}"))
@@ -56,7 +56,7 @@ def _examine(session: Session, save_profile: Path | None, checks: list[Check]) -
         if not found.cards and settings.device == "auto":
             # Asked for by name, so that no note tells the user that their target names CUDA.
             settings = replace(settings, gpu_profile=settings.gpu_profile or profiles.DEFAULT)
-        with session.on(_smoke_test("cuda"), settings) as (target, where):
+        with session.places.on(_smoke_test("cuda"), settings) as (target, where):
             checks.append(_compiles(session, Request(target, where)))
 
 

@@ -1,6 +1,5 @@
 """The failure that a diagnosis is about."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import cast
 
@@ -31,15 +30,13 @@ class Finding:
         return self.failure.id
 
 
-def establish(
-    session: Session, base: Request, on_failure: Callable[[], object] = lambda: None
-) -> Result[Finding | None]:
-    """Run the target as it was given, for a failure that is steady enough to chase. `on_failure` precedes its rerun."""
+def establish(session: Session, base: Request) -> Result[Finding | None]:
+    """Run the target as it was given, for a failure that is steady enough to chase."""
     with session.step("the first trial", cast(Finding | None, None)) as result:
         session.progress.step("running the target")
         if base.target.own_process and not base.limits.need_a_clock:  # for its recording, while the command runs
-            session.keep_warm(base.place.recipe.for_recordings)
-        verdict = session.oracle.submit(base, lambda _: on_failure()).result()
+            session.places.keep_warm(base.place.recipe.for_recordings)
+        verdict = session.oracle.ask(base)
         if verdict.trial.status == "fail" and verdict.failure:
             result.answer, result.conclusion = Finding(base, verdict.failure), "found"
         elif verdict.trial.status == "pass":

@@ -11,7 +11,7 @@ from compilecheck.diagnose.session import Session
 from compilecheck.protocol.jobs import Cubins
 from compilecheck.protocol.probes import EagerForward
 from compilecheck.report.model import Failure
-from compilecheck.running.oracle import OutOfBudget
+from compilecheck.running.budget import OutOfBudget
 from compilecheck.running.request import Request, Verdict
 from compilecheck.search import traces
 from compilecheck.search.answers import Answer

@@ -170,7 +170,7 @@ class Reducing:
         """The smallest script that fails under compilecheck."""
         session, reducer = self._session, self._reducer
         session.progress.step("reducing")
-        with session.step("the reduction", self._answer) as self._result, session.share_of_budget(0.9):
+        with session.step("the reduction", self._answer) as self._result, session.oracle.budget.share(0.9):
             reducer.run()
         if self._answer.reduction is None:
             why = "the failure did not show in a self-contained copy of the target"

@@ -54,7 +54,7 @@ def draw(
         examples = [own.program(point) for point in own.grid({name: given.pop(name) for name in given.keys() - VARIED})]
     most, most_each = POINTS, POINTS_EACH
     if shards:
-        in_time = (settings.budget or GRID_POINTS) * session.runner.jobs * _FASTEST
+        in_time = (settings.budget or GRID_POINTS) * session.oracle.width * _FASTEST
         most = most_each = min(GRID_POINTS, shards * int(min(in_time, settings.max_trials or GRID_POINTS) + 1))
     session.progress.step("choosing samples")
     device_type = "cuda" if where.device.generates_cuda else "cpu"

@@ -123,7 +123,7 @@ def _narrow(
             seen: dict[int, ordered.Label] = {0: answer, len(own): Answer.SAME}
             if answer is Answer.UNKNOWN:  # then only the last step, which raised, is worth a try
                 seen |= dict.fromkeys(range(len(own) - 1), Answer.UNKNOWN)
-            ordered.explore(probe, len(own) + 1, seen, min(session.runner.jobs, 4))
+            ordered.explore(probe, len(own) + 1, seen, min(session.oracle.width, 4))
             change = next(iter(ordered.changes(seen)), None)
             if change is None:
                 continue

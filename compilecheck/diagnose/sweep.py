@@ -4,14 +4,14 @@ import hashlib
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 from compilecheck.diagnose import sampling
 from compilecheck.diagnose.finding import note_if_fixed
 from compilecheck.diagnose.session import Session
 from compilecheck.report.model import Params, Sighting
 from compilecheck.report.result import Result, of_trials
-from compilecheck.running.oracle import OutOfBudget
+from compilecheck.running.budget import OutOfBudget
 from compilecheck.running.placement import Place
 from compilecheck.running.request import Request, Verdict
 from compilecheck.settings import command_line
@@ -91,7 +91,7 @@ def _run(
 ) -> Result[Grid]:
     verdicts: list[Verdict] = []
     with session.step(f"the {session.run.action}", answer) as result:
-        for target, where in session.each_torch(read):
+        for target, where in session.places.each_torch(read):
             verdicts += trials(target, where)
     result.conclusion = of_trials(session.oracle.ledger.trials)
     if result.conclusion == "nothing":
@@ -133,8 +133,8 @@ def run_grid(
     requests = [Request(target, where, point, purpose, size=size) for point in grid]
     session.progress.step(f"{target.name} on torch {where.environment.torch}", len(grid))
     # Small sizes first, so that a timeout spares the larger ones.
-    for request in sorted(requests, key=lambda each: each.params[size]) if size else []:  # type: ignore[arg-type, return-value]
-        session.oracle.submit(request)
+    if size:
+        session.oracle.start(sorted(requests, key=lambda each: cast(int, each.params[size])))
     verdicts = session.oracle.ask_all(requests)
     session.oracle.ledger.put_last(verdict.trial for verdict in verdicts)
     return verdicts

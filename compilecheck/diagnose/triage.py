@@ -1,9 +1,7 @@
 """`triage`: every diagnosis within one budget, and the files that a bug report needs."""
 
 import contextlib
-import functools
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 from compilecheck.diagnose import finding, probing, recorded, reduce, scope, size, stage, terms, workarounds
@@ -32,7 +30,7 @@ def default_budget(versions: str | None) -> float:
 def _part(session: Session, name: str, share: float) -> Iterator[None]:
     """A part that cannot finish says so, and the others still run."""
     try:
-        with session.step(name, None), session.share_of_budget(share):
+        with session.step(name, None), session.oracle.budget.share(share):
             yield
     except (NoVerdict, UsageError) as error:
         session.note(f"{name.capitalize()} could not be done: {error}")
@@ -40,9 +38,7 @@ def _part(session: Session, name: str, share: float) -> Iterator[None]:
 
 def triage(session: Session, base: Request, files: dict[str, str], versions: str | None = None) -> Result[Any]:
     """Puts attachments into `files` by name as they are made, so an interruption keeps them."""
-    # The rerun of a failure leaves a core free.
-    machine = functools.cache(lambda: session.beside(_prepare, session, base))
-    first = finding.establish(session, base, machine)
+    first = finding.establish(session, base)
     if (found := first.answer) is None:
         finding.note_if_fixed(session, base)
         return first
@@ -61,7 +57,8 @@ def triage(session: Session, base: Request, files: dict[str, str], versions: str
     with _part(session, "the search for workarounds", 0.9):
         workarounds.search(session, found, stages, subject)
     with _part(session, "the collection of logs", 0.5):
-        files["collect_env.txt"] = machine().result().text
+        machine = placement.ask(session.runner, base.place.recipe.python, CollectEnv(), CollectedEnv)
+        files["collect_env.txt"] = machine.text
         _collect(session, subject, files)
     with _part(session, "the search over sizes", 0.5 if versions else 1):
         # A scenario's parameters are written to be searched. A matter of time is about the program's own sizes.
@@ -79,15 +76,6 @@ def triage(session: Session, base: Request, files: dict[str, str], versions: str
             params: dict[str, list[Any]] = {name: [value] for name, value in subject.request.params.items()}
             by_version.bisect(session, subject.request.target, params, versions)
     return first
-
-
-def _prepare(session: Session, base: Request) -> CollectedEnv:
-    """Describes the machine, and then starts the interpreters that will confirm the sizes of a recording."""
-    recipe = base.place.recipe.for_recordings
-    described = placement.ask(session.runner, recipe.python, CollectEnv(), CollectedEnv)
-    if session.runner.jobs > 1:
-        session.oracle.expect_fresh(replace(base, place=replace(base.place, recipe=recipe)))
-    return described
 
 
 def _name_script(reduction: Reduction | None, files: dict[str, str]) -> None:

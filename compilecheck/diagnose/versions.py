@@ -51,7 +51,7 @@ def bisect_program(
     if _needs_packages(target) and not session.settings.packages:
         with (
             contextlib.suppress(NoVerdict, UsageError),
-            session.on(target, replace(session.settings, index=None)) as here,
+            session.places.on(target, replace(session.settings, index=None)) as here,
         ):
             request = Request(*here, here[0].point(params))
             verdict = session.oracle.ask(request)
@@ -82,7 +82,7 @@ def bisect(
 ) -> Result[Versions]:
     settings = replace(settings or session.settings, python=None)
     session.progress.step("listing torch builds")
-    with session.index(settings, target.names_cuda) as index:
+    with session.places.index(settings, target.names_cuda) as index:
         builds = index.between(*split_range(span))
     verdicts: dict[int, Verdict] = {}
 
@@ -91,7 +91,7 @@ def bisect(
     def try_build(position: int) -> None:
         build = builds[position]
         try:
-            with session.on(target, replace(settings, torch=str(build)), build) as (known, where):
+            with session.places.on(target, replace(settings, torch=str(build)), build) as (known, where):
                 session.progress.step(f"trying torch {build}")
                 verdicts[position] = session.oracle.ask(Request(known, where, known.point(params)))
         except (BrokenBuild, placement.DoesNotImport) as error:

@@ -69,7 +69,7 @@ class _Search:
         self._offer([cures.option("backend", name) for name in reversed(earlier)], 1)
 
     def _offer(self, candidates: Sequence[Cure], enough: int) -> None:
-        oracle, width = self._session.oracle, self._session.runner.jobs
+        oracle, width = self._session.oracle, self._session.oracle.width
         for start in range(0, len(candidates), width):
             if len(self._working) >= enough:
                 return

@@ -5,7 +5,6 @@ import itertools
 import json
 import os
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -18,6 +17,7 @@ from compilecheck.protocol.jobs import Job, RunPlain
 from compilecheck.report.ledger import Entry, Ledger
 from compilecheck.report.model import Trial
 from compilecheck.running import locations, trial_entry
+from compilecheck.running.budget import Budget, OutOfBudget
 from compilecheck.running.connection import Cancelled
 from compilecheck.running.placement import Place
 from compilecheck.running.request import Request, Verdict
@@ -29,18 +29,12 @@ from compilecheck.trial.steps import Steps
 from compilecheck.verdicts.catalogue import Catalogue
 from compilecheck.verdicts.culprits import Culprits
 from compilecheck.verdicts.judgement import Judgement, inconclusive
-from compilecheck.verdicts.signature import Signature
 
 # Variables that change what a compile does, and so whether a logged verdict still holds.
 _RELEVANT = ("TORCH", "TRITON", "CXX", "OMP_NUM_THREADS", "ATEN_CPU_CAPABILITY", "PYTHONPATH")
 _as_json = json.JSONEncoder(default=messages.fields, check_circular=False).encode
 _WIDEST_GUESS = 16  # trials at once of which one may make the others needless
 _Key = TypeVar("_Key")
-_Listener = Callable[[Signature], object]
-
-
-class OutOfBudget(Exception):
-    """The time or the trials that the user allowed are used up."""
 
 
 class Oracle:
@@ -53,8 +47,7 @@ class Oracle:
     ) -> None:
         self.runner, self.ledger, self.catalogue = runner, Ledger(), Catalogue()
         self.culprits = Culprits()
-        self.deadline: float | None = None
-        self.trials_left: int | None = None
+        self.budget = Budget()
         self._log, self._logged, self._on_trial = log, logged or {}, on_trial
         self._variables = sorted(item for item in os.environ.items() if item[0].startswith(_RELEVANT))
         self._pool = ThreadPoolExecutor(runner.jobs)
@@ -87,6 +80,11 @@ class Oracle:
         first = itertools.islice(keys, min(self.runner.jobs, _WIDEST_GUESS))
         return self.ask_affordable({key: request_for(key) for key in first})
 
+    @property
+    def width(self) -> int:
+        """How many questions cost no more time than one."""
+        return self.runner.jobs
+
     def start(self, requests: Iterable[Request]) -> None:
         """These will be asked later, so they may run in the meantime."""
         for request in requests:
@@ -115,14 +113,14 @@ class Oracle:
         finally:
             self._drop([future for _, future in window])
 
-    def submit(self, request: Request, on_failure: _Listener = lambda found: None) -> Future[Verdict]:
-        """Asking the same thing twice in one run costs one trial. The listener hears of a failure before its rerun."""
+    def submit(self, request: Request) -> Future[Verdict]:
+        """Asking the same thing twice in one run costs one trial."""
         job = request.job()
         key = self._key(request, job)
         with self._lock:
             known = self._asked.get(key)
             if known is None or (known.done() and (known.cancelled() or known.exception())):
-                known = self._asked[key] = self._pool.submit(self._answer, request, job, key, on_failure)
+                known = self._asked[key] = self._pool.submit(self._answer, request, job, key)
                 self._unfinished[known] = key
                 known.add_done_callback(self._unfinished.pop)
             return known
@@ -156,13 +154,13 @@ class Oracle:
         how = [purpose is Purpose.FRESH, purpose.confirms_known, purpose.keeps_attempt, purpose.is_listed]
         return hashlib.sha256(_as_json([work, around, how]).encode()).hexdigest()[:24]
 
-    def _answer(self, request: Request, job: Job, key: str, on_failure: _Listener) -> Verdict:
+    def _answer(self, request: Request, job: Job, key: str) -> Verdict:
         attempt, purpose = Attempt(), request.purpose
         # What the user's caches held may have changed since a trial was logged.
         if (entry := self._logged.get(key)) and not (purpose.keeps_attempt or job.warm_caches):
             entry.trial.resumed = True
         else:
-            judgement = self._run(request, job, key, on_failure)
+            judgement = self._run(request, job, key)
             entry = trial_entry.entry_for(request, key, judgement, self.catalogue)
             locations.add(entry, request, judgement, self.catalogue)
             attempt = judgement.attempt if purpose.keeps_attempt else attempt
@@ -180,14 +178,12 @@ class Oracle:
         failure = entry.failure and (self.ledger.same_as(entry.failure) or entry.failure)
         return Verdict(request, entry.trial, failure, attempt)
 
-    def _run(self, request: Request, job: Job, key: str, on_failure: _Listener) -> Judgement:
+    def _run(self, request: Request, job: Job, key: str) -> Judgement:
         cancel = threading.Event()
         with self._lock:
-            remaining = None if self.deadline is None else self.deadline - time.monotonic()
-            if key in self._dropped or self.trials_left == 0 or (remaining is not None and remaining <= 0):
+            if key in self._dropped:
                 raise OutOfBudget
-            if self.trials_left is not None:
-                self.trials_left -= 1
+            remaining = self.budget.take_trial()
             self._running[key] = request, cancel
         alarm = None if remaining is None else threading.Timer(remaining, cancel.set)
         if alarm:
@@ -200,7 +196,7 @@ class Oracle:
 
         try:
             culprits = self.culprits if request.variation is None else None
-            return Steps(run, request.purpose, self._confirmed, culprits, on_failure).conclude(job)
+            return Steps(run, request.purpose, self._confirmed, culprits).conclude(job)
         except Cancelled:
             if (smaller := self._timeouts.smaller_than(request)) is None:
                 raise OutOfBudget from None

@@ -81,7 +81,7 @@ def run(
             result.conclusion = "unknown"
             session.note("The baseline was left as it is, because some results have no verdict.")
     elif result.conclusion == "found":
-        session.oracle.deadline = time.monotonic() + (budget or suite.budget)
+        session.oracle.budget.deadline = time.monotonic() + (budget or suite.budget)
         with session.step("the explanation of the new failures", None):
             _explain(session, answer.changes, old, origins, earlier)
     return result
@@ -136,7 +136,7 @@ def _run_entry(
     several: bool,
 ) -> None:
     new = tonight.new
-    target, where = warm.enter_context(session.on(read, settings))
+    target, where = warm.enter_context(session.places.on(read, settings))
     build = settings.torch or "installed"
     new.torch[build] = where.environment.torch
     device = "GPU" if where.device.takes_gpu else where.environment.place
@@ -218,5 +218,5 @@ def _explain(
                 session.note(f"{change.subject}: no build between {good} and {now} could be blamed.")
         if request.target.sizes and request.target.name not in searched:
             searched.add(request.target.name)
-            with session.on(origin.target, replace(settings, torch=settings.torch and now)) as (target, where):
+            with session.places.on(origin.target, replace(settings, torch=settings.torch and now)) as (target, where):
                 size.bisect(session, Request(target, where, request.params), Dim())

@@ -120,7 +120,7 @@ def doubled():
 def test_no_graph_is_set_aside(session):
     source = OWN + "@scenario(variations=True)\ndef nothing():\n    return Case(lambda x: None, torch.ones(2))"
     Path("own.py").write_text(source)
-    with session.on(reading.read("own.py:nothing"), session.settings) as (target, where):
+    with session.places.on(reading.read("own.py:nothing"), session.settings) as (target, where):
         trial = session.oracle.ask(Request(target, where, target.point({}))).trial
     assert trial.status == "invalid" and "no graph" in trial.reason
 

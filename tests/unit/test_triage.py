@@ -1,7 +1,6 @@
 """What a triage does side by side, and the trials that it spares. The workers are made up; all else is real."""
 
 import re
-import threading
 from pathlib import Path
 
 import pytest
@@ -54,30 +53,6 @@ def test_a_script_is_a_reproducer_only_if_plain_python_fails_on_it(cli, plain_py
     assert report["complete"] and bool(report["reduction"]["verified"]) == fails_plainly
     assert [path.name for path in Path("out").glob("*.py")] == [name] == [report["reduction"]["path"]]
     assert ("```python\nimport torch" in Path("out/issue.md").read_text()) == fails_plainly
-
-
-@pytest.mark.parametrize(("jobs", "spare"), [(1, []), (2, [2])])
-def test_interpreters_are_started_during_the_rerun_if_there_is_a_core_for_them(
-    cli, plain_python, monkeypatch, jobs, spare
-):
-    prepared, started, runs = threading.Event(), [], []
-
-    def events_of(job):
-        runs.append(job)
-        if len(runs) == 2:
-            prepared.wait(60 if spare else 0)
-            started_by_then.extend(started)
-        return fails_from_ten(job)
-
-    def expect_fresh(_runner, _recipe, count):
-        started.append(count)
-        prepared.set()
-
-    started_by_then = []
-    plain_python(events_of, lambda _: Attempt([Process([Exited(0)])]))
-    monkeypatch.setattr(LocalRunner, "expect_fresh", expect_fresh)
-    assert cli("triage", "s.py", "-o", "out", "--jobs", jobs, "--json", "-").report["complete"]
-    assert started_by_then == spare and Path("out/collect_env.txt").exists()
 
 
 def test_only_the_sizes_that_matter_are_searched_and_the_others_are_listed(cli, workers):

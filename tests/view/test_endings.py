@@ -42,7 +42,7 @@ def trial_of(request):
 
     def ask(text, path="script.py", **options):
         make({path: f"import torch  # {Path.cwd()}\n{text}"})
-        asked = session.request_for(reading.read(path), {})
+        asked = session.places.request_for(reading.read(path), {})
         asked = replace(asked, place=replace(asked.place, settings=replace(asked.place.settings, **options)))
         before = snapshot(Path(path).parent)
         trial = session.oracle.ask(asked).trial

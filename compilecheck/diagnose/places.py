@@ -1,0 +1,114 @@
+"""Finds the interpreter and the device for a target, and keeps a parent warm there."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from compilecheck.diagnose.progress import Progress
+from compilecheck.errors import UsageError
+from compilecheck.report.model import Params
+from compilecheck.running import placement
+from compilecheck.running.connection import Recipe
+from compilecheck.running.placement import Place
+from compilecheck.running.request import Request
+from compilecheck.running.runner import Runner
+from compilecheck.settings import Settings
+from compilecheck.targets.scenario import Scenario
+from compilecheck.targets.target import Target
+
+if TYPE_CHECKING:
+    from compilecheck.builds.index import Index
+
+
+@dataclass
+class Places:
+    _runner: Runner
+    _settings: Settings
+    _progress: Progress
+    _note: Callable[[str], None]
+    _warn_first: Callable[[str], None]
+    _exits: contextlib.ExitStack  # the run's end closes it
+    _kept: dict[bool, Place] = field(default_factory=dict)  # by whether the target names CUDA
+
+    @contextlib.contextmanager
+    def on(self, target: Target, settings: Settings, torch_build: Any = None) -> Iterator[tuple[Target, Place]]:
+        """The target, fully known, and a warm place for it. Leaving frees the place's memory."""
+        with contextlib.ExitStack() as stack:
+            python = self._interpreter(stack, settings, target.names_cuda, torch_build)
+            if settings.torch or settings.python:
+                target = target.under(python)
+            else:
+                python = placement.own_interpreter(self._runner, target) or python
+            where = self._place(stack, python, settings, target)
+            if isinstance(target, Scenario):  # read on one core while the parent warms up on another
+                guessed, target = target, target.described(placement.describe(self._runner, python, target, settings))
+                if guessed.names_cuda != target.names_cuda:
+                    where = self._place(stack, python, settings, target)
+            yield target, where
+
+    def _place(self, stack: contextlib.ExitStack, python: str, settings: Settings, target: Target) -> Place:
+        where = placement.choose(self._runner, python, settings, target)
+        # On a GPU each trial loads the samples itself: loading them starts the driver, which no fork survives.
+        if isinstance(target, Scenario) and target.draws_on_op_db and not where.device.takes_gpu:
+            where = replace(where, recipe=replace(where.recipe, op_db=True))
+        if where.stands_in and settings.device != "auto":
+            self._warn_first(
+                f"There is no GPU that torch can use here, so this runs on the {where.environment.place} in its place."
+            )
+        if where.stands_in and settings.device == "auto":
+            self._note(
+                f"The target names CUDA and there is no GPU, so the {where.environment.place} is checked. "
+                "To check the CPU instead, add --device cpu."
+            )
+        if settings.device == "auto" and not where.device.generates_cuda and target.may_choose_cuda:
+            self._note(
+                "The command's code names CUDA, but there is no GPU, so the CPU is checked. "
+                "To check CUDA on a simulated GPU instead, add --gpu-profile h100."
+            )
+        self._progress.step(
+            "starting the command" if target.own_process else f"starting torch {where.environment.torch}"
+        )
+        stack.enter_context(self._runner.keeping_warm(where.recipe))
+        return where
+
+    def _interpreter(self, stack: contextlib.ExitStack, settings: Settings, names_cuda: bool, wanted: Any) -> str:
+        if settings.torch is None:
+            if settings.packages or settings.index:
+                raise UsageError("--with and --index apply to an environment that --torch builds. Add --torch VERSION.")
+            return placement.interpreter(settings.python)
+        from compilecheck.builds import environments
+
+        for_gpu = placement.wants_gpu(settings, names_cuda)
+        self._progress.step(f"looking for torch {settings.torch}")
+        if not (wanted := wanted or environments.already_built(settings)):
+            with self.index(settings, names_cuda) as index:
+                wanted = index.resolve(settings.torch)
+        return stack.enter_context(environments.using(wanted, settings.packages, for_gpu, self._progress.step))
+
+    @contextlib.contextmanager
+    def index(self, settings: Settings, names_cuda: bool) -> Iterator["Index"]:
+        """Where builds are looked up. The user hears at once if it has less than they asked for."""
+        from compilecheck.builds.index import Index
+
+        index = Index(settings.index, placement.wants_gpu(settings, names_cuda), bool(settings.gpu_profile))
+        yield index
+        for note in index.notes:
+            self._warn_first(note)
+
+    def keep_warm(self, recipe: Recipe) -> None:
+        """From now until the run ends."""
+        self._exits.enter_context(self._runner.keeping_warm(recipe))
+
+    def request_for(self, target: Target, point: Params) -> Request:
+        """For a target that is fully known already. Its place stays warm until the run ends."""
+        if target.names_cuda not in self._kept:
+            python = self._interpreter(self._exits, self._settings, target.names_cuda, None)
+            self._kept[target.names_cuda] = self._place(self._exits, python, self._settings, target)
+        return Request(target, self._kept[target.names_cuda], point)
+
+    def each_torch(self, target: Target) -> Iterator[tuple[Target, Place]]:
+        """One place after another, for a `--torch` that lists several."""
+        for spec in self._settings.torch.split(",") if self._settings.torch else [None]:
+            with self.on(target, replace(self._settings, torch=spec and spec.strip())) as found:
+                yield found
