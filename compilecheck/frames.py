@@ -52,6 +52,10 @@ class Frame(NamedTuple):
         return bool(_COMPILER.match(self.module))
 
     @property
+    def is_ours(self) -> bool:
+        return "/compilecheck/worker/" in self.path
+
+    @property
     def is_generated(self) -> bool:
         return bool(_GENERATED.search(self.path.replace("\\", "/"))) and not self.is_notebook
 

@@ -28,11 +28,14 @@ def write_folder(folder: Path, report: Report, files: Mapping[str, str], target:
     def clean(text: str) -> str:
         return scrub(withhold(text), private)
 
-    if report.failures:
+    is_for_pytorch = bool(report.failures) and report.failures[0].fault not in ("program", "cache")
+    if is_for_pytorch:
         report.notes.append(f"Wrote {folder / 'issue.md'} and its attachments. Nothing was posted.")
+    elif report.failures:
+        report.notes.append(f"No issue for PyTorch was drafted, because the fault is the {report.failures[0].fault}'s.")
     shared = report.savable(clean)
     texts = {name: clean(text) for name, text in files.items()}
-    if shared.failures:
+    if is_for_pytorch:
         texts["issue.md"] = scrub(issue.draft(shared, texts.get("collect_env.txt")), private)
     texts["report.json"] = shared.as_json(indent=2) + "\n"
     for name, text in texts.items():

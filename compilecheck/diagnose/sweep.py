@@ -111,6 +111,8 @@ def _next_command(failed: Verdict, verdicts: list[Verdict]) -> str | None:
     # A search cannot follow a flaky failure, and too many breaks or recompiles are explained on the spot.
     if not failure or failed.trial.status == "flaky" or (failure.kind == "limit" and failure.stage == "dynamo"):
         return None
+    if failure.fault in ("program", "cache"):  # its cause says what to change
+        return None
     others = (each.request for each in verdicts if each.trial.status == "pass")
     passes_at_another_size = request.size and any(
         each.place == request.place and each.at(**{request.size: 0}).params == request.at(**{request.size: 0}).params

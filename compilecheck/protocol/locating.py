@@ -30,6 +30,8 @@ class Culprit(Message):
     among: Sequence[str] = ()  # the operators that were suspected with it, by which it is recognised
     kernel: str | None = None
     stage: str | None = None  # the first backend that shows it, if that comes before Inductor
+    in_place: bool = False  # it is wrong inside its graph, but no part of that graph was seen to fail by itself
+    is_torchs: bool = False  # the operators are torch's own, and so is the backend that gets them wrong
 
 
 @dataclass(frozen=True)

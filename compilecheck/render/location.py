@@ -48,6 +48,8 @@ def place(location: Location) -> str:
 
 
 def stage(location: Location) -> str | None:
+    if location.in_place:
+        return "It is wrong only in place: compiled apart from the rest of its graph, it did not fail."
     if not location.stage:
         return None
     return f"It is wrong before Inductor, in {_STAGES.get(location.stage, location.stage)} (backend {location.stage})."

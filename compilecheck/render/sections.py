@@ -190,6 +190,8 @@ def _failure(report: Report, failure: Failure) -> Iterator[Block]:
     own = failure.identity or failure.id
     yield Text(f"{legend.name(own)}: {phrases.headline(failure)}", f"heading {legend.style(own)}")
     yield facts(
+        ("fault", failure.fault),
+        ("cause", failure.cause),
         ("what", failure.explanation.text if failure.explanation else None),
         ("stage", phrases.where(failure)),
         (

@@ -8,12 +8,13 @@ from compilecheck.exits import NO_VERDICT
 from compilecheck.render import location, phrases
 from compilecheck.render.document import Labelled
 from compilecheck.render.performance import counts
-from compilecheck.report.model import Failure, Report, Trial
+from compilecheck.report.model import Environment, Failure, Report, Trial
 
 _VALUES = re.compile(
     r"(?P<part>.*?)(?:(?P<share>\d+ of \d+ elements) differ; worst at [^:]*: )?"
     r"compiled (?P<compiled>[-+\w.]+), eager (?P<eager>[-+\w.]+)(?:, float64 \S+)?(?: \(off by \S+\))?"
 )
+_FAULTS = {None: "", "torch": ": a bug in torch", "program": ": the program's fault", "cache": ": the cache's fault"}
 
 
 def of_failures(report: Report, failures: list[Failure], lettered: bool) -> Iterator[Labelled]:
@@ -53,10 +54,15 @@ def tally(trials: list[Trial]) -> str:
     return ", ".join(f"{number:,} {status}" for status, number in Counter(each.status for each in trials).items())
 
 
-def _on(report: Report, trials: list[Trial]) -> str:
+def _place(report: Report, trials: list[Trial]) -> Environment | None:
     used = {each.environment for each in trials}
     places = [each for each in report.environments if each.id in used]
-    return f" (torch {places[0].torch.partition('+')[0]}, {places[0].place})" if len(places) == 1 else ""
+    return places[0] if len(places) == 1 else None
+
+
+def _on(report: Report, trials: list[Trial]) -> str:
+    place = _place(report, trials)
+    return f" (torch {place.torch.partition('+')[0]}, {place.place})" if place else ""
 
 
 def _headline(report: Report, failure: Failure, trials: list[Trial]) -> str:
@@ -66,7 +72,9 @@ def _headline(report: Report, failure: Failure, trials: list[Trial]) -> str:
         text = f"no {text}"
     elif failure.kind not in ("mismatch", "limit"):
         text += f" {'at' if failure.stage == 'runtime' else 'in'} {phrases.where(failure).removesuffix(', forward')}"
-    return text + _on(report, trials)
+    if failure.fault == "torch" and (place := _place(report, trials)):
+        return f"{text}: a bug in torch {place.torch.partition('+')[0]} ({place.place})"
+    return text + _FAULTS[failure.fault] + _on(report, trials)
 
 
 def _where(failure: Failure) -> Iterator[str | None]:

@@ -25,7 +25,7 @@ class Ledger:
         self.environments.setdefault(entry.environment.id, entry.environment)
         if failure := entry.failure:
             key, known = self._key(failure), self.same_as(failure)
-            if known is None or (failure.location and not known.location):
+            if known is None or (failure.location and not known.location) or (failure.cause and not known.cause):
                 self.failures[key] = failure.model_copy(update={"count": known.count if known else 0})
             self.failures[key].count += 1
 

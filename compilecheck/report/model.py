@@ -159,6 +159,8 @@ class Location(Record):
     rank: int | None = None
     stage: str | None = None
     """The first backend that shows a difference that is there before Inductor."""
+    in_place: bool = False
+    """The operators go wrong inside their graph, but not when they are compiled by themselves."""
     note: str | None = None
     """Why no place is named."""
     layers: list[LayerError] = []
@@ -185,7 +187,7 @@ class Failure(Record):
     fault: Literal["torch", "program", "cache"] | None = None
     """Whose it is, if an experiment has shown that. The program's includes that of its libraries."""
     cause: str | None = None
-    """For a fault that is not torch's: what the experiment showed, and what to change."""
+    """What an experiment showed that the failure needs, and what to change."""
     count: int = 0
     kind: Kind = "exception"
     exception: str = ""

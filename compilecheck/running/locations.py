@@ -4,7 +4,9 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+from compilecheck.frames import user_frame
 from compilecheck.protocol.locating import Culprit, Located
+from compilecheck.protocol.outcomes import UserLine
 from compilecheck.report.ledger import Entry
 from compilecheck.report.model import LayerError, Location
 from compilecheck.report.record import Line
@@ -12,7 +14,8 @@ from compilecheck.running.request import Request
 from compilecheck.targets.target import SourceFile
 from compilecheck.verdicts import culprits
 from compilecheck.verdicts.catalogue import Catalogue
-from compilecheck.verdicts.judgement import Judgement
+from compilecheck.verdicts.faults import blame_of
+from compilecheck.verdicts.judgement import Judgement, error_in
 
 
 def add(entry: Entry, request: Request, judgement: Judgement, catalogue: Catalogue) -> None:
@@ -28,15 +31,29 @@ def add(entry: Entry, request: Request, judgement: Judgement, catalogue: Catalog
     if located and located.culprit and failure.location:
         culprit = located.culprit
         _describe(failure.location, culprit)
-        if line := _line(culprit, request):
-            failure.user_line = line
-            _put_line(failure.location, line)
+        if culprit.origin.line:
+            failure.user_line = _line(culprit.origin.line, request)
+            _put_line(failure.location, failure.user_line)
         named = replace(found, operator=found.operator or " ".join(culprit.essential))
         failure.known = catalogue.lookup(named, failure.identity, culprit.dtype)
         failure.operator = failure.operator or failure.location.operator
-    elif found.stage == "dynamo" and failure.user_line:  # Dynamo itself says which line it was tracing
-        failure.location = Location(call=judgement.attempt.decisive.tally.calls + 1)
+    elif failure.user_line and _is_named_by_torch(judgement):
+        failure.location = failure.location or Location(call=judgement.attempt.decisive.tally.calls + 1)
         _put_line(failure.location, failure.user_line)
+    if (blame := blame_of(judgement)) and blame.line:
+        failure.location = Location(call=failure.explanation.call if failure.explanation else None)
+        _put_line(failure.location, _line(blame.line, request))
+    if failure.location and (failure.location.file or failure.fault == "program"):
+        failure.location.note = None
+    if failure.fault == "program":
+        failure.known = None
+
+
+def _is_named_by_torch(judgement: Judgement) -> bool:
+    """Dynamo says which line it was tracing, and later stages quote the line that the node in hand comes from."""
+    assert judgement.signature
+    quoted = user_frame(error_in(judgement.traceback).user_frames) if judgement.traceback else None
+    return judgement.signature.stage == "dynamo" or bool(quoted and quoted == judgement.signature.user_frame)
 
 
 def _location(located: Located) -> Location:
@@ -47,12 +64,11 @@ def _location(located: Located) -> Location:
 def _describe(location: Location, culprit: Culprit) -> None:
     location.operators, location.kernel, location.stage = list(culprit.operators), culprit.kernel, culprit.stage
     location.operator = culprit.operators[0] if culprit.alone else None
+    location.in_place = culprit.in_place
     location.module, location.module_class = culprit.origin.module, culprit.origin.module_class
 
 
-def _line(culprit: Culprit, request: Request) -> Line | None:
-    if (line := culprit.origin.line) is None:
-        return None
+def _line(line: UserLine, request: Request) -> Line:
     target, file = request.target, line.path
     if isinstance(target, SourceFile) and os.path.basename(file) == target.path.name and not os.path.exists(file):
         file = str(target.path)  # another machine unpacked it in a folder of its own

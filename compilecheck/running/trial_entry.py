@@ -13,6 +13,7 @@ from compilecheck.verdicts.catalogue import Catalogue
 from compilecheck.verdicts.coverage import coverage_of
 from compilecheck.verdicts.explanation import explain
 from compilecheck.verdicts.failure import failure_of
+from compilecheck.verdicts.faults import blame_of
 from compilecheck.verdicts.judgement import Judgement, inconclusive
 
 _MOST_DETAILS = 200  # of graph breaks, and of recompiles; the counts have no such bound
@@ -37,9 +38,8 @@ def entry_for(request: Request, key: str, concluded: Judgement, catalogue: Catal
     if found:
         failure = failure_of(found, judgement.traceback, catalogue)
         failure.ranks = list(concluded.ranks)
-        if folder := concluded.stale_cache:
-            failure.fault = "cache"
-            failure.cause = f"The compiler's cache is stale: with an empty one the program passes. Delete {folder}."
+        if blame := blame_of(concluded):
+            failure.fault, failure.cause = blame.fault, blame.cause
         failure.replay, failure.explanation = request.command(), explain(found, attempt)
         line, target = failure.user_line, request.target
         if line and isinstance(target, SourceFile) and attempt.last(events.Loaded) == events.Loaded(line.file):

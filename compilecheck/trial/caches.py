@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from compilecheck.protocol.coverage import CodeCompared, CodeRan
+from compilecheck.protocol.faults import Blame
 from compilecheck.protocol.jobs import Job
 from compilecheck.protocol.outcomes import Finished
 from compilecheck.verdicts.judgement import Judgement, inconclusive
@@ -21,7 +22,8 @@ def against_empty(job: Job, warm: Judgement, cold: Judgement, confirm: Callable[
     if warm.signature:
         confirmed = confirm()
         is_cured = cold.status == "pass" and confirmed.status == "fail"
-        return replace(confirmed, stale_cache=folder) if is_cured else confirmed
+        cause = f"The compiler's cache is stale: with an empty one the program passes. Delete {folder}."
+        return replace(confirmed, blame=Blame("cache", cause)) if is_cured else confirmed
     if cold.status != "pass" or not isinstance(warm.attempt.outcome, Finished):
         return warm
     # Cached code comes without its graph, and so may not be comparable. The same graph has now been compiled again.

@@ -5,7 +5,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from compilecheck.protocol import calls, outcomes
+from compilecheck.protocol.faults import Blame, FindFault
 from compilecheck.protocol.jobs import Job
+from compilecheck.trial import choices
 from compilecheck.trial.control import Run, attempted, judged
 from compilecheck.verdicts import signature
 from compilecheck.verdicts.culprits import Culprits
@@ -22,6 +24,8 @@ def confirm(job: Job, failed: Judgement, run: Run, culprits: Culprits | None, is
     if wrong := failed.attempt.last(calls.WrongCall):
         job = replace(job, suspect_call=wrong.number)
     again = replace(job, role="watched") if _shows_without_comparing(failed, job) else job
+    if culprits:
+        again = replace(again, probes=(*again.probes, FindFault()))
     search = culprits.asking(again, found, failed.attempt, is_new) if culprits else None
 
     def rerun(asked: Job = again) -> Judgement:
@@ -37,6 +41,8 @@ def confirm(job: Job, failed: Judgement, run: Run, culprits: Culprits | None, is
     if isinstance(failed.attempt.outcome, outcomes.Overflow):
         return _with_plain_symptom(job, failed, run), True
     seen = [failed, second or rerun()]
+    if seen[1].name == found.id:
+        seen[0] = replace(failed, blame=seen[1].attempt.last(Blame), choices=choices.made_in(seen[1].attempt, job))
     if seen[1].name != found.id and not seen[1].transient:
         seen += [rerun() for _ in range(_ATTEMPTS_WHEN_WAVERING - 2)]
     if again.role == "watched" and all(each.status == "pass" for each in seen[1:]):

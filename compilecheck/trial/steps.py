@@ -1,4 +1,4 @@
-"""The steps of a trial, in their order: run, control, time, confirm and locate, and if need be compare less."""
+"""The steps of a trial, in their order: run, control, time, confirm and locate, blame, and if need be compare less."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -9,11 +9,12 @@ from compilecheck.protocol.attempt import Attempt
 from compilecheck.protocol.coverage import CodeRan
 from compilecheck.protocol.jobs import Job
 from compilecheck.protocol.timing import Timed
-from compilecheck.trial import caches, confirming
+from compilecheck.trial import caches, choices, confirming
 from compilecheck.trial.control import Run, judged
 from compilecheck.trial.purpose import Purpose
 from compilecheck.verdicts import limits
 from compilecheck.verdicts.culprits import Culprits
+from compilecheck.verdicts.faults import blame_of
 from compilecheck.verdicts.judge import judge
 from compilecheck.verdicts.judgement import Judgement
 from compilecheck.verdicts.signature import Signature
@@ -72,7 +73,16 @@ class Steps:
                 self.confirmed.add(found.id)
             elif is_new:
                 self.confirmed.discard(found.id)
-        return judgement
+        return self._try_without_choices(job, judgement) if repeated and is_new else judgement
+
+    def _try_without_choices(self, job: Job, failed: Judgement) -> Judgement:
+        """Only for the user's own program, and only while no other experiment has shown a fault of its own."""
+        assert failed.signature
+        is_the_users = self.culprits and self.purpose.confirms_known and not job.stand_in
+        known = blame_of(failed)
+        if not is_the_users or failed.signature.kind == "limit" or (known and known.cause):
+            return failed
+        return replace(failed, blame=choices.blame(job, failed, self.run))
 
     def _confirm_time(self, job: Job, failed: Judgement) -> Judgement:
         """A time that is beyond its limit only now and then is noise, and no flaky failure."""

@@ -9,11 +9,15 @@ from compilecheck.verdicts.signature import Signature
 
 _TRACEBACK_CHARS = 20_000
 _OWN_FRAMES = re.compile(r'  File "[^"\n]*/compilecheck/worker/.*\n(?:    .*\n)*')
+_FRAME = r'(?:  File ".*\n(?:    .*\n)*)'
+_DEEP_STACK = re.compile(rf"^({_FRAME}{{15}}){_FRAME}+({_FRAME}{{15}})", re.MULTILINE)
 
 
 def failure_of(found: Signature, traceback: str, catalogue: Catalogue) -> Failure:
     frame = found.user_frame
     traceback = _OWN_FRAMES.sub("", traceback)
+    if len(traceback) > _TRACEBACK_CHARS:  # the message comes last, and matters more than the middle of a deep stack
+        traceback = _DEEP_STACK.sub(r"\1  [frames left out]\n\2", traceback)
     if len(traceback) > _TRACEBACK_CHARS:
         traceback = f"{traceback[:_TRACEBACK_CHARS]}\n[cut]"
     return Failure(

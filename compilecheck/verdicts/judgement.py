@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from compilecheck.logs import parse
 from compilecheck.protocol.attempt import Attempt
+from compilecheck.protocol.faults import Blame, Chose
 from compilecheck.protocol.locating import Located
 from compilecheck.protocol.timing import Timed
 from compilecheck.report.model import Status
@@ -39,7 +40,8 @@ class Judgement:
     ranks: Sequence[int] = ()  # those that saw the failure
     timed: Sequence[Timed] = ()
     located: Located | None = None
-    stale_cache: str | None = None  # the folder without which the failure goes away
+    choices: Sequence[Chose] = ()  # the program's own, which the failure may need
+    blame: Blame | None = None
 
     @property
     def name(self) -> str:

@@ -112,7 +112,7 @@ def of_error(error: parse.Error) -> Signature:
         id=make_id(exception, normalise(message), place, operator, re.sub(r"\s+", "", wordless)),
         kind="exception",
         exception=exception,
-        message=(message or wordless).partition(_CPP_STACK)[0][:500],
+        message=message.partition(_CPP_STACK)[0][:500] or _whole(text) or wordless,
         stage=stage,
         direction=stages.direction_of(everything) if any(f.is_users for f in everything) else None,
         place=place,
@@ -165,6 +165,11 @@ def _unwrap(exception: str, text: str) -> tuple[str, str]:
 
 def _first_line(text: str) -> str:
     return text.partition("\n")[0].strip()
+
+
+def _whole(text: str) -> str:
+    """For a message that starts on a new line, and so has no first line to stand for it."""
+    return " ".join(text.partition("\nException raised from ")[0].split())[:1000]
 
 
 def _triton_message(text: str, cause: parse.Error | None) -> str:

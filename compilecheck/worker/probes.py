@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from compilecheck.protocol import locating, probes
+from compilecheck.protocol import faults, locating, probes
 from compilecheck.protocol.messages import ProtocolError
 from compilecheck.protocol.timing import TimeCalls
 from compilecheck.worker.hooks import (
@@ -74,6 +74,8 @@ class Probes:
                 pass  # the trial has a stopwatch in the observer's place
             case locating.Locate():
                 pass  # it needs the rules of comparison, so the trial installs it
+            case faults.FindFault():
+                pass  # it must not see the settings of the other hooks, so the trial installs it first
             case _:
                 raise ProtocolError(f"this worker has no probe {type(probe).__name__}")
 

@@ -1,5 +1,6 @@
 """One attempt at a trial, inside its own process."""
 
+import contextlib
 import random
 import sys
 from dataclasses import replace
@@ -8,15 +9,16 @@ from pathlib import Path
 import torch
 from torch._inductor import config as inductor_config
 
+from compilecheck.protocol.faults import FindFault
 from compilecheck.protocol.jobs import Job, Order
 from compilecheck.protocol.messages import ProtocolError
 from compilecheck.protocol.outcomes import Finished, Outcome, ScriptError, Unsupported
-from compilecheck.protocol.programs import NotebookRun, ScenarioRun, ScriptRun
+from compilecheck.protocol.programs import CommandRun, NotebookRun, ScenarioRun, ScriptRun
 from compilecheck.protocol.timing import TimeCalls
 from compilecheck.worker import channel, environment
 from compilecheck.worker.compare.observer import Observer
 from compilecheck.worker.devices.base import Device
-from compilecheck.worker.hooks import built_kernels, private_caches
+from compilecheck.worker.hooks import built_kernels, choices, private_caches
 from compilecheck.worker.locate import locator
 from compilecheck.worker.patches import Patches
 from compilecheck.worker.probes import Probes
@@ -29,6 +31,10 @@ from compilecheck.worker.timing.stopwatch import Stopwatch
 
 def observe(patches: Patches, job: Job, order: Order, device: Device, folder: str) -> TorchCompile:
     """From now on, all that this process compiles is checked."""
+    for probe in job.probes:
+        if isinstance(probe, FindFault):
+            with contextlib.suppress(AttributeError, ImportError):  # no verdict depends on it
+                choices.install(patches, probe.undone, joins_late=isinstance(job.program, CommandRun))
     private_caches.install(patches, folder, job)
     if order.built_kernels:
         built_kernels.install(patches, Path(order.built_kernels), order.builders)

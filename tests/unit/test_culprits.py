@@ -27,7 +27,9 @@ def blaming(operator):
     """Workers whose gradient is wrong, and that find this operator at fault when they are asked."""
     origin = Origin("blocks.1.pool", "AvgPool1d", UserLine(str(Path("layers.py").absolute()), 11, "forward", "pool(x)"))
     layers = [Drift("head", "backward", 0), Drift("blocks.1.pool", "backward", 0.2)]
-    located = Located(2, Culprit([operator], [operator], origin, "values", True, "torch.float32"), layers=layers)
+    located = Located(
+        2, Culprit([operator], [operator], origin, "values", True, "torch.float32", is_torchs=True), layers=layers
+    )
 
     def events(job):
         asked = [probe.first_call for probe in job.probes if isinstance(probe, Locate)]
@@ -46,7 +48,7 @@ def test_the_location_leads_the_output_and_matches_the_catalogue(cli, workers):
     workers(blaming(POOL))
     lines = [line.strip() for line in cli("check", "s.py", "--json", "r.json").out.splitlines()]
     assert lines[:2] == [
-        "FAIL  wrong gradient from aten.avg_pool2d_backward (torch 2.12.1, CPU)",
+        "FAIL  wrong gradient from aten.avg_pool2d_backward: a bug in torch 2.12.1 (CPU)",
         "in blocks.1.pool (AvgPool1d), layers.py:11, call 2",
     ]
     report = Report.load("r.json")

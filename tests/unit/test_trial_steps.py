@@ -76,9 +76,10 @@ WARM, CACHED = replace(JOB, warm_caches=("/cache", "/triton")), CodeRan("a", "f"
 def test_a_failure_that_empty_caches_cure_is_the_caches():
     stale = attempt(CACHED, WRONG)
     judgement, jobs = concluded(stale, PASS, stale, job=WARM)
-    assert (counts(judgement), judgement.stale_cache) == (("fail", 2, 2), "/cache")
+    assert (counts(judgement), judgement.blame.fault) == (("fail", 2, 2), "cache")
+    assert "/cache" in judgement.blame.cause
     assert [bool(job.warm_caches) for job in jobs] == [True, False, True]
-    assert concluded(stale, attempt(WRONG), attempt(WRONG), job=WARM)[0].stale_cache is None
+    assert concluded(stale, attempt(WRONG), attempt(WRONG), job=WARM)[0].blame is None
 
 
 @pytest.mark.parametrize(("compiled_anew", "status"), [("a", "pass"), ("b", "inconclusive")])

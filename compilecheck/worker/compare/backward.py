@@ -2,12 +2,13 @@
 
 import contextlib
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 
 from compilecheck.protocol.events import RanBackward
+from compilecheck.protocol.faults import OutsideAutograd
 from compilecheck.protocol.outcomes import CompiledError, UnreplayedError
 from compilecheck.worker import channel
 from compilecheck.worker.compare.comparison import Comparison
@@ -63,15 +64,16 @@ class BackwardPasses:
         else:
             self._context.sustain(objection)
 
-    def run(self, run: Callable[[], Any], partial: bool) -> Any:
-        """A `partial` pass asks for some gradients only."""
-        context = self._context
+    def run(self, run: Callable[[], Any], wanted: Sequence[Any]) -> Any:
+        """A partial pass asks only for the gradients of the `wanted` tensors."""
+        context, partial = self._context, bool(wanted)
         if not context.is_program_running:
             with context.turns.lending_mode():
                 return run()
         is_outermost, outer = context.is_idle, set(self._entered)
         self._number += is_outermost
         with redirect.suspended():
+            self._note_cut_off(wanted)
             watched = self._prepare(is_outermost)
             try:
                 with self._as_the_programs(is_outermost), self._sustaining_afterwards():
@@ -85,6 +87,19 @@ class BackwardPasses:
         if self._went_through and is_outermost:
             context.early_end.after_backward()
         return result
+
+    def _note_cut_off(self, wanted: Sequence[Any]) -> None:
+        for comparison in sorted(self._tapped, key=lambda each: each.level == "call"):  # a call has the better name
+            if comparison.tap and (paths := comparison.tap.cut_off_among(wanted)):
+                result = paths[0] if comparison.level == "call" else "a result"
+                cause = (
+                    f"The program asks for the gradient of {result} of {comparison.visit.name}, an intermediate value "
+                    "that is outside the autograd graph of the other results, because a compiled graph is a single "
+                    "step of autograd. Compile the parts before and after that value separately."
+                )
+                channel.send(OutsideAutograd(cause))
+                if not comparison.above:
+                    channel.warn(cause)
 
     @contextlib.contextmanager
     def _sustaining_afterwards(self) -> Iterator[None]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from compilecheck.worker.compare import eager_variants, generators, lean_attention, memory, names
+from compilecheck.worker.compare import claims, eager_variants, generators, lean_attention, memory, names
 from compilecheck.worker.compare.draws import GraphDraws, OtherDraws
 from compilecheck.worker.compare.evidence import Evidence
 from compilecheck.worker.compare.replay import Call
@@ -44,13 +44,15 @@ class CallEvidence(Evidence):
         if call.draws:
             with contextlib.suppress(OtherDraws):
                 return CallEvidence(call, self.rounding)
-            call.claims_to_compile = True
+            call.claim = claims.everywhere
             return CallEvidence(call, self.rounding)
         if not call.is_random or state == self.eager.random_state:
             return self
-        call.claims_to_compile = state == self.as_if_compiled.random_state
-        self.drew_otherwise = call.drew_otherwise = not call.claims_to_compile
-        return self if call.drew_otherwise else CallEvidence(call, self.rounding)
+        self.drew_otherwise = call.drew_otherwise = state != self.as_if_compiled.random_state
+        if call.drew_otherwise:
+            return self
+        call.claim = claims.everywhere
+        return CallEvidence(call, self.rounding)
 
     def _attempt(self, mode: Any, widen: bool = False, own_draws: bool = False) -> Results:
         try:
@@ -84,12 +86,19 @@ class CallEvidence(Evidence):
     @functools.cached_property
     def as_if_compiled(self) -> Results:
         """What this run changes, the program itself or the clock decides."""
-        return self._attempt(eager_variants.claiming_to_compile()) or self._attempt(None)
+        return self._attempt(claims.claiming(claims.everywhere)) or self._attempt(None)
+
+    def _with_torchs_formulas(self, mode: Any) -> Results:
+        claim = self.call.claim
+        return self._attempt(claims.claiming(lambda asker: claims.in_torch(asker) or claim(asker), mode))
 
     @functools.cached_property
-    def wobbled_as_if_compiled(self) -> list[Results]:
-        modes = (eager_variants.claiming_to_compile(Wobble(seed)) for seed in range(len(self._wobbles)))
-        return list(filter(None, map(self._attempt, modes)))
+    def by_torchs_formulas(self) -> Results:
+        return self._with_torchs_formulas(None)
+
+    @functools.cached_property
+    def wobbled_by_torchs_formulas(self) -> list[Results]:
+        return list(filter(None, (self._with_torchs_formulas(Wobble(seed)) for seed in range(len(self._wobbles)))))
 
     @functools.cached_property
     def copying(self) -> Results:

@@ -10,6 +10,7 @@ import torch
 from compilecheck.protocol.calls import EagerBackwardError, LaidOut, OtherError
 from compilecheck.protocol.coverage import Level
 from compilecheck.protocol.events import Direction
+from compilecheck.protocol.faults import FindFault
 from compilecheck.protocol.outcomes import (
     CompiledError,
     Discrepancy,
@@ -19,7 +20,7 @@ from compilecheck.protocol.outcomes import (
     WrongInEager,
 )
 from compilecheck.worker import channel
-from compilecheck.worker.compare import generators, memory, printing, python_state, rules, tensor_traits
+from compilecheck.worker.compare import branches, generators, memory, printing, python_state, rules, tensor_traits
 from compilecheck.worker.compare.call_evidence import CallEvidence
 from compilecheck.worker.compare.context import Context, Objection, Visit
 from compilecheck.worker.compare.gradients import Tap
@@ -49,6 +50,7 @@ class Comparison:
         self.eager_error: Exception | None = None
         self.passes_seen = 0
         self._evidence: CallEvidence | None = None
+        self._raising_call: Call | None = None
         self._is_first = record.runs <= 1
         self._first_code, self._first_draws = len(visit.unchecked), len(visit.draws)
 
@@ -66,7 +68,7 @@ class Comparison:
             except Exception as error:
                 if memory.has_run_out(error):
                     raise
-                self.eager_error = error
+                self.eager_error, self._raising_call = error, call
             else:
                 self.call, self._evidence = call, evidence
 
@@ -102,6 +104,8 @@ class Comparison:
         if (eager := self.eager_error) is None:
             # Compiling traces the backward pass too, so an error of the program's own may show this early.
             kind = UnreplayedError if self._backward_raises() else CompiledError
+            if call := self.call:
+                self._try_branches(call, lambda: branches.raises_as(call, error), "raises this error")
             self.fail(kind(channel.describe(error)), "forward")
         if isinstance(error, type(eager)):
             self.visit.own_error = eager
@@ -128,6 +132,8 @@ class Comparison:
     def returned(self, output: Any, disturbed: bool, on_entry: Callable[["Comparison"], None]) -> bool:
         """Whether it was compared, and right. If another thread's call `disturbed` the state, only outputs count."""
         if self.eager_error and not self.above:
+            if call := self._raising_call:
+                self._try_branches(call, lambda: branches.error_of(call) is None, "goes on without the error")
             self.fail(MissingError(channel.describe(self.eager_error)), "forward")
         finding, was_judged = None, False
         with redirect.suspended(), self._own_work():
@@ -240,7 +246,25 @@ class Comparison:
                 discrepancy = Discrepancy("output", "values", evidence.eager.other_distribution)
             if self._is_first and not (discrepancy or self.above):
                 rules.warn_if_empty(evidence.eager)
+        if discrepancy and any(isinstance(probe, FindFault) for probe in context.job.probes):
+            self._try_branches(call, lambda: self._agrees(got, call, evidence), "gives the compiled results")
         return context.mismatch(discrepancy, self.visit) if discrepancy else evidence.doubt
+
+    def _agrees(self, got: Results, call: Call, earlier: CallEvidence) -> bool:
+        evidence = CallEvidence(call, {}, earlier.cotangents)
+        findings = tensor_traits.of_call(got, evidence) if earlier.cotangents is None else iter(())
+        differs = rules.first_mismatch(got, evidence, self.context.tolerance) or evidence.doubt
+        return not (
+            differs or python_state.first_mismatch(got, evidence) or any(not each.intended for each in findings)
+        )
+
+    def _try_branches(self, call: Call, does_as_compiled: Callable[[], bool], what: str) -> None:
+        """For a call that has failed. A graph has no branches, and a scenario's reference has others."""
+        if self.level == "call" and call.expected is call.function:
+            with self.context.turns.running("eager", "compare"):
+                if blame := branches.blame(call, does_as_compiled, what):
+                    channel.send(blame)
+                    self.context.has_blamed_a_branch = True
 
     def _first_fault(self, findings: Iterator[Finding]) -> Discrepancy | None:
         """Warns of the differences that torch intends, once for each function."""

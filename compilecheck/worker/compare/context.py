@@ -4,7 +4,7 @@ import contextlib
 import sys
 import threading
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -86,6 +86,8 @@ class Context:
         self.tolerance = Tolerance(job.rtol, job.atol)
         self.turns, self.schedule, self.tallies, self.current = Turns(), Schedule(job), Tallies(), Current()
         self.early_end = EarlyEnd(job.calls, device, self.tallies)
+        self.has_blamed_a_branch = False
+        self.twin_ran: Callable[..., None] = lambda graph, recording, rounds: None  # for the search for a culprit
         self._graphs_counted = counters["stats"]["unique_graphs"]
 
     @property

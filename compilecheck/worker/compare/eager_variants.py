@@ -13,7 +13,6 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from compilecheck.worker.compare.tensor_copies import wide_dtype
-from compilecheck.worker.patches import Patches
 
 # Operators that pick positions by value, with the dimension that they use by default.
 SELECTING = {"argmax": None, "argmin": None, "max": None, "min": None, "topk": -1, "sort": -1, "kthvalue": -1}
@@ -181,12 +180,3 @@ class Copying(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         return result.clone() if getattr(func, "__name__", "").startswith(_VIEW_OR_COPY) else result
-
-
-@contextlib.contextmanager
-def claiming_to_compile(mode: Any = None) -> Iterator[None]:
-    with Patches() as patches, mode or contextlib.nullcontext():
-        # The code is replaced, since programs import these by name, and torch keeps their state where it likes.
-        for question in (torch.compiler.is_compiling, torch.compiler.is_dynamo_compiling):
-            patches.set(question, "__code__", (lambda: True).__code__)
-        yield

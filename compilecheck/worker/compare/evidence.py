@@ -54,12 +54,12 @@ class Evidence(abc.ABC):
         """The results under other random numbers."""
 
     @property
-    def as_if_compiled(self) -> Results:
-        """A later run, in which `is_compiling()` is true. A graph never asks."""
+    def by_torchs_formulas(self) -> Results:
+        """A run in which `is_compiling()` is true for torch's own code. A graph never asks."""
         return Results()
 
     @property
-    def wobbled_as_if_compiled(self) -> list[Results]:
+    def wobbled_by_torchs_formulas(self) -> list[Results]:
         return []
 
     @functools.cached_property

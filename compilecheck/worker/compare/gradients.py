@@ -6,7 +6,7 @@ user never compiles must not fail their check.
 
 import functools
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -122,6 +122,10 @@ class Tap:
         return [
             path for path, each in alive.items() if each is not None and (each.retains_grad or each._backward_hooks)
         ]
+
+    def cut_off_among(self, tensors: Sequence[Any]) -> list[str]:
+        """Those that are results from which other results come in eager mode only."""
+        return [path for path, reference in self._cut_off.items() if any(reference() is each for each in tensors)]
 
     def take(self, partial: bool) -> tuple[dict[str, torch.Tensor], Results]:
         """What went in and what came out. A `partial` pass asks for some gradients only."""

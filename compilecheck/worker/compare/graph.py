@@ -130,7 +130,7 @@ def _obstacles(graph: Graph, inputs: Sequence[Any]) -> Iterator[str]:
         parts = [part for part in constant.modules() if isinstance(part, torch.fx.GraphModule)]
         nodes += [node for part in parts for node in part.graph.nodes]
     for node in nodes:
-        if node.op == "call_function" and not _is_local(node.target):
+        if node.op == "call_function" and not is_local(node.target):
             yield f"running {getattr(node.target, '__name__', node.target)} again might be noticed"
         for value in pytree.tree_leaves(node.meta.get("example_value")) if is_distributed() else ():
             if isinstance(value, torch.Tensor) and (kind := type(value).__name__) not in _PLAIN_TENSORS:
@@ -146,7 +146,7 @@ def _is_only_python(tensor: torch.Tensor) -> bool:
     return type(tensor) not in (torch.Tensor, torch.nn.Parameter) and is_plain(as_plain(tensor))
 
 
-def _is_local(function: Any) -> bool:
+def is_local(function: Any) -> bool:
     if isinstance(function, torch._ops.OperatorBase | torch._ops.OpOverloadPacket):
         namespace = getattr(function, "namespace", None) or function._qualified_op_name.partition(":")[0]
         return namespace in _LOCAL_OPERATORS

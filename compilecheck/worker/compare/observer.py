@@ -47,6 +47,10 @@ class Observer:
         """The number of the compiled call that is running, from 1."""
         return self._context.tallies.now.calls + 1
 
+    @property
+    def has_blamed_a_branch(self) -> bool:
+        return self._context.has_blamed_a_branch
+
     def run_call(self, original: Any, compiled: Any, reference: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if mode := self._context.turns.mode:
             return (original if mode == "eager" else compiled)(*args, **kwargs)
@@ -91,6 +95,10 @@ class Observer:
             visit.graph = "packaged"
             visit.unchecked.append(code)
             self._context.tallies.ran(code, visit.name)
+
+    def share_twins(self, listener: Callable[..., None]) -> None:
+        """It gets each graph that the kernels level compares, with what the twin needs to run again."""
+        self._context.twin_ran = listener
 
     def looking_away(self) -> contextlib.AbstractContextManager[None]:
         """Surrounds compiles of our own on a new thread, which must not wait for the turn of the failing call."""

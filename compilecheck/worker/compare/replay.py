@@ -8,9 +8,8 @@ from typing import Any
 
 import torch
 
-from compilecheck.worker.compare import generators, memory, surroundings, tripwire, turns
+from compilecheck.worker.compare import claims, generators, memory, surroundings, tripwire, turns
 from compilecheck.worker.compare.draws import GraphDraws, OtherDraws, SameDraws
-from compilecheck.worker.compare.eager_variants import claiming_to_compile
 from compilecheck.worker.compare.lending import Written
 from compilecheck.worker.compare.results import GRADIENT, Results, results_of, zeros_for
 from compilecheck.worker.compare.snapshot import Snapshot
@@ -59,7 +58,7 @@ class Call:
         }
         self.is_random = False
         self.drew_otherwise = False  # the compiled call left torch's generators in another state than any replay
-        self.claims_to_compile = False  # replays take the path that the program takes when it is compiled
+        self.claim: claims.Claim = claims.nowhere  # where replays take the path that is taken when compiling
         self.draws: list[GraphDraws] = []  # the random numbers that replays get, once the compiled call has run
         self._replayed = False
 
@@ -114,9 +113,9 @@ class Call:
         with surroundings.unnoticed() as printed, self.snapshot.on_copies(widen) as leaves, ExitStack() as stack:
             before = generators.state()
             stack.enter_context(same_draws or contextlib.nullcontext())
-            stack.enter_context(
-                claiming_to_compile(mode) if self.claims_to_compile else mode or contextlib.nullcontext()
-            )
+            if self.claim is not claims.nowhere:
+                stack.enter_context(claims.claiming(self.claim))
+            stack.enter_context(mode or contextlib.nullcontext())
             with self._as_called():
                 output = function(*self.roots["args"], **self.roots["kwargs"])
             results = self.results(output)

@@ -307,11 +307,11 @@ class _Values:
         return own > _GAIN_WORSE * max(measures.gain(other, self.eager) for other in others)
 
     def _own_formula(self) -> list[torch.Tensor]:
-        """Runs of code that rounds otherwise once it is compiled, as Adam does: it then counts steps in float32."""
-        own = self._from(self.evidence.as_if_compiled)
+        """Runs of torch's own code that rounds otherwise once it is compiled: Adam then counts steps in float32."""
+        own = self._from(self.evidence.by_torchs_formulas)
         if own is None or not 0 < measures.norm(own - self.eager) < 1e-3 * measures.norm(self.eager):
             return []
-        return [other for other in map(self._from, self.evidence.wobbled_as_if_compiled) if other is not None]
+        return [other for other in map(self._from, self.evidence.wobbled_by_torchs_formulas) if other is not None]
 
     def _remember_rounding(self, exact: torch.Tensor, precision: torch.dtype) -> None:
         """Spare later calls the float64 run, if eager's error is no more than this precision explains."""

@@ -1,6 +1,6 @@
 """Hands every backward pass of the program to an observer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -8,12 +8,12 @@ import torch
 from compilecheck.worker.patches import Patches
 
 
-def install(patches: Patches, observe: Callable[[Callable[[], Any], bool], Any]) -> None:
-    """`observe` gets a function that runs the pass, and whether the pass asks for some gradients only."""
+def install(patches: Patches, observe: Callable[[Callable[[], Any], Sequence[Any]], Any]) -> None:
+    """`observe` gets a function that runs the pass, and the tensors whose gradients it asks for, if not all."""
     run_backward = torch.autograd._engine_run_backward
 
     def observed(*args: Any, **kwargs: Any) -> Any:
-        partial = bool(kwargs.get("inputs") or args[4:5] and args[4])
-        return observe(lambda: run_backward(*args, **kwargs), partial)
+        wanted = args[4] if len(args) > 4 else kwargs.get("inputs")
+        return observe(lambda: run_backward(*args, **kwargs), wanted or ())
 
     patches.set(torch.autograd, "_engine_run_backward", observed)

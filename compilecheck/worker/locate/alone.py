@@ -34,6 +34,7 @@ Compiled = Callable[..., Any]
 # Given a piece, how to compile it, and whether to differentiate it: the symptom, or None if it works.
 Symptom = Callable[[Piece, Callable[[], Compiled], bool], str | None]
 _CRASH_SECONDS = 60
+_TORCHS_BACKENDS = ("inductor", "aot_eager", "aot_eager_decomp_partition", "cudagraphs")
 
 
 class OutOfTime(Exception):
@@ -58,6 +59,11 @@ class Bench:
     backward: bool = False
     backend: Any = None  # in place of the program's own
     dynamic: bool = False
+
+    @property
+    def backend_is_torchs(self) -> bool:
+        own = self.run.graph.backend
+        return bool(self.backend) or own is None or getattr(own, "__name__", "") in _TORCHS_BACKENDS
 
     def in_both_shapes(self) -> list["Bench"]:
         """Fixed sizes first, which are quicker and make a plainer reproducer."""
@@ -133,6 +139,12 @@ def differs(job: Job) -> Symptom:
         return discrepancy.nature if discrepancy else None
 
     return symptom
+
+
+def strays(piece: Piece, compile: Callable[[], Compiled], backward: bool) -> str | None:
+    """For a part of what is known to be wrong. Alone, its error may look like a tie, which the rules allow."""
+    results = compile()(*copies(piece.inputs)), piece.module(*copies(piece.inputs))
+    return "values" if buffers.is_off(*results) else None
 
 
 def _signature(traceback: str) -> signature.Signature:

@@ -1,21 +1,25 @@
 """Holds the buffers of one run of Inductor's code against eager's values, to find the nodes worth a closer look.
 
-Nothing here is a verdict. A buffer may be matched to the wrong node, so every suspect is compiled again alone.
+A buffer may be matched to the wrong node. So a suspect is compiled again alone, or must explain the wrong results.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
 
+from compilecheck.worker.compare.rules import Tolerance
 from compilecheck.worker.locate import kernels, pieces
-from compilecheck.worker.locate.runs import Run, copies
+from compilecheck.worker.locate.pieces import is_given
+from compilecheck.worker.locate.rerun import Rerun
+from compilecheck.worker.locate.runs import Run
 
 _SUSPICIOUS = {torch.float64: 1e-9, torch.float32: 2e-4, torch.float16: 0.02, torch.bfloat16: 0.1}
 _SAMPLE = 4096
+_MOST_PINNED = 32
 
 
 def is_off(got: Any, expected: Any) -> bool:
@@ -53,20 +57,19 @@ def _relative_error(got: torch.Tensor, expected: torch.Tensor) -> float:
 class Region:
     """The nodes between a value that went wrong and the values before it that were seen."""
 
+    wrong: Any
     nodes: list[Any]
     kernel: str | None
     faint: bool  # its error is tiny beside its inputs, as when the terms of a sum cancel
 
 
 class Comparison:
-    def __init__(self, run: Run) -> None:
-        self._run, self._nodes = run, run.graph.nodes
+    def __init__(self, run: Run, tolerance: Tolerance) -> None:
+        self._run, self._nodes, self._tolerance = run, run.graph.nodes, tolerance
         self._seen: dict[Any, torch.Tensor] = {}
         self._kernels: dict[Any, str | None] = {}
-        with torch.random.fork_rng(range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)):
-            self._outputs = self._run_kernels()
-        # Which random numbers were drawn is nobody's fault, so eager goes on with the compiled code's.
-        self.values = pieces.evaluate(run, lambda node, own: self._take(node, own) if pieces.is_random(node) else own)
+        self._outputs = self._run_kernels()
+        self.values = self._rerun.values
         for node in [node for node in self._seen if node not in self._outputs]:
             if not self._fits(node, self.values.get(node)):
                 del self._seen[node]
@@ -81,10 +84,10 @@ class Comparison:
                 if node is not None and isinstance(value, torch.Tensor):
                     self._seen[node], self._kernels[node] = value.clone(), launch.kernel
 
-        with self._run.as_it_ran(), kernels.following(graph, lambda _: None, keep):
-            results = graph.wrapper.call(copies(self._run.inputs or []))
-        returned = zip(pytree.tree_leaves(self._nodes[-1].args[0]), results)
+        self._rerun = Rerun(self._run, keep)
+        returned = zip(pytree.tree_leaves(self._nodes[-1].args[0]), self._rerun.outputs)
         outputs = {node: got for node, got in returned if isinstance(node, torch.fx.Node) and torch.is_tensor(got)}
+        outputs |= self._rerun.sent
         self._seen |= outputs
         changed = [node.args[1] for node in self._nodes if node.target is torch.ops.aten.copy_.default]
         return [*outputs, *changed]
@@ -94,18 +97,14 @@ class Comparison:
         return got is not None and torch.is_tensor(own) and (got.shape, got.dtype) == (own.shape, own.dtype)
 
     def _take(self, node: Any, own: Any) -> Any:
-        if not self._fits(node, own):
+        if not torch.is_tensor(own) or own.shape != self._seen[node].shape:
             return own
         # Later nodes may view it, which needs eager's layout. A broadcast has none to write to.
         return (
-            self._seen[node]
+            self._seen[node].to(own.dtype)
             if 0 in own.stride()
             else own.new_empty_strided(own.shape, own.stride()).copy_(self._seen[node])
         )
-
-    @property
-    def has_wrong_output(self) -> bool:
-        return not self._wrong.isdisjoint(self._outputs)
 
     def layers(self) -> Iterator[tuple[Any, float]]:
         """The error of each value that bears on a result, in the order of the graph."""
@@ -126,8 +125,33 @@ class Comparison:
             return self._take(node, own)
 
         if relevant:
-            pieces.evaluate(self._run, compare_and_take)
-        return [self._region(node, own) for node, own in arising.items()]
+            self._rerun.run_twin(compare_and_take)
+        regions = [self._region(node, own) for node, own in arising.items()]
+        return [region for region in regions if region.nodes]
+
+    def decisive(self, regions: list[Region]) -> Region | None:
+        """The first whose error the wrong results need: with the kernels' own values there, the twin agrees."""
+        needed = regions[:_MOST_PINNED]
+        if self.is_wrong(needed):
+            return None
+        for region in needed[::-1]:
+            if not self.is_wrong(others := [each for each in needed if each is not region]):
+                needed = others
+        return needed[0] if needed else None
+
+    def is_wrong(self, excused: Sequence[Region] = ()) -> bool:
+        """By the rules of every verdict. Where an error is `excused`, the twin goes on with the kernels' value."""
+        taken = {region.wrong for region in excused}
+        return self._rerun.is_wrong(self._tolerance, lambda node, own: self._take(node, own) if node in taken else own)
+
+    def as_laid_out(self) -> dict[Any, Any] | None:
+        """Eager's values with the strides of the buffers, if any of those differ."""
+        moved = {
+            node: torch.empty_like(got).copy_(own)
+            for node, got in self._seen.items()
+            if self._fits(node, own := self.values[node]) and got.stride() != own.stride()
+        }
+        return self.values | moved if moved else None
 
     def _region(self, wrong: Any, own: Any) -> Region:
         nodes, got, faint = self._before(wrong), self._seen[wrong], False
@@ -135,13 +159,13 @@ class Comparison:
             inputs = [self.values[each] for node in nodes for each in node.all_input_nodes]
             sizes = [_typical(each) for each in inputs if torch.is_tensor(each) and each.is_floating_point()]
             faint = float((got - own).abs().max()) <= _SUSPICIOUS[got.dtype] * max(sizes, default=0)
-        return Region(nodes, self._kernel_of(wrong), faint)
+        return Region(wrong, nodes, self._kernel_of(wrong), faint)
 
     def _reaching_a_wrong_output(self) -> set[Any]:
         return self._ancestors(self._outputs, lambda node: node in self._wrong or node not in self._seen)
 
     def _before(self, wrong: Any) -> list[Any]:
-        found = self._ancestors([wrong], lambda node: node is wrong or node not in self._seen)
+        found = self._ancestors([wrong], lambda node: (node is wrong or node not in self._seen) and not is_given(node))
         return pieces.operations([node for node in self._nodes if node in found])
 
     def _kernel_of(self, node: Any) -> str | None:

@@ -16,24 +16,34 @@ class Group:
     kernel: str | None = None
     stage: str | None = None
     suspects: list[Any] = field(default_factory=list)
-    proved: bool = True  # false for the nodes of a kernel after which nothing could be run
+    proved: bool = True  # it was seen to fail when it was compiled by itself
+    in_place: bool = False  # it was tried by itself, and did not
+    named: list[Any] | None = None  # the nodes at fault, if the others are only the neighbours that they need
 
     def culprit(self) -> Culprit:
+        nodes = self.named or self.nodes
         # Arithmetic and views beside a reduction, say, are there to be fused with it, and others would do as well.
-        working = [node for node in self.nodes if not pieces.is_view(node)] or self.nodes
+        working = [node for node in nodes if not pieces.is_view(node)] or nodes
         essential = [node for node in working if not pieces.is_pointwise(node)] or working
         inputs = map(pieces.example, essential[-1].all_input_nodes)
         return Culprit(
-            [pieces.operator_of(node) for node in self.nodes],
+            [pieces.operator_of(node) for node in nodes],
             [pieces.operator_of(node) for node in essential],
-            origins.shared([self.bench.run.scope.origin(node) for node in essential]),
+            origins.shared([self.bench.run.scope.origin(node) for node in essential], self.is_narrowed),
             self.symptom,
             self.proved and len(self.nodes) == 1,
             next((str(each.dtype) for each in inputs if hasattr(each, "dtype")), ""),
             sorted(map(pieces.operator_of, self.suspects)),
             self.kernel,
             self.stage,
+            self.in_place,
+            self.bench.backend_is_torchs and all(map(pieces.is_torchs, self.nodes)),
         )
+
+    @property
+    def is_narrowed(self) -> bool:
+        """Or else it is all that one kernel computes, of which most may be innocent."""
+        return self.proved or self.named is not None
 
 
 @dataclass
@@ -41,7 +51,7 @@ class Progress:
     """What a search has come to, which is kept if it is cut short."""
 
     group: Group | None = None
-    known: Culprit | None = None  # found before, and seen to go wrong again
+    known: Culprit | None = None  # one that needs no search, such as one found before that goes wrong again
     call: int | None = None
     note: str | None = None
     layers: list[Drift] = field(default_factory=list)

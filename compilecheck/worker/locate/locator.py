@@ -8,11 +8,14 @@ from typing import NoReturn
 
 import torch
 
-from compilecheck.protocol.locating import Locate, Located, Locating
+from compilecheck.protocol.faults import Blame
+from compilecheck.protocol.locating import Culprit, Locate, Located, Locating, Origin
 from compilecheck.protocol.outcomes import CompiledError, Mismatch, Outcome, Overflow
 from compilecheck.worker import channel
+from compilecheck.worker.compare.context import is_distributed
 from compilecheck.worker.compare.observer import Observer
-from compilecheck.worker.locate import alone, errors, recording, wrong_values
+from compilecheck.worker.compare.surroundings import CannotReplay
+from compilecheck.worker.locate import alone, custom_operators, errors, pieces, recording, wrong_values
 from compilecheck.worker.locate.alone import Bench, Symptom
 from compilecheck.worker.locate.findings import Group, Progress
 from compilecheck.worker.locate.runs import Run, Runs
@@ -35,15 +38,18 @@ class _Locator:
     def __init__(self, observer: Observer, wanted: Locate) -> None:
         self._observer, self._wanted, self._device = observer, wanted, observer.device
         self.runs = Runs(wanted, lambda: observer.current_call, self._device.settle, self._before_crash)
+        observer.share_twins(self.runs.twin_ran)
 
     def finishing(self, outcome: Outcome) -> None:
         if not isinstance(outcome, Mismatch | CompiledError | Overflow) or self._wanted.expect == "crash":
+            return
+        if self._observer.has_blamed_a_branch:  # no operator is at fault then
             return
         channel.send(Locating(outcome))
         if isinstance(outcome, Mismatch):
             self._search(self._find_wrong_value, outcome.discrepancy.part == "gradient")
         elif isinstance(outcome, Overflow):
-            self._search(self._narrow, self.runs.kept[-1:], alone.overflows(self._device.settle))
+            self._search(self._narrow, self.runs.kept[-1:], alone.overflows(self._device.settle), True)
         else:
             # The latest error, as the innermost graph met it first. torch recovers from some earlier ones.
             failed = [run for run in self.runs.kept if run.error]
@@ -52,29 +58,49 @@ class _Locator:
 
     def _before_crash(self, run: Run) -> None:
         if crashed := errors.crashing(run):
-            self._search(self._narrow, [crashed], alone.crashes)
+            self._search(self._narrow, [crashed], alone.crashes, True)
 
     def _find_wrong_value(self, progress: Progress, deadline: float, gradient: bool) -> None:
         progress.call = self._wanted.first_call
-        search = wrong_values.Search(alone.differs(self._observer.job), deadline, self._wanted.known, progress)
+        search = wrong_values.Search(self._observer.job, deadline, self._wanted.known, progress)
         search.run(self.runs.kept, gradient)
+        self._check_custom_operators(progress, self.runs.kept, gradient)
 
-    def _narrow(self, progress: Progress, deadline: float, runs: list[Run], symptom: Symptom) -> None:
+    def _check_custom_operators(self, progress: Progress, runs: list[Run], backward: bool) -> None:
+        """A breach is to blame unless the search has shown the failure without any operator of the program's."""
+        group = progress.group if progress.group and progress.group.proved else None
+        if is_distributed() or progress.known or (group and all(map(pieces.is_torchs, group.nodes))):
+            return
+        strides_count = group is not None or self._wanted.expect != "mismatch"
+        for run in dict.fromkeys(each.parent or each for each in runs):
+            if run.graph.backend is None or run.inputs is None:
+                continue
+            for breach in custom_operators.breaches(run, backward):
+                if strides_count or not breach.is_of_strides:
+                    channel.send(Blame("program", breach.cause))
+                    origin = run.scope.origin(breach.node) if breach.node else Origin()
+                    progress.known = Culprit([breach.operator], [breach.operator], origin, "declaration", True, "")
+                    progress.group = None
+                    return
+
+    def _narrow(
+        self, progress: Progress, deadline: float, runs: list[Run], symptom: Symptom, in_a_kernel: bool = False
+    ) -> None:
         if not runs:
             progress.note = "It did not come from a graph that Dynamo or Inductor was compiling or running."
             return
         first = runs[0]
         progress.call = first.scope.call
-        if not self._device_works():  # the kernel is known, but nothing more can be run
-            if first.launch and (nodes := errors.launched(first)):
-                bench = Bench(first, {}, symptom, deadline)
-                progress.group = Group(bench, nodes, "crash", first.launch.kernel, proved=False)
+        works = self._device_works()
+        if (in_a_kernel or not works) and first.launch and (nodes := errors.launched(first)):
+            bench = Bench(first, pieces.MadeUp(first.graph), symptom, deadline)
+            progress.group = Group(bench, nodes, "crash", first.launch.kernel, proved=False, in_place=works)
+        if not works:  # nothing more can be run
             return
-        for run in runs:
-            if group := errors.narrow(run, symptom, deadline):
-                progress.group = group
-                return
+        groups = (errors.narrow(run, symptom, deadline) for run in runs)
+        progress.group = next(filter(None, groups), progress.group)
         progress.note = "No part of the graph failed in the same way when it was compiled again by itself."
+        self._check_custom_operators(progress, runs, first.graph.is_backward)
 
     def _device_works(self) -> bool:
         try:
@@ -97,13 +123,14 @@ class _Locator:
         with torch.cuda.device(card), torch.compiler.set_stance("default"), self._observer.looking_away():
             try:
                 find(progress, time.monotonic() + self._wanted.seconds)
-                culprit = progress.group.culprit() if progress.group else progress.known
             except alone.OutOfTime:
                 progress.note = f"The search for the culprit was given up after {self._wanted.seconds:.0f} seconds."
-            except (Exception, alone.Ended) as error:
+            except (Exception, alone.Ended, CannotReplay) as error:
                 why = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:200]}"
                 progress.note = f"The call's graphs could not be run again by themselves ({why})."
-            channel.send(Located(progress.call, culprit, progress.note, progress.layers))
-            if progress.group and self._wanted.record_in:
+            with contextlib.suppress(Exception):
+                culprit = progress.group.culprit() if progress.group else progress.known
+            channel.send(Located(progress.call, culprit, None if culprit else progress.note, progress.layers))
+            if progress.group and progress.group.proved and self._wanted.record_in:
                 with contextlib.suppress(Exception, alone.Ended):  # the diagnoses then work on the program itself
                     channel.send(recording.record(progress.group, self._wanted.record_in))

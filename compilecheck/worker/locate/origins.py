@@ -8,6 +8,7 @@ import re
 import sys
 import traceback
 from collections.abc import Sequence
+from dataclasses import replace
 from types import FrameType
 from typing import Any
 
@@ -78,10 +79,12 @@ def on_the_lines_of(chosen: Sequence[Any], nodes: Sequence[Any]) -> list[Any]:
     return [node for node in nodes if place(node) in places]
 
 
-def shared(origins: Sequence[Origin]) -> Origin:
+def shared(origins: Sequence[Origin], all_are_needed: bool) -> Origin:
     """One place for a group: its last line if it lies in one module, or else the module that holds it all."""
     known = [each for each in origins if each != Origin()]
     names = {each.module for each in known}
+    if len(names) == 1 and len(set(known)) > 1 and not all_are_needed:
+        return replace(known[-1], line=None)
     if len(names) <= 1:
         return known[-1] if known else Origin()
     if None in names:

@@ -8,6 +8,9 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
+from compilecheck.worker.compare.context import is_distributed
+from compilecheck.worker.compare.graph import is_local
+from compilecheck.worker.compare.kernels import operators
 from compilecheck.worker.hooks.graph_runs import Graph
 from compilecheck.worker.locate.runs import Run, copies
 
@@ -54,6 +57,34 @@ def is_random(node: Any) -> bool:
         return is_random(node.args[0])
     seeded = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
     return (seeded and "attention" not in str(node.target)) or "rng_state" in str(node.target)
+
+
+def is_torchs(node: Any) -> bool:
+    """Or else it runs code of the program's: a custom operator, a Triton kernel, or a function of autograd."""
+    if node.op != "call_function":
+        return True
+    op = operators.unwrapped(node.target, node.args)[0]
+    return is_local(op) and not any(word in str(op) for word in ("triton_kernel", "autograd_function"))
+
+
+def is_given(node: Any) -> bool:
+    """Whether no piece may hold it, since it would draw other random numbers or talk to another rank."""
+    return is_random(node) or (is_distributed() and not is_torchs(node))
+
+
+def talks(graph: Graph) -> bool:
+    return any("c10d" in str(node.target) for node in graph.nodes)
+
+
+def with_neighbours(graph: Graph, chosen: Sequence[Any]) -> list[Any]:
+    """They decide how the nodes are laid out and fused. Views between them do not count as a step."""
+    found, pending = set(chosen), list(chosen)
+    while pending:
+        node = pending.pop()
+        near = [each for each in (*node.all_input_nodes, *node.users) if each not in found and not is_given(each)]
+        found.update(near)
+        pending += filter(is_view, near)
+    return operations([node for node in graph.nodes if node in found])
 
 
 def operations(nodes: Sequence[Any]) -> list[Any]:

@@ -1,7 +1,6 @@
 """Writes down the failing part of a graph, its inputs and the program's settings, so that only torch is needed."""
 
 import contextlib
-import importlib
 import os
 import tempfile
 from dataclasses import replace
@@ -10,15 +9,13 @@ from typing import Any
 import torch
 
 from compilecheck.protocol.locating import Recorded, RecordedPart
-from compilecheck.worker.hooks import graph_capture
+from compilecheck.worker.hooks import choices, graph_capture
 from compilecheck.worker.locate import origins, pieces
 from compilecheck.worker.locate.alone import Bench
 from compilecheck.worker.locate.findings import Group
 from compilecheck.worker.locate.runs import copies
 
 _MOST_BYTES = 256 << 20  # for one part; larger inputs are made up instead
-_CONFIGS = ("torch._inductor.config", "torch._functorch.config", "torch._dynamo.config")
-_NOT_THE_PROGRAMS = ("trace.", "_", "fallback_random", "compile_threads")
 
 
 def _changed_settings() -> list[str]:
@@ -31,20 +28,17 @@ def _changed_settings() -> list[str]:
     with contextlib.suppress(RuntimeError):  # raised if the program has used the newer switches
         if (precision := torch.get_float32_matmul_precision()) != "highest":
             lines.append(f"torch.set_float32_matmul_precision({precision!r})")
-    for name in _CONFIGS:
-        config = importlib.import_module(name)
-        for key, value in config.get_config_copy().items():
-            is_plain = isinstance(value, bool | int | float | str) and not key.startswith(_NOT_THE_PROGRAMS)
-            # By its value: torch takes a setting for changed once it has been saved and loaded, as a compile does.
-            if is_plain and value != config._config[key].default:
-                lines.append(f"{name}.{key} = {value!r}")
+    for config, key, value in choices.changed_settings():
+        if key != "fallback_random":
+            lines.append(f"{config.__name__}.{key} = {value!r}")
     return lines
 
 
 def record(group: Group, folder: str) -> Recorded:
     parts = [_part(group.bench, group.nodes, folder)]
     run = group.bench.run
-    if (parent := run.parent) is not None:  # the user's own operators say more to a reader than ATen's
+    # The user's own operators say more to a reader than ATen's.
+    if (parent := run.parent) is not None and not (pieces.talks(run.graph) or pieces.talks(parent.graph)):
         with contextlib.suppress(Exception):
             operations = pieces.operations(parent.graph.nodes)
             # One of torch's own modules that is compiled by itself has no lines.

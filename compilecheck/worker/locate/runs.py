@@ -9,6 +9,7 @@ import torch
 
 from compilecheck.protocol.locating import Locate
 from compilecheck.worker import channel
+from compilecheck.worker.compare.kernels.recorder import Recording
 from compilecheck.worker.compare.tensor_copies import Copier
 from compilecheck.worker.hooks.graph_runs import Graph
 from compilecheck.worker.locate import kernels
@@ -33,6 +34,8 @@ class Run:
     launch: kernels.Launch | None = None  # the latest one, which is the one that failed if any did
     grad_enabled: bool = field(default_factory=torch.is_grad_enabled)
     autocast: dict[str, torch.dtype] = field(default_factory=_autocast)
+    recording: Recording = field(default_factory=lambda: Recording(()))  # its random numbers and its collectives
+    rounds: tuple[bool, bool] = (False, False)  # how its kernels round for dropout
     autograd_nodes: range = range(0)  # the numbers of those that it made
 
     @contextlib.contextmanager
@@ -103,6 +106,10 @@ class Runs:
         if self._wanted.expect != "mismatch":
             run.inputs = None
         return result
+
+    def twin_ran(self, graph: Graph, recording: Recording, rounds: tuple[bool, bool]) -> None:
+        if self.kept and (run := self.kept[-1]).graph is graph and not run.recording.before:
+            run.recording, run.rounds = recording, rounds
 
     def _begin(self, graph: Graph, names: dict[str, Any] | None) -> Run | None:
         if self.paused or not graph.nodes:

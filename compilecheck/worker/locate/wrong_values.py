@@ -2,15 +2,18 @@
 
 import contextlib
 import itertools
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from operator import itemgetter
 from typing import Any
 
 from compilecheck.protocol.events import Direction
+from compilecheck.protocol.jobs import Job
 from compilecheck.protocol.locating import Culprit, Drift
-from compilecheck.worker.locate import buffers, pieces
-from compilecheck.worker.locate.alone import Bench, Symptom
+from compilecheck.worker.compare.rules import Tolerance
+from compilecheck.worker.compare.surroundings import CannotReplay
+from compilecheck.worker.locate import alone, buffers, pieces
+from compilecheck.worker.locate.alone import Bench
 from compilecheck.worker.locate.findings import Group, Progress
 from compilecheck.worker.locate.runs import Run
 
@@ -24,38 +27,82 @@ _GROWS = (
 _NOT_ALONE = "No part of the call's graphs was wrong when it was compiled again by itself."
 
 
+@dataclass
+class _Suspect:
+    """A run whose kernels are wrong by the rules of every verdict."""
+
+    comparison: buffers.Comparison
+    bench: Bench
+    regions: list[buffers.Region]
+
+    def in_both_layouts(self) -> list[Bench]:
+        """Eager's first, which makes a plainer reproducer."""
+        real = self.comparison.as_laid_out()
+        return [self.bench, replace(self.bench, values=real)] if real else [self.bench]
+
+
 class Search:
-    def __init__(self, symptom: Symptom, deadline: float, known: Sequence[Culprit], progress: Progress) -> None:
-        self._symptom, self._deadline, self._known, self._progress = symptom, deadline, known, progress
+    def __init__(self, job: Job, deadline: float, known: Sequence[Culprit], progress: Progress) -> None:
+        self._symptom, self._tolerance = alone.differs(job), Tolerance(job.rtol, job.atol)
+        self._deadline, self._known, self._progress = deadline, known, progress
 
     def run(self, runs: list[Run], gradient: bool) -> None:
         progress = self._progress
         if not runs:
             progress.note = "The call ran no graph of torch.compile, and only such graphs can be searched."
             return
-        if any("c10d" in str(node.target) for run in runs for node in run.graph.nodes):
-            progress.note = "A graph of the call talks to other ranks, so it cannot be run again by itself."
-            return
-        grows, agrees = False, True
-        regions: list[tuple[Bench, buffers.Region]] = []
-        for run in (each for each in runs if each.graph.wrapper and each.inputs is not None):
-            with contextlib.suppress(Exception):  # the slower way below needs no buffers
-                comparison = buffers.Comparison(run)
-                self._note_layers(run, comparison)
-                found = comparison.regions()
-                grows |= comparison.has_wrong_output and not found
-                agrees &= not comparison.has_wrong_output
-                bench = Bench(run, comparison.values, self._symptom, self._deadline)
-                regions += [(bench, region) for region in found]
+        suspects = list(self._suspects(runs))
         # A forward graph may save a wrong value for backward, but its own results were judged right.
-        regions.sort(key=lambda each: (each[1].faint, each[0].run.graph.is_backward != gradient))
-        for bench, region in regions[:_REGIONS]:
-            if self._recognise(bench, region) or self._narrow(bench, region.nodes, region.kernel):
-                return
+        suspects.sort(key=lambda each: each.bench.run.graph.is_backward != gradient)
+        if self._among_kernels(suspects) or any(map(self._in_place, suspects)):
+            return
+        if any(pieces.talks(run.graph) for run in runs):
+            progress.note = (
+                "No wrong kernel was found, and Dynamo's graph talks to other ranks, so it cannot run alone."
+            )
+            return
         for run in (each for each in runs if each.graph.backend is not None and each.inputs is not None):
-            if self._before_inductor(run, gradient, with_own_backend=agrees):
+            if self._before_inductor(run, gradient, with_own_backend=not suspects):
                 return
-        progress.note = _GROWS if grows and not regions else _NOT_ALONE
+        progress.note = _GROWS if suspects and not any(each.regions for each in suspects) else _NOT_ALONE
+
+    def _suspects(self, runs: list[Run]) -> Iterator[_Suspect]:
+        for run in (each for each in runs if each.graph.wrapper and each.inputs is not None):
+            with contextlib.suppress(Exception, CannotReplay):  # the slower way needs no buffers
+                comparison = buffers.Comparison(run, self._tolerance)
+                self._note_layers(run, comparison)
+                if comparison.is_wrong():
+                    bench = Bench(run, comparison.values, self._symptom, self._deadline)
+                    yield _Suspect(comparison, bench, comparison.regions())
+
+    def _among_kernels(self, suspects: list[_Suspect]) -> bool:
+        regions = [(suspect, region) for suspect in suspects for region in suspect.regions]
+        for suspect, region in sorted(regions, key=lambda each: each[1].faint)[:_REGIONS]:
+            if self._recognise(suspect.bench, region):
+                return True
+            if any(self._narrow(bench, region.nodes, region.kernel) for bench in suspect.in_both_layouts()):
+                return True
+        return False
+
+    def _in_place(self, suspect: _Suspect) -> bool:
+        """For an error that needs more of the graph: a fusion, a layout, or memory that is used again."""
+        if not suspect.regions or not (region := suspect.comparison.decisive(suspect.regions)):
+            return False
+        bench, nodes = suspect.in_both_layouts()[-1], region.nodes
+        # It is kept at once, and so also if the time runs out.
+        group = Group(bench, nodes, "values", region.kernel, suspects=nodes, proved=False, in_place=True)
+        self._progress.group = group
+        if (lenient := replace(bench, symptom=alone.strays)).fails(nodes):
+            group.named = lenient.smallest(nodes)
+        wider = pieces.with_neighbours(bench.run.graph, nodes)
+        for each in bench.in_both_shapes():
+            if each.fails(wider) and (needed := each.smallest(wider)):
+                if named := group.named or [node for node in needed if node in nodes]:
+                    self._progress.group = replace(
+                        group, bench=each, nodes=needed, named=named, proved=True, in_place=False
+                    )
+                break
+        return True
 
     def _recognise(self, bench: Bench, region: buffers.Region) -> bool:
         """Whether the error arises on a line, and among operators, that were proved wrong before."""

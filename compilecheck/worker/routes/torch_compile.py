@@ -6,7 +6,7 @@ import os
 import sys
 import types
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 import torch
 
@@ -14,6 +14,7 @@ from compilecheck.authoring import Case
 from compilecheck.protocol.events import CompiledWith
 from compilecheck.worker import channel
 from compilecheck.worker.compare.turns import in_backward_pass
+from compilecheck.worker.hooks.skipped_code import never_compile
 from compilecheck.worker.patches import Patches
 from compilecheck.worker.routes.base import Route
 
@@ -97,7 +98,7 @@ class TorchCompile(Route):
             return run_call(args, kwargs)
 
         # After a graph break, Dynamo would compile this one code object for every inner function, up to its limit.
-        _never_compile(observed)
+        never_compile(observed)
         vars(observed).update(__wrapped__=original, _compilecheck_observed=True)
         if hasattr(compiled, "_torchdynamo_wrapper_id"):  # by which torch knows its own wrapper, and looks through it
             vars(observed).update(_torchdynamo_wrapper_id=id(observed))
@@ -109,13 +110,8 @@ class TorchCompile(Route):
         def ignored(*args: Any, **kwargs: Any) -> Any:
             return self.observer.ignoring(functools.partial(compiled, *args, **kwargs))
 
-        _never_compile(ignored)
+        never_compile(ignored)
         return ignored
-
-
-def _never_compile(function: Callable[..., Any]) -> None:
-    frames, code = torch._dynamo.eval_frame, cast(types.FunctionType, function).__code__
-    frames.set_code_exec_strategy(code, frames.FrameExecStrategy(*[frames.FrameAction.SKIP] * 2))
 
 
 def _is_torchs(caller: types.FrameType) -> bool:

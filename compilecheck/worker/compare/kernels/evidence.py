@@ -35,7 +35,7 @@ class KernelEvidence(Evidence):
         recording: Recording,
         outputs: Sequence[Any],
         record: Record,
-        rounds: tuple[bool, bool],
+        plain: Variant,
     ) -> None:
         super().__init__(record.rounding, _float_dtypes(graph), graph.is_backward)
         self._graph, self._inputs, self._recording = graph, inputs, recording
@@ -48,7 +48,7 @@ class KernelEvidence(Evidence):
                 self._note_output(at, node, value)
         self.got = Results()
         self.draws: list[Draw] = []
-        self._plain = Variant(rounds=rounds)
+        self._plain = plain
         self.eager = self._run(self._plain)
         self.is_random = bool(self.draws)
 

@@ -20,7 +20,7 @@ from compilecheck.worker.compare.kernels import operators, randomness
 from compilecheck.worker.compare.kernels.evidence import KernelEvidence
 from compilecheck.worker.compare.kernels.inputs import Inputs
 from compilecheck.worker.compare.kernels.recorder import Recorder, Recording
-from compilecheck.worker.compare.kernels.twin import undisturbed
+from compilecheck.worker.compare.kernels.twin import Variant, undisturbed
 from compilecheck.worker.compare.schedule import Record, shape_of
 from compilecheck.worker.compare.surroundings import CannotReplay, reason_for
 from compilecheck.worker.hooks.graph_runs import Graph
@@ -170,6 +170,7 @@ class _Run:
         with self._own_work():
             recording = self._recording(shape)
             evidence = self._evidence(recording, outputs)
+            context.twin_ran(self.graph, recording, self._known.ways[0])
             if judges:
                 discrepancy = rules.first_mismatch(evidence.got, evidence, context.tolerance)
                 self.finding = context.mismatch(discrepancy, self.visit) if discrepancy else evidence.doubt
@@ -186,7 +187,8 @@ class _Run:
         assert self.inputs
         known = self._known
         tried = {
-            way: KernelEvidence(self.graph, self.inputs, recording, outputs, known.record, way) for way in known.ways
+            way: KernelEvidence(self.graph, self.inputs, recording, outputs, known.record, Variant(rounds=way))
+            for way in known.ways
         }
         if len(tried) > 1:
             distances = {way: evidence.distance() for way, evidence in tried.items()}

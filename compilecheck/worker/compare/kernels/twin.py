@@ -25,6 +25,11 @@ _ROOM = 16  # a value stays on a crowded GPU only if so many more like it would 
 _CPU = torch.device("cpu")
 # They need their operands in the dtypes of the graph: some read bits, and attention has no lean kernel in float64.
 _NARROW = ("scaled_dot_product", "flash_attention", "efficient_attention", "triton_kernel", "view.dtype", "rng_state")
+Substitute = Callable[[Any, Any], Any]  # given a node and its value: the value that later nodes get
+
+
+def unchanged(node: Any, value: Any) -> Any:
+    return value
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,7 @@ class Variant:
     wide: bool = False  # in float64
     reseeded: bool = False  # with other random numbers
     rounds: tuple[bool, bool] = (False, False)  # random numbers, and the thresholds that they are compared with
+    substitute: Substitute = unchanged
 
 
 class Twin:
@@ -66,7 +72,7 @@ class Twin:
                     self._values[node] = self._graph.constants[node.target]
                     self._devices[node] = _devices_of(self._values[node])
                 elif node.op != "placeholder":
-                    self._values[node] = self._placed(node)
+                    self._values[node] = self._variant.substitute(node, self._placed(node))
                 keep(node, self._values[node])
                 for each in ending[node]:
                     del self._values[each]

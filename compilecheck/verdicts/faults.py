@@ -1,0 +1,20 @@
+"""Whose fault a failure is, from what the experiments of its trial have shown."""
+
+from dataclasses import replace
+
+from compilecheck.protocol.faults import Blame, OutsideAutograd
+from compilecheck.verdicts.judgement import Judgement
+
+_UNUSED = "not have been used in the graph"
+
+
+def blame_of(failed: Judgement) -> Blame | None:
+    """A fault is torch's only if its own operators were wrong by themselves, and nothing else was shown."""
+    assert failed.signature
+    shown = failed.blame or failed.attempt.decisive.last(Blame)
+    if (outside := failed.attempt.decisive.last(OutsideAutograd)) and _UNUSED in failed.signature.message:
+        shown = shown or Blame(None, outside.cause)
+    culprit = failed.located and failed.located.culprit
+    if culprit and culprit.is_torchs and not (shown and shown.fault):
+        return replace(shown, fault="torch") if shown else Blame("torch")
+    return shown
