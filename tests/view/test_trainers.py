@@ -61,13 +61,13 @@ def test_the_checkpoints_stay_and_the_verdicts_are_those_in_place(checkpoints, c
 
 
 def test_the_checkpoints_stay_through_kills_at_random_moments(checkpoints):
-    """Ten for each trainer, counted from its first checkpoint. In turn they hit the command and all its processes."""
+    """Ten for each trainer, soon after it has begun to save. In turn they hit the command and all its processes."""
     before, chance = snapshot(checkpoints), random.Random(0)
     for number in range(10):
         mark, scratch = uuid.uuid4().hex, Path(tempfile.mkdtemp())  # short enough to hold a loader's sockets
         variables = os.environ | {"TEST_MARK": mark, "TMPDIR": str(scratch)}
         command = subprocess.Popen(words(COMMANDS[1], checkpoints, "--jobs", "1"), env=variables)
-        wait_until(lambda: len(list(scratch.glob("*/*/written/*"))) > 8)  # noqa: B023
+        wait_until(lambda: len(list(scratch.glob("*/*/written/*"))) > 4)  # noqa: B023
         time.sleep(chance.uniform(0, 0.4))
         processes = processes_marked(mark) if number % 2 else [command]
         for process in chance.sample(processes, len(processes)):
