@@ -5,7 +5,8 @@ from pathlib import Path
 
 from compilecheck.protocol.jobs import Order, RunPlain, Writes
 from compilecheck.protocol.outcomes import Finished
-from compilecheck.worker import channel, private_folder
+from compilecheck.worker import channel
+from compilecheck.worker.process import real_folders
 from compilecheck.worker.view import entering, outsiders
 from compilecheck.worker.view.layout import Layout, record_refusal
 
@@ -26,7 +27,7 @@ def enter(order: Order, folder: str) -> None:
     if not writes.private:
         return
     try:
-        layout = Layout.create(folder, private_folder.ours(order), private_folder.kept(writes))
+        layout = Layout.create(folder, real_folders.ours(order), real_folders.kept(writes))
         variables = outsiders.variables(layout.trial, Path(order.toolchain))
         entering.start(layout)
     except OSError as error:
