@@ -139,8 +139,8 @@ torch.compile(lambda x: x + torch.ones(3, device=device), backend="inductor" if 
 @pytest.mark.parametrize(
     ("words", "chose", "said"),
     [
-        ("--gpu-profile h100 -- python train.py", "True True __main__ None", "on a simulated GPU"),
-        pytest.param("--gpu-profile h100 -- python -m train", "True True __main__ train", "simulated", marks=LONG),
+        ("--gpu-profile h100 -- python train.py", "True True __main__ None", "Simulated: "),
+        pytest.param("--gpu-profile h100 -- python -m train", "True True __main__ train", "Simulated: ", marks=LONG),
         pytest.param("-- python -m train", "False False __main__ train", "add --gpu-profile h100", marks=LONG),
     ],
 )

@@ -50,13 +50,14 @@ def start_cluster(monkeypatch):
 def test_same_verdicts_as_a_local_sweep_with_a_node_killed(cli, start_cluster, tmp_path_factory):
     started = start_cluster(cpus=1)
     second = started.add_node(**NODE)
-    marks = tmp_path_factory.mktemp("marks")  # what a trial writes to the working folder is thrown away
+    marks = tmp_path_factory.mktemp("marks")
     Path("neighbour.py").write_text("LIMIT = 9")
     marking = "import os, time, torch\nfrom neighbour import LIMIT\ntime.sleep(0.3)\n"
     marking += f"if 'OMP_NUM_THREADS' in os.environ: open('{marks}/threads-set', 'w')\n"
     marking += f"open('{marks}/node-' + os.environ.get('RAY_RAYLET_PID', ''), 'w')"
     Path("script.py").write_text(marking + planted("len(y) > LIMIT"))
     words = ["sweep", "script.py", "-p", "n=" + ",".join(map(str, range(1, 17))), "--json", "-"]
+    words += ["--writable", str(marks)]
     command = subprocess.Popen(
         [sys.executable, "-m", "compilecheck", *words, "--ray", started.address], stdout=subprocess.PIPE
     )
