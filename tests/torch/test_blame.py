@@ -123,6 +123,14 @@ def test_an_error_that_looks_like_a_tie_by_itself_is_located(verdict):
     assert failure.location.source == "best = scaled == scaled.amax(-1, keepdim=True)"
 
 
+@pinned
+def test_a_kernel_that_needs_its_neighbour_is_located_in_its_layer(verdict):
+    failure = verdict(BLAME / "pool_after_relu_one_pixel.py", gpu_profile="h100").failure
+    found = failure.location
+    assert (failure.fault, found.operators) == ("torch", ["aten.relu.default", "aten.avg_pool2d.default"])
+    assert (found.module, found.module_class) == ("3", "AvgPool2d")
+
+
 POOL = "torch.nn.functional.avg_pool1d(y, 3, 3, ceil_mode=True)"
 
 

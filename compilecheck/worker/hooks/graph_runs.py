@@ -244,7 +244,8 @@ def _copy(module: Any) -> Graph:
         return None
 
     write(module, None, "")
-    return Graph(list(copy.nodes), constants)
+    # Inputs come first, and so have their positions. Freezing puts its constants among them.
+    return Graph(sorted(copy.nodes, key=lambda node: node.op != "placeholder"), constants)
 
 
 def _own(constant: Any) -> Any:

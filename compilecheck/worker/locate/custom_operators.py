@@ -17,13 +17,15 @@ from compilecheck.worker.compare.lending import address
 from compilecheck.worker.locate import pieces
 from compilecheck.worker.locate.runs import Run
 
+_STRIDES = "other strides"
+
 
 @dataclass
 class Breach:
     operator: str
     cause: str
     is_of_strides: bool = False  # Inductor checks those as it runs, so they seldom spoil a value
-    node: Any = None  # the one that calls the operator, in the forward direction
+    node: Any = None  # the one that calls the operator
 
 
 def breaches(run: Run, backward: bool) -> list[Breach]:
@@ -40,7 +42,17 @@ def breaches(run: Run, backward: bool) -> list[Breach]:
         results = tensors_in(torch.fx.map_arg(run.graph.nodes[-1].args, values.__getitem__))
         if backward:
             torch.autograd.backward([each.sum() for each in results if each.requires_grad])
+    for breach in checker.found:
+        breach.node = _only_caller(run, breach.operator) or breach.node
     return checker.found
+
+
+def _only_caller(run: Run, operator: str) -> Any:
+    """It may lie in a subgraph, such as the `backward` of a function of autograd."""
+    parts = [each for each in run.graph.constants.values() if isinstance(each, torch.fx.GraphModule)]
+    nodes = [*run.graph.nodes, *(node for part in parts for node in part.graph.nodes)]
+    callers = [node for node in nodes if str(node.target) in (operator, operator.rpartition(".")[0])]
+    return callers[0] if len(callers) == 1 else None
 
 
 class _Checker(TorchDispatchMode):
@@ -87,17 +99,17 @@ def _against_fake(op: Any, args: Any, kwargs: dict[str, Any], result: Any) -> Br
     for real, fake in zip(tensors_in(result), tensors_in(faked)):
         for trait, read in _TRAITS.items():
             if read(real) != read(fake):
-                cause = f"The fake of {op._schema.name} has other {trait} than the real one"
-                shown = [each.stride() if trait == "strides" else read(each) for each in (fake, real)]
+                cause = f"The fake of {op._schema.name} has {trait} than the real one"
+                shown = [each.stride() if trait == _STRIDES else read(each) for each in (fake, real)]
                 cure = "Make the function that `register_fake` gets describe the real result."
-                return Breach(str(op), f"{cause}: {shown[0]} for {shown[1]}. {cure}", trait == "strides")
+                return Breach(str(op), f"{cause}: {shown[0]} for {shown[1]}. {cure}", trait == _STRIDES)
     return None
 
 
 _TRAITS = {
-    "sizes": lambda tensor: tuple(tensor.shape),
-    "elements": lambda tensor: tensor.dtype,
-    "strides": lambda tensor: [
+    "other sizes": lambda tensor: tuple(tensor.shape),
+    "another dtype": lambda tensor: tensor.dtype,
+    _STRIDES: lambda tensor: [
         step for size, step in zip(tensor.shape, tensor.stride()) if size > 1 and tensor.numel()
     ],
 }

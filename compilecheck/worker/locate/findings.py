@@ -18,12 +18,13 @@ class Group:
     suspects: list[Any] = field(default_factory=list)
     proved: bool = True  # it was seen to fail when it was compiled by itself
     in_place: bool = False  # it was tried by itself, and did not
-    named: list[Any] | None = None  # the nodes at fault, if the others are only the neighbours that they need
+    named: list[Any] | None = None  # the nodes that go wrong, if the others only make that plain to the rules
 
     def culprit(self) -> Culprit:
         nodes = self.named or self.nodes
         # Arithmetic and views beside a reduction, say, are there to be fused with it, and others would do as well.
-        working = [node for node in nodes if not pieces.is_view(node)] or nodes
+        own = [node for node in nodes if node in self.suspects] or nodes  # any others are only their neighbours
+        working = [node for node in own if not pieces.is_view(node)] or own
         essential = [node for node in working if not pieces.is_pointwise(node)] or working
         inputs = map(pieces.example, essential[-1].all_input_nodes)
         return Culprit(

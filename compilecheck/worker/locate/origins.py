@@ -39,7 +39,8 @@ class Scope:
 
     def origin(self, node: Any) -> Origin:
         traced = frames_in(trace_of(node))
-        if not traced:  # autograd or the compiler made this node up
+        # A node that autograd or the compiler made up has neither. One of torch's own modules has no lines.
+        if not (traced or path_of(node)):
             return Origin()
         frame = user_frame([*self._frames, *traced])
         line = frame and UserLine(*frame[:3], linecache.getline(frame.path, frame.line).strip())

@@ -96,11 +96,10 @@ class Search:
             group.named = lenient.smallest(nodes)
         wider = pieces.with_neighbours(bench.run.graph, nodes)
         for each in bench.in_both_shapes():
-            if each.fails(wider) and (needed := each.smallest(wider)):
-                if named := group.named or [node for node in needed if node in nodes]:
-                    self._progress.group = replace(
-                        group, bench=each, nodes=needed, named=named, proved=True, in_place=False
-                    )
+            if each.fails(wider):
+                needed = each.smallest(wider)
+                if not set(nodes).isdisjoint(needed):
+                    self._progress.group = replace(group, bench=each, nodes=needed, proved=True, in_place=False)
                 break
         return True
 
