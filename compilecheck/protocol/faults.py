@@ -32,7 +32,7 @@ class Blame(Event):
     keep = "latest"
     fault: Literal["torch", "program", "cache"] | None
     cause: str | None = None  # what was seen, and what to change
-    line: UserLine | None = None  # the one at fault, which may be a library's
+    line: UserLine | None = None  # where the failure arises, which may be in a library
 
 
 @dataclass(frozen=True)

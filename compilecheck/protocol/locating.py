@@ -43,6 +43,7 @@ class Locate(Probe):
     last_call: int
     seconds: float
     known: Sequence[Culprit] = ()  # these need no second proof
+    may_move: bool = False  # any compared call may be the one, as in a program that goes by the clock
     record_in: str | None = None  # a private folder for the values of a recording, if one is wanted
 
 

@@ -52,6 +52,8 @@ def add(entry: Entry, request: Request, judgement: Judgement, catalogue: Catalog
 def _is_named_by_torch(judgement: Judgement) -> bool:
     """Dynamo says which line it was tracing, and later stages quote the line that the node in hand comes from."""
     assert judgement.signature
+    if judgement.signature.kind == "missing_error":  # eager's own traceback ends there
+        return bool(user_frame(error_in(judgement.traceback).frames))
     quoted = user_frame(error_in(judgement.traceback).user_frames) if judgement.traceback else None
     return judgement.signature.stage == "dynamo" or bool(quoted and quoted == judgement.signature.user_frame)
 

@@ -37,7 +37,8 @@ def blame(job: Job, failed: Judgement, run: Run) -> Blame | None:
     if not needed or not _passes_without(needed, job, failed, run):
         return None
     while len(needed) > 1:
-        halves = needed[: len(needed) // 2], needed[len(needed) // 2 :]
+        middle = len(needed) // 2
+        halves = needed[middle:], needed[:middle]  # a later setting often refines an earlier one
         if not (enough := next((half for half in halves if _passes_without(half, job, failed, run)), None)):
             break
         needed = enough
@@ -77,6 +78,6 @@ def _advice(needed: Sequence[Chose]) -> str:
     shown = " ".join(each.shown for each in needed)
     if "inference_mode" in shown:
         return "Use torch.no_grad() in its place."
-    if "freezing" in shown:
+    if re.search(r"freezing\b", shown):
         return "Freezing keeps the weights that the model had when it was compiled. Turn it off if they change."
     return "Leave it out."

@@ -80,9 +80,10 @@ class Steps:
         assert failed.signature
         is_the_users = self.culprits and self.purpose.confirms_known and not job.stand_in
         known = blame_of(failed)
-        if not is_the_users or failed.signature.kind == "limit" or (known and known.cause):
+        if not is_the_users or failed.signature.kind == "limit" or (known and known.fault == "program"):
             return failed
-        return replace(failed, blame=choices.blame(job, failed, self.run))
+        blame = choices.blame(job, failed, self.run)
+        return replace(failed, blame=replace(blame, line=known.line if known else None)) if blame else failed
 
     def _confirm_time(self, job: Job, failed: Judgement) -> Judgement:
         """A time that is beyond its limit only now and then is noise, and no flaky failure."""

@@ -34,7 +34,9 @@ class Culprits:
         if isinstance(outcome, outcomes.Mismatch):
             if outcome.discrepancy.nature not in _OF_OPERATORS or not (wrong := process.last(WrongCall)):
                 return None
-            wanted = Locate("mismatch", wrong.number, wrong.number, seconds, known)
+            wanted = Locate(
+                "mismatch", wrong.number, wrong.number, seconds, known, may_move=wrong.direction == "forward"
+            )
         elif not is_new or found.stage == "dynamo":
             return None
         elif isinstance(outcome, outcomes.UnreplayedError) and process.rank is not None:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from compilecheck.protocol.faults import Blame, OutsideAutograd
+from compilecheck.protocol.outcomes import UnreplayedError
 from compilecheck.verdicts.judgement import Judgement
 
 _UNUSED = "not have been used in the graph"
@@ -15,6 +16,8 @@ def blame_of(failed: Judgement) -> Blame | None:
     if (outside := failed.attempt.decisive.last(OutsideAutograd)) and _UNUSED in failed.signature.message:
         shown = shown or Blame(None, outside.cause)
     culprit = failed.located and failed.located.culprit
-    if culprit and culprit.is_torchs and not (shown and shown.fault):
+    # Compiling traces the backward pass, which may be invalid in a program that never runs it.
+    may_be_invalid = isinstance(failed.attempt.outcome, UnreplayedError) and failed.signature.stage == "aot_autograd"
+    if culprit and culprit.is_torchs and not may_be_invalid and not (shown and shown.fault):
         return replace(shown, fault="torch") if shown else Blame("torch")
     return shown

@@ -106,6 +106,8 @@ def test_tensor_parallelism(cli, name, ranks, flawed):
     (trial,) = run.report["trials"]
     assert [each["exception"] for each in run.report["failures"]] == ["wrong gradient"] * flawed, trial
     assert (run.code, trial["coverage"]["levels"], trial["coverage"]["processes"]) == (flawed, ["kernels"], ranks)
+    located = [(each["location"]["operator"], each["location"]["module_class"]) for each in run.report["failures"]]
+    assert located == [("aten.avg_pool2d_backward.default", "AvgPool1d")] * flawed
 
 
 @long

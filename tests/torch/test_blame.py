@@ -1,7 +1,11 @@
 """Whose fault a failure is, and where it lies when no operator fails by itself."""
 
+import sys
+
 import pytest
 from support import CASES, pinned, planted
+
+from compilecheck import Report
 
 BLAME = CASES / "blame"
 long = pytest.mark.long
@@ -57,6 +61,20 @@ def test_an_undeclared_write_is_the_programs_fault(verdict):
     assert failure.location.source.startswith("torch.ops.serve.store_key(")
 
 
+@pinned
+@long
+def test_a_flawed_custom_operator_beside_a_bug_of_torchs_is_not_blamed(verdict):
+    script = """
+        library = torch.library.Library("own", "FRAGMENT")
+        library.define("same(Tensor x) -> Tensor")
+        library.impl("same", lambda x: x, "CPU")
+        torch.library.register_fake("own::same", torch.empty_like, lib=library)
+        torch.compile(lambda x: torch.ops.own.same(x * 2).acosh())(torch.full((16,), 1e300, dtype=torch.float64))
+    """
+    failure = verdict(script).failure
+    assert (failure.fault, failure.location.operator) == ("torch", "aten.acosh.default")
+
+
 @long
 def test_a_fake_with_other_strides_is_the_programs_fault(verdict):
     failure = failure_of(verdict, "fake_kernel_wrong_strides")
@@ -69,6 +87,12 @@ def test_freezing_is_named(verdict):
     failure = failure_of(verdict, "frozen_eval_ignores_new_weights")
     assert failure.fault == "program" and "config.freezing = True (line 7 " in failure.cause
     assert not failure.location.operators
+
+
+@long
+def test_a_setting_that_a_command_makes_before_it_compiles_is_named(cli):
+    run = cli("check", "--", sys.executable, BLAME / "frozen_eval_ignores_new_weights.py")
+    assert "the program's fault" in run.text and "needs torch._inductor.config.freezing = True" in run.text
 
 
 def test_the_one_setting_that_a_failure_needs_is_named(verdict):
@@ -124,11 +148,35 @@ def test_an_error_that_looks_like_a_tie_by_itself_is_located(verdict):
 
 
 @pinned
-def test_a_kernel_that_needs_its_neighbour_is_located_in_its_layer(verdict):
-    failure = verdict(BLAME / "pool_after_relu_one_pixel.py", gpu_profile="h100").failure
+@long
+def test_a_kernel_that_needs_its_neighbour_is_located_in_its_layer(cli):
+    run = cli("check", BLAME / "pool_after_relu_one_pixel.py", "--gpu-profile", "h100", "--json", "r.json")
+    (failure,) = Report.load("r.json").failures
+    assert "from aten.relu and aten.avg_pool2d together: a bug in torch" in run.text
     found = failure.location
     assert (failure.fault, found.operators) == ("torch", ["aten.relu.default", "aten.avg_pool2d.default"])
     assert (found.module, found.module_class) == ("3", "AvgPool2d")
+
+
+@pinned
+@pytest.mark.parametrize(
+    ("case", "source"),
+    [
+        ("behaviour/closure_log_append_lost", "seen.append(rows)"),
+        ("behaviour/method_hot_reload_stale", "return x + 1"),
+        pytest.param("behaviour/lru_order_not_updated", "table.move_to_end(name)", marks=long),
+        pytest.param("cpu/backward_mutates_saved_output_partitioner", "ctx.saved_tensors[0].add_(grad)", marks=long),
+        pytest.param("cpu/int_softmax_eager_rejects", "return torch.softmax(t, dim=0)", marks=long),
+        pytest.param("verdicts/bf16_rand_reaches_one", "return torch.rand_like(like)", marks=long),
+        pytest.param("verdicts/memory_budget_dropout_wrong_grad", "return self.drop(self.embed(x))", marks=long),
+        pytest.param(
+            "verdicts/last_call_at_new_size", "darkest = torch.compile(lambda p: p.amin(), dynamic=True)", marks=long
+        ),
+    ],
+)
+def test_the_line_of_a_failure_that_no_piece_of_the_graph_shows_at_once(verdict, case, source):
+    failure = verdict(CASES / f"{case}.py").failure
+    assert failure.location.source == source and failure.fault != "program"
 
 
 POOL = "torch.nn.functional.avg_pool1d(y, 3, 3, ceil_mode=True)"

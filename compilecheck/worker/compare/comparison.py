@@ -20,7 +20,16 @@ from compilecheck.protocol.outcomes import (
     WrongInEager,
 )
 from compilecheck.worker import channel
-from compilecheck.worker.compare import branches, generators, memory, printing, python_state, rules, tensor_traits
+from compilecheck.worker.compare import (
+    branches,
+    generators,
+    lost_changes,
+    memory,
+    printing,
+    python_state,
+    rules,
+    tensor_traits,
+)
 from compilecheck.worker.compare.call_evidence import CallEvidence
 from compilecheck.worker.compare.context import Context, Objection, Visit
 from compilecheck.worker.compare.gradients import Tap
@@ -247,8 +256,20 @@ class Comparison:
             if self._is_first and not (discrepancy or self.above):
                 rules.warn_if_empty(evidence.eager)
         if discrepancy and any(isinstance(probe, FindFault) for probe in context.job.probes):
-            self._try_branches(call, lambda: self._agrees(got, call, evidence), "gives the compiled results")
+            self._explain(discrepancy, got, evidence)
         return context.mismatch(discrepancy, self.visit) if discrepancy else evidence.doubt
+
+    def _explain(self, discrepancy: Discrepancy, got: Results, evidence: CallEvidence) -> None:
+        context, call = self.context, evidence.call
+        self._try_branches(call, lambda: self._agrees(got, call, evidence), "gives the compiled results")
+        if self.level != "call" or call.expected is not call.function or context.has_blamed_a_branch:
+            return
+        if discrepancy.nature == "contents":
+            with context.turns.running("eager", "compare"), contextlib.suppress(Exception, CannotReplay):
+                if blame := lost_changes.blame(discrepancy, got, evidence):
+                    channel.send(blame)
+        elif not (self.held or evidence.of_gradients):
+            context.wrong_as_a_whole = call
 
     def _agrees(self, got: Results, call: Call, earlier: CallEvidence) -> bool:
         evidence = CallEvidence(call, {}, earlier.cotangents)

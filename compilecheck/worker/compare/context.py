@@ -87,7 +87,8 @@ class Context:
         self.turns, self.schedule, self.tallies, self.current = Turns(), Schedule(job), Tallies(), Current()
         self.early_end = EarlyEnd(job.calls, device, self.tallies)
         self.has_blamed_a_branch = False
-        self.twin_ran: Callable[..., None] = lambda graph, recording, rounds: None  # for the search for a culprit
+        self.wrong_as_a_whole: Any = None  # a call whose results are wrong, although no lower level has objected
+        self.twin_ran: Callable[..., None] = lambda *_: None  # for the search for a culprit
         self._graphs_counted = counters["stats"]["unique_graphs"]
 
     @property

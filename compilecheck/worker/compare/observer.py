@@ -48,8 +48,17 @@ class Observer:
         return self._context.tallies.now.calls + 1
 
     @property
+    def is_comparing(self) -> bool:
+        """Whether the compiled code that runs now has an eager replay to be held against."""
+        return self._context.current.comparison is not None
+
+    @property
     def has_blamed_a_branch(self) -> bool:
         return self._context.has_blamed_a_branch
+
+    @property
+    def wrong_as_a_whole(self) -> Any:
+        return self._context.wrong_as_a_whole
 
     def run_call(self, original: Any, compiled: Any, reference: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if mode := self._context.turns.mode:

@@ -109,7 +109,5 @@ def _against_fake(op: Any, args: Any, kwargs: dict[str, Any], result: Any) -> Br
 _TRAITS = {
     "other sizes": lambda tensor: tuple(tensor.shape),
     "another dtype": lambda tensor: tensor.dtype,
-    _STRIDES: lambda tensor: [
-        step for size, step in zip(tensor.shape, tensor.stride()) if size > 1 and tensor.numel()
-    ],
+    _STRIDES: lambda tensor: [step for size, step in zip(tensor.shape, tensor.stride()) if size > 1 and tensor.numel()],
 }

@@ -4,6 +4,7 @@ import contextlib
 import linecache
 import mmap
 import pickle
+import re
 import traceback
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,6 +12,7 @@ from typing import Any
 
 import torch
 
+from compilecheck.protocol.outcomes import UserLine
 from compilecheck.worker.locate import alone, kernels, origins, pieces
 from compilecheck.worker.locate.alone import Bench, Symptom
 from compilecheck.worker.locate.findings import Group
@@ -67,6 +69,13 @@ def _at_work(run: Run) -> list[list[Any]]:
             if (nodes := [node for node in run.graph.nodes if node.name in names]) and nodes not in hints:
                 hints.append(nodes)
     return hints[:_HINTS]
+
+
+def line_named_by(run: Run) -> UserLine | None:
+    """That of the node which the error's message names, and which the frame that raised holds."""
+    frames, words = list(_frames(run.error)), set(re.findall(r"(?i)\bnode:? %?(\w+)", str(run.error)))
+    held = [each for each in frames[-1].f_locals.values() if isinstance(each, torch.fx.Node)] if frames else []
+    return next((run.scope.origin(node).line for node in held if node.name in words), None)
 
 
 def _frames(error: BaseException | None) -> Iterator[Any]:

@@ -15,7 +15,7 @@ from compilecheck.worker import channel
 from compilecheck.worker.compare.context import is_distributed
 from compilecheck.worker.compare.observer import Observer
 from compilecheck.worker.compare.surroundings import CannotReplay
-from compilecheck.worker.locate import alone, custom_operators, errors, pieces, recording, wrong_values
+from compilecheck.worker.locate import alone, custom_operators, errors, parting, pieces, recording, wrong_values
 from compilecheck.worker.locate.alone import Bench, Symptom
 from compilecheck.worker.locate.findings import Group, Progress
 from compilecheck.worker.locate.runs import Run, Runs
@@ -37,7 +37,7 @@ def _end_only_the_piece(outcome: Outcome) -> NoReturn:
 class _Locator:
     def __init__(self, observer: Observer, wanted: Locate) -> None:
         self._observer, self._wanted, self._device = observer, wanted, observer.device
-        self.runs = Runs(wanted, lambda: observer.current_call, self._device.settle, self._before_crash)
+        self.runs = Runs(wanted, observer, self._before_crash)
         observer.share_twins(self.runs.twin_ran)
 
     def finishing(self, outcome: Outcome) -> None:
@@ -65,6 +65,10 @@ class _Locator:
         search = wrong_values.Search(self._observer.job, deadline, self._wanted.known, progress)
         search.run(self.runs.kept, gradient)
         self._check_custom_operators(progress, self.runs.kept, gradient)
+        if (call := self._observer.wrong_as_a_whole) and not (progress.group or progress.known):
+            with contextlib.suppress(Exception, CannotReplay):
+                if blame := parting.blame(call, self.runs.kept):
+                    channel.send(blame)
 
     def _check_custom_operators(self, progress: Progress, runs: list[Run], backward: bool) -> None:
         """A breach is to blame unless the search has shown the failure without any operator of the program's."""
@@ -101,6 +105,8 @@ class _Locator:
         progress.group = next(filter(None, groups), progress.group)
         progress.note = "No part of the graph failed in the same way when it was compiled again by itself."
         self._check_custom_operators(progress, runs, first.graph.is_backward)
+        if not (progress.group or progress.known) and (line := errors.line_named_by(first)):
+            channel.send(Blame(None, line=line))
 
     def _device_works(self) -> bool:
         try:

@@ -112,7 +112,7 @@ def evaluate(run: Run, replace: Callable[[Any, Any], Any] = lambda node, value: 
             elif node.op == "get_attr":
                 values[node] = graph.constants[node.target]
             elif node.op == "call_method":
-                values[node] = getattr(args[0], node.target)(*args[1:], **kwargs)
+                values[node] = replace(node, getattr(args[0], node.target)(*args[1:], **kwargs))
             elif node.op != "output":
                 function = graph.constants[node.target] if node.op == "call_module" else node.target
                 values[node] = replace(node, function(*args, **kwargs))

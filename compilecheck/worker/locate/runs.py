@@ -10,6 +10,7 @@ import torch
 from compilecheck.protocol.locating import Locate
 from compilecheck.worker import channel
 from compilecheck.worker.compare.kernels.recorder import Recording
+from compilecheck.worker.compare.observer import Observer
 from compilecheck.worker.compare.tensor_copies import Copier
 from compilecheck.worker.hooks.graph_runs import Graph
 from compilecheck.worker.locate import kernels
@@ -36,6 +37,7 @@ class Run:
     autocast: dict[str, torch.dtype] = field(default_factory=_autocast)
     recording: Recording = field(default_factory=lambda: Recording(()))  # its random numbers and its collectives
     rounds: tuple[bool, bool] = (False, False)  # how its kernels round for dropout
+    wrong_draw: str | None = None  # the node whose random numbers were found wrong
     autograd_nodes: range = range(0)  # the numbers of those that it made
 
     @contextlib.contextmanager
@@ -60,10 +62,8 @@ def copies(values: Sequence[Any]) -> list[Any]:
 class Runs:
     """The listener for `graph_runs`."""
 
-    def __init__(
-        self, wanted: Locate, call: Callable[[], int], settle: Callable[[], None], before_crash: Callable[[Run], None]
-    ) -> None:
-        self._wanted, self._call, self._settle, self._before_crash = wanted, call, settle, before_crash
+    def __init__(self, wanted: Locate, observer: Observer, before_crash: Callable[[Run], None]) -> None:
+        self._wanted, self._observer, self._before_crash = wanted, observer, before_crash
         self.kept: list[Run] = []
         self.paused = False
         self._open: list[Run] = []  # the graphs of Dynamo that are being compiled or run
@@ -95,7 +95,7 @@ class Runs:
 
         # Tracing would disturb the capture of a CUDA graph, so it is done only where a kernel is known to fail.
         follow = self._wanted.expect == "run-time error"
-        following = kernels.following(graph, starting, lambda *_: self._settle())
+        following = kernels.following(graph, starting, lambda *_: self._observer.device.settle())
         try:
             with self._inside(run), following if follow else contextlib.nullcontext():
                 result = proceed()
@@ -107,18 +107,23 @@ class Runs:
             run.inputs = None
         return result
 
-    def twin_ran(self, graph: Graph, recording: Recording, rounds: tuple[bool, bool]) -> None:
+    def twin_ran(self, graph: Graph, recording: Recording, rounds: tuple[bool, bool], wrong_draw: str | None) -> None:
         if self.kept and (run := self.kept[-1]).graph is graph and not run.recording.before:
-            run.recording, run.rounds = recording, rounds
+            run.recording, run.rounds, run.wrong_draw = recording, rounds, wrong_draw
 
     def _begin(self, graph: Graph, names: dict[str, Any] | None) -> Run | None:
         if self.paused or not graph.nodes:
             return None
         if graph.backend is None and (parent := self._open[-1] if self._open else self._differentiated()):
             return Run(graph, parent.scope, parent=parent)
-        wanted = self._wanted.first_call <= self._call() <= self._wanted.last_call and not graph.is_backward
+        wanted, call = self._wanted, self._observer.current_call
+        is_wanted = wanted.first_call <= call <= wanted.last_call or (wanted.may_move and self._observer.is_comparing)
         own = channel.current_phase() in ("compiled", "backward")  # some operators compile in eager mode too
-        return Run(graph, Scope(self._call(), names)) if wanted and own else None
+        if graph.is_backward or not (is_wanted and own):
+            return None
+        if wanted.may_move:
+            self.kept = [run for run in self.kept if run.scope.call == call]
+        return Run(graph, Scope(call, names))
 
     def _differentiated(self) -> Run | None:
         node = torch._C._current_autograd_node()

@@ -51,6 +51,10 @@ class Search:
         if not runs:
             progress.note = "The call ran no graph of torch.compile, and only such graphs can be searched."
             return
+        for run in (each for each in runs if each.wrong_draw):  # a twin repeats the numbers, and so cannot show this
+            nodes = [node for node in run.graph.nodes if node.name == run.wrong_draw]
+            progress.group = Group(Bench(run, {}, self._symptom, self._deadline), nodes, "values", proved=False)
+            return
         suspects = list(self._suspects(runs))
         # A forward graph may save a wrong value for backward, but its own results were judged right.
         suspects.sort(key=lambda each: each.bench.run.graph.is_backward != gradient)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from compilecheck.protocol.events import Direction
-from compilecheck.protocol.outcomes import Discrepancy, Outcome
+from compilecheck.protocol.outcomes import Outcome
 from compilecheck.worker import channel
 from compilecheck.worker.compare import generators, rules
 from compilecheck.worker.compare.backward import BackwardPasses
@@ -114,7 +114,7 @@ class KernelLevel:
     def _conclude(self, run: "_Run", above: Any) -> None:
         context, graph = self._context, run.graph
         if run.wrong_numbers:  # a higher level is given the very same numbers, and so cannot see this
-            self._passes.sustain(run.objection(context.mismatch(run.wrong_numbers, run.visit)))
+            self._passes.sustain(run.objection(context.mismatch(run.wrong_numbers.discrepancy, run.visit)))
         elif run.finding and above:
             above.held.append(run.objection(run.finding))
         elif run.finding:
@@ -146,7 +146,7 @@ class _Run:
         self.recorder: Recorder | None = None
         self.draws: GraphDraws | None = None
         self.finding: Outcome | str | None = None
-        self.wrong_numbers: Discrepancy | None = None
+        self.wrong_numbers: randomness.WrongNumbers | None = None
         self.was_right = False
 
     def objection(self, finding: Outcome | str) -> Objection:
@@ -170,7 +170,6 @@ class _Run:
         with self._own_work():
             recording = self._recording(shape)
             evidence = self._evidence(recording, outputs)
-            context.twin_ran(self.graph, recording, self._known.ways[0])
             if judges:
                 discrepancy = rules.first_mismatch(evidence.got, evidence, context.tolerance)
                 self.finding = context.mismatch(discrepancy, self.visit) if discrepancy else evidence.doubt
@@ -181,6 +180,7 @@ class _Run:
             else:
                 forward.seeds = randomness.seeds_of(evidence.draws)
                 self.wrong_numbers = randomness.out_of_range(self.graph, outputs)
+            context.twin_ran(self.graph, recording, self._known.ways[0], self.wrong_numbers and self.wrong_numbers.node)
 
     def _evidence(self, recording: Recording, outputs: Sequence[Any]) -> KernelEvidence:
         """How a kernel rounds for dropout depends on the release and the device. Ways that fit worse are dropped."""

@@ -1,7 +1,7 @@
 """Judges the random numbers of Inductor's kernels themselves, which a twin only repeats."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -15,36 +15,41 @@ from compilecheck.worker.hooks.graph_runs import Graph
 _SEED_BYTES = 8  # a GPU's generator has a seed, and then an offset
 
 
-def out_of_range(graph: Graph, outputs: Sequence[Any]) -> Discrepancy | None:
+class WrongNumbers(NamedTuple):
+    discrepancy: Discrepancy
+    node: str  # the one that draws them
+
+
+def out_of_range(graph: Graph, outputs: Sequence[Any]) -> WrongNumbers | None:
     """`rand` never gives 1, but a number just below it may be rounded up on its way to half precision."""
     for at, (node, value) in enumerate(zip(graph.nodes[-1].args[0], outputs)):
         if not isinstance(value, torch.Tensor) or not (graph.visible is None or at in graph.visible):
             continue
-        if value.is_floating_point() and _is_uniform(node) and (count := int((value >= 1).sum())):
+        if value.is_floating_point() and _drawing(node) and (count := int((value >= 1).sum())):
             detail = f"rand gives 1.0 in {count} of {value.numel()} elements, which it never does in eager"
-            return Discrepancy("output", "values", detail)
+            return WrongNumbers(Discrepancy("output", "values", detail), _drawing(node).name)
     return None
 
 
-def _is_uniform(node: Any) -> bool:
-    """Whether the node shows the numbers of `rand`. In `torch.rand(n).half()`, eager rounds up to 1 too."""
+def _drawing(node: Any) -> Any:
+    """The `rand` whose numbers the node shows, if any. In `torch.rand(n).half()`, eager rounds up to 1 too."""
     node = operators.viewed(node)
     is_own_cast = operators.is_cast(node) and "_to_copy" not in str(node.meta.get("original_aten"))
     if is_own_cast or operators.name(node) == "clone":
-        return _is_uniform(node.args[0])
-    return operators.name(node) == "inductor_random" and node.args[2] == "rand"
+        return _drawing(node.args[0])
+    return node if operators.name(node) == "inductor_random" and node.args[2] == "rand" else None
 
 
 def seeds_of(draws: Sequence[Draw]) -> dict[str, int]:
     return {draw.node: draw.stream.seed for draw in draws if draw.stream}
 
 
-def drawn_anew(forward_seeds: dict[str, int], draws: Sequence[Draw]) -> Discrepancy | None:
+def drawn_anew(forward_seeds: dict[str, int], draws: Sequence[Draw]) -> WrongNumbers | None:
     """A node that backward computes again has its name from the forward graph, and must have its seed too."""
     for node, seed in seeds_of(draws).items():
         if forward_seeds.get(node, seed) != seed:
             detail = "the backward pass draws new random numbers where it needs those of the forward pass"
-            return Discrepancy("gradient", "values", f"{detail}, so that dropout uses another mask")
+            return WrongNumbers(Discrepancy("gradient", "values", f"{detail}, so that dropout uses another mask"), node)
     return None
 
 
