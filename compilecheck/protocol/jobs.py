@@ -25,7 +25,7 @@ class Writes(Message):
 
     private: bool = False
     real_in: Sequence[str] = ()  # folders in which they are real all the same
-    harmless: bool = True  # no code of the user's runs, so the task can do without a private view
+    harmless: bool = True  # the task may run where no private view can be had
 
     @property
     def last(self) -> bool:
@@ -148,7 +148,7 @@ class Order(Message):
     echo: bool = False  # send what the program prints
     shipped: bool = False  # this machine may lack the target's folder
     built_kernels: str | None = None  # the folder in which the trials of this run share compiled C++
-    builders: int = 0  # how many C++ kernels may be built beside the trial
+    compile_threads: int = 1
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 from compilecheck import folders, stages
 from compilecheck.protocol.attempt import Attempt
-from compilecheck.protocol.jobs import Cubins, Job, Overrides, Role, StandIn
+from compilecheck.protocol.jobs import Cubins, Job, Overrides, Role, StandIn, Writes
 from compilecheck.protocol.limits import Limits
 from compilecheck.protocol.probes import Probe
 from compilecheck.protocol.timing import TimeCalls
@@ -85,6 +85,14 @@ class Request:
         finds_one = (target.own_process and device.generates_cuda) or (target.finds_its_gpu and device.takes_gpu)
         return target.names_cuda or finds_one
 
+    @property
+    def _writes(self) -> Writes:
+        writes = self.settings.writes_of(self.target.is_the_users)
+        if self.chased.stand_in and self.settings.in_place:
+            # --in-place is for the program itself. A copy that has lost lines or arguments could write anywhere.
+            return replace(writes, private=True, harmless=True)
+        return writes
+
     def _warm_caches(self) -> tuple[str, ...]:
         """A check judges what the user's own run would do. A search must not depend on earlier runs."""
         if not (self.settings.warm_cache or self.purpose is Purpose.CHECK):
@@ -123,7 +131,7 @@ class Request:
             patient=not (settings.timeout or self.target.timeout),
             memory_limit=parse_bytes(settings.memory_limit) if settings.memory_limit else None,
             cwd=self.target.working_folder,
-            writes=settings.writes_of(self.target.is_the_users),
+            writes=self._writes,
         )
 
 

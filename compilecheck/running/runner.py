@@ -1,6 +1,7 @@
 """Runs attempts on this machine. Ray runs one of these on each node."""
 
 import contextlib
+import os
 import shutil
 import threading
 from collections import Counter
@@ -18,6 +19,7 @@ from compilecheck.running.connection import Cancelled, Listener, Recipe, Worker,
 from compilecheck.running.piped_input import PipedInput
 from compilecheck.running.turns import Turns
 
+_MOST_THREADS = 32  # as in torch
 _TRIES = 4  # of an attempt whose worker dies
 
 
@@ -139,8 +141,10 @@ class LocalRunner:
             order = Order(
                 task, str(recipe.toolchain), memory, gpu, echo=echo, shipped=self._remote, built_kernels=kernels
             )
-            if self.jobs > 1 and not others and not task.memory_limit:  # the user's limit is not meant for compilers
-                order = replace(order, builders=self.jobs)
+            # A lone trial compiles as the user's own run does. Their memory limit is not meant for compilers.
+            if not others and not task.memory_limit:
+                own = os.environ.get("TORCHINDUCTOR_COMPILE_THREADS", "")
+                order = replace(order, compile_threads=int(own) if own.isdigit() else min(self.jobs, _MOST_THREADS))
             if fresh and (cold := _cold_parent(recipe)):
                 recipe, fresh = cold, False
             run = self._run_fresh if fresh or not recipe.imports_torch else self._run_forked

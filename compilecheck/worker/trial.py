@@ -37,9 +37,9 @@ def observe(patches: Patches, job: Job, order: Order, device: Device, folder: st
                 choices.install(patches, probe.undone, joins_late=isinstance(job.program, CommandRun))
     private_caches.install(patches, folder, job)
     if order.built_kernels:
-        built_kernels.install(patches, Path(order.built_kernels), order.builders)
-    if order.builders and not job.device.emulated:  # a lone trial compiles as the user's own run does
-        patches.set(inductor_config._config["compile_threads"], "default", order.builders)  # on every thread
+        built_kernels.install(patches, Path(order.built_kernels))
+    if not job.device.emulated:  # which builds its kernels in its own way
+        patches.set(inductor_config._config["compile_threads"], "default", order.compile_threads)  # on every thread
     channel.send(environment.of_trial(job.device.takes_gpu))
     try:
         is_timed = any(isinstance(probe, TimeCalls) for probe in job.probes)

@@ -1,7 +1,7 @@
 """How the C++ kernels of a trial get built."""
 
 
-def test_a_trial_that_runs_alone_builds_its_kernels_ahead_and_only_once(session, request_for, monkeypatch):
+def test_a_trial_that_runs_alone_compiles_on_several_threads(session, request_for, monkeypatch):
     monkeypatch.setattr(session.runner, "jobs", 2)
     script = """
         import subprocess, threading

@@ -52,7 +52,7 @@ def test_random_operators_of_every_kind_are_repeated(verdict):
             a = torch.randn_like(x) + torch.randint(-5, 99, x.shape) + torch.empty_like(x).uniform_(2, 3)
             b = torch.bernoulli(x.sigmoid()) + F.gumbel_softmax(x) + F.dropout(x.transpose(0, 1)).transpose(0, 1)
             c = torch.compiler.disable(F.dropout)(checkpoint(layer, x, use_reentrant=False))
-            return a + b + F.dropout(c) + torch.randperm(8)
+            return a + b + F.dropout(c) + torch.randperm(8) + F.dropout1d(x)
         noisy(torch.randn(6, 4, 8, requires_grad=True)).sum().backward()
     """
     trial = verdict(script).trial
@@ -207,3 +207,16 @@ def test_one_compared_function_is_no_pass_for_another(verdict):
     """
     trial = verdict(script).trial
     assert trial.status == "inconclusive" and "of unchecked ran, and could not be compared" in trial.reason, trial
+
+
+def test_other_numbers_in_a_library_call_alone_are_no_failure(verdict):
+    script = """
+        from compilecheck.worker.compare.kernels.playback import Playback
+        from compilecheck.worker.compare import generators
+        state_for, other = Playback.state_for, generators.state()
+        torch.rand(9)
+        Playback.state_for = lambda playback, name: other if name == "randperm" else state_for(playback, name)
+        torch.compile(lambda x: torch.rand_like(x) * 1000 + torch.randperm(99))(torch.ones(99))
+    """
+    trial = verdict(script).trial
+    assert trial.status == "inconclusive" and "other random numbers" in trial.reason, trial

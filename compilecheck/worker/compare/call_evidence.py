@@ -14,6 +14,7 @@ from compilecheck.worker.compare.replay import Call
 from compilecheck.worker.compare.results import Results
 from compilecheck.worker.compare.surroundings import CannotReplay
 from compilecheck.worker.compare.wobble import Wobble
+from compilecheck.worker.patches import Patches
 
 
 class CallEvidence(Evidence):
@@ -55,6 +56,9 @@ class CallEvidence(Evidence):
         return CallEvidence(call, self.rounding)
 
     def _attempt(self, mode: Any, widen: bool = False, own_draws: bool = False) -> Results:
+        return self._with_history(mode, widen, own_draws).without_history()
+
+    def _with_history(self, mode: Any, widen: bool = False, own_draws: bool = False) -> Results:
         try:
             # Some operators compile even in eager mode, and Dynamo would remember meeting a mode.
             with torch.compiler.set_stance("force_eager"):
@@ -75,13 +79,18 @@ class CallEvidence(Evidence):
         return results if results or self.call.is_random else self._attempt(None, widen=True)
 
     @functools.cached_property
-    def reseeded(self) -> Results:
+    def reseeded(self) -> list[Results]:
         @contextlib.contextmanager
         def other_seed() -> Iterator[None]:
             torch.manual_seed((torch.initial_seed() + 1) % 2**63)
             yield
 
-        return self._attempt(other_seed(), own_draws=True)
+        runs = [self._attempt(other_seed(), own_draws=True)]
+        if any(draw.state for graph in self.call.draws for draw in graph.draws):
+            with Patches() as patches:
+                patches.set(self.call, "draws", [graph.without_states() for graph in self.call.draws])
+                runs.append(self._attempt(None))
+        return runs
 
     @functools.cached_property
     def as_if_compiled(self) -> Results:
@@ -103,4 +112,4 @@ class CallEvidence(Evidence):
     @functools.cached_property
     def copying(self) -> Results:
         """A run in which every operator that may return either a view or a copy returns a copy."""
-        return self._attempt(eager_variants.Copying())
+        return self._with_history(eager_variants.Copying())

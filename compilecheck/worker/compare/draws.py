@@ -6,7 +6,7 @@ each random operator of a replay gets them in turn.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -39,6 +39,10 @@ class GraphDraws:
     before: generators.State
     after: generators.State
     draws: Sequence[Draw]
+
+    def without_states(self) -> "GraphDraws":
+        """The library calls then draw other numbers, and the kernels the same."""
+        return replace(self, draws=[replace(each, state=()) for each in self.draws])
 
 
 class OtherDraws(CannotReplay):
@@ -108,11 +112,14 @@ class SameDraws(TorchDispatchMode):
         self._left, self._after = list(graph.draws), graph.after
         return True
 
+    @property
+    def _waiting(self) -> list[Draw]:
+        return self._left if self._again is None else self._again
+
     def _next(self, operator: str, count: int | None = None) -> Draw | None:
-        draws = self._left if self._again is None else self._again
-        for draw in draws:
+        for draw in self._waiting:
             if draw.operator == operator and (draw.stream and draw.stream.count) == count:
-                draws.remove(draw)
+                self._waiting.remove(draw)
                 self._taken.append(draw)
                 return draw
         return None
@@ -121,7 +128,10 @@ class SameDraws(TorchDispatchMode):
         from torch._inductor.decomposition import select_decomp_table
 
         name = name_of(op)
-        if draw := self._next(name):
+        # On a CPU, some uses of bernoulli become kernels while others in the same graph are left to the library.
+        stream = self._waiting[0].stream if self._waiting else None
+        is_in_kernel = name == "bernoulli" and stream and stream.count == args[0].numel()
+        if not is_in_kernel and (draw := self._next(name)):
             with generators.at(draw.state):
                 return op(*args, **kwargs)
         if name in ("rand", "randn", "randint"):

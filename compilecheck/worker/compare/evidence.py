@@ -50,8 +50,8 @@ class Evidence(abc.ABC):
 
     @property
     @abc.abstractmethod
-    def reseeded(self) -> Results:
-        """The results under other random numbers."""
+    def reseeded(self) -> list[Results]:
+        """The results with all random numbers changed, and with only those of library calls changed."""
 
     @property
     def by_torchs_formulas(self) -> Results:

@@ -342,10 +342,12 @@ class _Values:
         elif wrong.numel() > 1:
             detail = f"{int(wrong.sum())} of {wrong.numel()} elements differ; worst at {at}: {detail}"
         distance = measures.norm(self.got.double() - self.eager.double())
-        if self.evidence.is_random and (other := self._from(self.evidence.reseeded)) is not None:
+        reseeded = map(self._from, self.evidence.reseeded) if self.evidence.is_random else ()
+        for other in (each for each in reseeded if each is not None):
             spread = measures.norm(other.double() - self.eager.double())
             least = 0 if self.evidence.drew_otherwise else 0.3 * spread
-            if least < distance < 3 * spread and self.got.isfinite().all():
+            # Once one result may rest on other numbers, so may all that the same numbers reach.
+            if (self.evidence.doubt and spread) or (least < distance < 3 * spread and self.got.isfinite().all()):
                 return Difference("values", f"compiled may have drawn other random numbers ({detail})", False)
         if exact is None and not self.evidence.wobbled and distance < 0.05 * measures.norm(self.eager.double()):
             return Difference("values", f"no float64 run was possible to judge a small gap ({detail})", False)

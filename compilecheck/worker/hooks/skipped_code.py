@@ -7,7 +7,7 @@ from typing import Any, cast
 import torch
 
 
-def never_compile(function: Callable[..., Any]) -> None:
-    """Nor anything that it calls."""
+def never_compile(function: Callable[..., Any], what_it_calls: bool = True) -> None:
     frames, code = torch._dynamo.eval_frame, cast(types.FunctionType, function).__code__
-    frames.set_code_exec_strategy(code, frames.FrameExecStrategy(*[frames.FrameAction.SKIP] * 2))
+    skip, default = frames.FrameAction.SKIP, frames.FrameAction.DEFAULT
+    frames.set_code_exec_strategy(code, frames.FrameExecStrategy(skip, skip if what_it_calls else default))

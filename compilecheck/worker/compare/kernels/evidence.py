@@ -145,8 +145,10 @@ class KernelEvidence(Evidence):
         return self._attempt_variant(replace(self._plain, wide=True))
 
     @functools.cached_property
-    def reseeded(self) -> Results:
-        return self._attempt_variant(replace(self._plain, reseeded=True))
+    def reseeded(self) -> list[Results]:
+        libraries = replace(self._plain, other_states=True)
+        variants = [replace(libraries, other_seeds=True), *([libraries] if any(d.state for d in self.draws) else [])]
+        return list(map(self._attempt_variant, variants))
 
 
 def _float_dtypes(graph: Graph) -> list[torch.dtype]:

@@ -36,7 +36,8 @@ def unchanged(node: Any, value: Any) -> Any:
 class Variant:
     mode: Any = None  # a dispatch mode for the graph's operators
     wide: bool = False  # in float64
-    reseeded: bool = False  # with other random numbers
+    other_seeds: bool = False  # for the random numbers of the kernels
+    other_states: bool = False  # for those of library calls
     rounds: tuple[bool, bool] = (False, False)  # random numbers, and the thresholds that they are compared with
     substitute: Substitute = unchanged
 
@@ -174,7 +175,7 @@ class Twin:
         count = torch.Size(size).numel()
         threshold = operators.threshold_of(node)
         cut = threshold and Cut(*threshold, *self._variant.rounds)
-        stream = Stream(kind, int(seed) ^ self._variant.reseeded, count, seed.device, by_triton, (*bounds,), cut)
+        stream = Stream(kind, int(seed) ^ self._variant.other_seeds, count, seed.device, by_triton, (*bounds,), cut)
         values = stream.values().view(size)
         self.draws.append(Draw(kind, node.name, stream))
         return values
@@ -183,7 +184,7 @@ class Twin:
         name = name_of(operators.unwrapped(node.target, args)[0])
         state = self._playback.state_for(name)
         with generators.at(state):
-            if self._variant.reseeded:
+            if self._variant.other_states and name != SEEDS:
                 for generator in generators.defaults():
                     generator.manual_seed((generator.initial_seed() + 1) % 2**63)
             if name == SEEDS:
