@@ -42,6 +42,8 @@ def triage(session: Session, base: Request, files: dict[str, str], versions: str
     if (found := first.answer) is None:
         finding.note_if_fixed(session, base)
         return first
+    if found.failure.fault in ("program", "cache"):  # its cause says what to change, and there is no bug to report
+        return first
     reducing = reduce.Reducing(session, found, _UNCONFIRMED, lambda source: files.update({_UNCONFIRMED: source}))
     # What the other diagnoses work on: the smallest script, or else the recording, or else the program.
     subject, smallest, stages = found, None, stage.Stages()

@@ -28,8 +28,9 @@ def test_the_programs_fault_leads_the_output_and_gets_no_draft(cli, workers):
     run = cli("check", "s.py")
     assert run.text.startswith("FAIL wrong output: the program's fault (torch 2.12.1, CPU) in lib.py:7, call 2")
     assert "It branches." in run.text and "Next" not in run.text
-    assert "No issue for PyTorch was drafted" in cli("triage", "s.py", "-o", "bug").text
-    assert Path("bug/report.json").exists() and not Path("bug/issue.md").exists()
+    run = cli("triage", "s.py", "-o", "bug")
+    assert run.code == 0 and "No issue for PyTorch was drafted" in run.text
+    assert len(Report.load("bug/report.json").trials) == 1 and not Path("bug/issue.md").exists()
 
 
 @pytest.mark.parametrize(
