@@ -1,6 +1,5 @@
 """The steps of a trial, in their order: run, control, time, confirm and locate, blame, and if need be compare less."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from compilecheck import stages
@@ -17,7 +16,6 @@ from compilecheck.verdicts.culprits import Culprits
 from compilecheck.verdicts.faults import blame_of
 from compilecheck.verdicts.judge import judge
 from compilecheck.verdicts.judgement import Judgement
-from compilecheck.verdicts.signature import Signature
 
 
 @dataclass
@@ -28,7 +26,6 @@ class Steps:
     purpose: Purpose
     confirmed: set[str] = field(default_factory=set)  # the signatures that have repeated in this run; it gains more
     culprits: Culprits | None = None  # with these, the rerun of a failure also looks for its culprit
-    on_failure: Callable[[Signature], object] = lambda found: None  # called before that rerun
 
     def conclude(self, job: Job) -> Judgement:
         judgement = judged(job, self.run)
@@ -64,7 +61,6 @@ class Steps:
             return failed
         if found.is_compile_error:
             self.confirmed.add(found.id)  # a trial that meets this error in the meantime has repeated it
-        self.on_failure(found)
         repeated = False
         try:
             judgement, repeated = confirming.confirm(job, failed, self.run, self.culprits, is_new)
@@ -103,7 +99,8 @@ class Steps:
         judgement = self.conclude(replace(job, levels=fewer))
         if judgement.status == "inconclusive":
             return hindered
-        note = f"only the {' and '.join(fewer)} level{'s' * (len(fewer) > 1)} could be compared: {hindered.reason}"
+        why = str(hindered.reason).partition(" (")[0]
+        note = f"only the {' and '.join(fewer)} level{'s' * (len(fewer) > 1)} could be compared: {why}"
         return replace(judgement, warnings=[*judgement.warnings, note])
 
 

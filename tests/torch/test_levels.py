@@ -220,3 +220,15 @@ def test_other_numbers_in_a_library_call_alone_are_no_failure(verdict):
     """
     trial = verdict(script).trial
     assert trial.status == "inconclusive" and "other random numbers" in trial.reason, trial
+
+
+def test_the_kernels_are_compared_in_later_calls_too_once_a_higher_level_has_given_up(verdict):
+    script = """
+        from compilecheck.worker.compare.call_evidence import CallEvidence
+        CallEvidence.drawing_as_compiled = None
+        compiled = torch.compile(lambda x: x.sin() + 1)
+        for _ in range(2):
+            compiled(torch.randn(4))
+    """
+    coverage = verdict(script).trial.coverage
+    assert (coverage.levels, coverage.compared, coverage.calls) == (["kernels"], 2, 2)

@@ -309,6 +309,7 @@ class Comparison:
             try:
                 yield
             except (CannotReplay, Exception) as error:
+                self.record.has_given_up = True
                 self.record.is_too_large |= memory.has_run_out(error)
                 self.leave_out(reason_for(error))
                 self._evidence = None

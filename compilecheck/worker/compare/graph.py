@@ -113,7 +113,7 @@ class GraphLevel:
             return False
         with torch._C.DisableTorchFunction():
             shape = shape_of(inputs, with_numbers=True)
-        return context.schedule.picks(known.record, visit.number, shape, is_covered=bool(comparison.above))
+        return context.schedule.picks(known.record, visit.number, shape, comparison.above and comparison.above.record)
 
 
 def _bytes_of(inputs: Sequence[Any]) -> int:

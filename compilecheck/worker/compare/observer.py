@@ -77,7 +77,9 @@ class Observer:
     def run(self, graph: Graph, inputs: Sequence[Any], proceed: Callable[[], Any]) -> Any:
         if not self._context.is_program_running:
             return proceed()
-        return (self._kernels if graph.backend is None else self._graphs).run(graph, inputs, proceed)
+        if graph.backend is None:
+            return self._kernels.run(graph, inputs, proceed)
+        return self._graphs.run(graph, inputs, lambda: self._kernels.await_backward(proceed))
 
     def run_unreplayed(self, work: Callable[[], Any], stage: str | None = None) -> Any:
         """Runs work of the compiler's that has no eager twin. `stage` is for its errors, if no stack shows it."""

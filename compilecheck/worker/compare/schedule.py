@@ -56,6 +56,7 @@ class Record:
     owed: int = _FIRST_CALLS  # its next calls that are compared at any cost
     runs: int = 0
     spent: float = 0
+    has_given_up: bool = False  # on some call, so the lower levels do not rely on it
     is_too_large: bool = False  # comparing it ran out of memory
     shapes: set[Shape] = field(default_factory=set)  # those that it has been given
     traits: set[Any] = field(default_factory=set)  # of the shapes that were compared
@@ -85,8 +86,8 @@ class Schedule:
             key = (0, id(getattr(function, "__code__", function)))
         return self._records.get(key) or self._records.setdefault(key, Record())
 
-    def picks(self, record: Record, number: int, shape: Shape, is_covered: bool = False) -> bool:
-        """Ask once for each call. One that `is_covered` is being compared at a higher level."""
+    def picks(self, record: Record, number: int, shape: Shape, above: Record | None = None) -> bool:
+        """Ask once for each call. `above` is the record of a higher level that is comparing it."""
         if self._job.role != "compared":
             return False
         owed, record.owed = record.owed > 0, max(0, record.owed - 1)
@@ -98,7 +99,7 @@ class Schedule:
             record.traits |= _traits(shape)
         if number == self._job.suspect_call or record.runs == 1:
             return True
-        if is_covered:
+        if above and not above.has_given_up:
             return False
         if owed or is_novel or self._job.every_call:
             return True

@@ -69,13 +69,24 @@ class KernelLevel:
                 return self.run(graph, inputs, proceed)
         if context.current.visit is None:
             return proceed()
-        above = context.current.comparison
-        forward = _Forward(context.current.visit, weakref.ref(above) if above else lambda: None)
-        if not graph.is_inference:
-            self._forwards[torch.autograd._get_sequence_nr() - 1] = forward
+        forward = self._forward(None if graph.is_inference else torch.autograd._get_sequence_nr() - 1)
+        return self._run(graph, inputs, proceed, forward, context.current.comparison)
+
+    def await_backward(self, proceed: Callable[[], Any]) -> Any:
+        """Surrounds a run of one of Dynamo's graphs, whose backward half may have kernels although this has none."""
+        if self._context.current.visit and torch.is_grad_enabled():
+            self._forward(torch.autograd._get_sequence_nr())
+        return proceed()
+
+    def _forward(self, node: int | None) -> _Forward:
+        visit, above = self._context.current.visit, self._context.current.comparison
+        assert visit
+        forward = _Forward(visit, weakref.ref(above) if above else lambda: None)
+        if node is not None:
+            self._forwards[node] = forward
             if len(self._forwards) > _MOST_AWAITED:
                 self._forwards.popitem(last=False)
-        return self._run(graph, inputs, proceed, forward, above)
+        return forward
 
     def _run(
         self, graph: Graph, inputs: Sequence[Any], proceed: Callable[[], Any], forward: _Forward, above: Any
@@ -93,7 +104,7 @@ class KernelLevel:
             above.backward_code.append(graph.id)
         shape = shape_of(inputs, with_numbers=True)
         is_allowed = context.compares and context.allows("kernels", known.record)
-        picked = is_allowed and context.schedule.picks(known.record, visit.number, shape, bool(above))
+        picked = is_allowed and context.schedule.picks(known.record, visit.number, shape, above and above.record)
         owes_draws = is_allowed and above and known.is_random and not graph.is_backward
         if not above and context.job.role == "compared":
             context.device.guard_memory(picked)
