@@ -113,7 +113,8 @@ class GraphLevel:
             return False
         with torch._C.DisableTorchFunction():
             shape = shape_of(inputs, with_numbers=True)
-        return context.schedule.picks(known.record, visit.number, shape, comparison.above and comparison.above.record)
+        above = comparison.above.record if comparison.above else None
+        return context.schedule.picks(known.record, visit.number, shape, above)
 
 
 def _bytes_of(inputs: Sequence[Any]) -> int:
