@@ -99,8 +99,7 @@ class Steps:
         judgement = self.conclude(replace(job, levels=fewer))
         if judgement.status == "inconclusive":
             return hindered
-        why = str(hindered.reason).partition(" (")[0]
-        note = f"only the {' and '.join(fewer)} level{'s' * (len(fewer) > 1)} could be compared: {why}"
+        note = f"only the {' and '.join(fewer)} level{'s' * (len(fewer) > 1)} could be compared: {hindered.reason}"
         return replace(judgement, warnings=[*judgement.warnings, note])
 
 

@@ -47,6 +47,7 @@ def start_cluster(monkeypatch):
         each.shutdown()
 
 
+@pytest.mark.long
 def test_same_verdicts_as_a_local_sweep_with_a_node_killed(cli, start_cluster, tmp_path_factory):
     started = start_cluster(cpus=1)
     second = started.add_node(**NODE)

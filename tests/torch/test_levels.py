@@ -232,3 +232,21 @@ def test_the_kernels_are_compared_in_later_calls_too_once_a_higher_level_has_giv
     """
     coverage = verdict(script).trial.coverage
     assert (coverage.levels, coverage.compared, coverage.calls) == (["kernels"], 2, 2)
+
+
+@pytest.mark.parametrize(
+    ("change", "status"),
+    [
+        ("lowerings[torch.ops.aten.tanh.default] = lowerings[torch.ops.aten.sin.default]", "fail"),
+        ("philox._ROUNDS = 7", "inconclusive"),  # as if torch had changed its generator
+    ],
+)
+def test_an_error_as_large_as_dropouts_noise_is_told_from_other_random_numbers(verdict, change, status):
+    script = f"""
+        from torch._inductor.lowering import lowerings
+        from compilecheck.worker.compare import philox
+        {change}
+        torch.compile(lambda x: torch.nn.functional.dropout(x * 2, 0.1).tanh())(torch.randn(300))
+    """
+    trial = verdict(script).trial
+    assert trial.status == status, trial

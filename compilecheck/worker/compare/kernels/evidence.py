@@ -23,6 +23,7 @@ from compilecheck.worker.hooks.graph_runs import Graph
 
 _WHOLE = 1 << 16  # a larger result is judged by a sample, since a graph may have thousands
 _BLOCKS = 1 << 13
+_OTHER_SEEDS = range(1, 9)
 
 
 class KernelEvidence(Evidence):
@@ -54,9 +55,17 @@ class KernelEvidence(Evidence):
 
     def distance(self) -> float:
         """Between the kernels' results and the twin's."""
-        pairs = [(self.got[path], eager) for path, eager in self.eager.items() if is_plain(eager) and eager.numel()]
-        alike = [(got.double(), eager.double()) for got, eager in pairs if got.shape == eager.shape]
-        return sum(measures.norm(got - eager) / (measures.norm(eager) or 1) for got, eager in alike)
+        return self._between(self.got, self.eager)
+
+    def _between(self, first: Results, second: Results) -> float:
+        total = 0.0
+        for path, eager in self.eager.items():
+            ours, theirs = first.get(path), second.get(path)
+            if ours is None or theirs is None or not is_plain(eager):
+                continue
+            if eager.numel() and ours.shape == theirs.shape:
+                total += measures.norm(ours.double() - theirs.double()) / (measures.norm(eager.double()) or 1)
+        return total
 
     def _note_output(self, at: int, node: Any, value: torch.Tensor) -> None:
         graph, path = self._graph, f"{OUTPUT}[{at}]"
@@ -146,9 +155,21 @@ class KernelEvidence(Evidence):
 
     @functools.cached_property
     def reseeded(self) -> list[Results]:
-        libraries = replace(self._plain, other_states=True)
-        variants = [replace(libraries, other_seeds=True), *([libraries] if any(d.state for d in self.draws) else [])]
-        return list(map(self._attempt_variant, variants))
+        runs = [self._attempt_variant(replace(self._plain, other_states=True, other_seeds=n)) for n in _OTHER_SEEDS]
+        fitting = runs[:1] if self._could_be_one_of(runs) else []
+        if any(draw.state for draw in self.draws):
+            fitting.append(self._attempt_variant(replace(self._plain, other_states=True)))
+        return fitting
+
+    def _could_be_one_of(self, runs: list[Results]) -> bool:
+        """With other numbers, the kernels would be as far from the twin as both are from any of these runs."""
+        own = self.distance()
+        for side in (self.eager, self.got):
+            distances = [self._between(side, run) for run in runs]
+            margin = 2 * (max(distances) - min(distances))
+            if all(runs) and (own < min(distances) - margin or own > max(distances) + margin):
+                return False
+        return True
 
 
 def _float_dtypes(graph: Graph) -> list[torch.dtype]:

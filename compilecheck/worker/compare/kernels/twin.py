@@ -36,7 +36,7 @@ def unchanged(node: Any, value: Any) -> Any:
 class Variant:
     mode: Any = None  # a dispatch mode for the graph's operators
     wide: bool = False  # in float64
-    other_seeds: bool = False  # for the random numbers of the kernels
+    other_seeds: int = 0  # each value but 0 gives the kernels other random numbers
     other_states: bool = False  # for those of library calls
     rounds: tuple[bool, bool] = (False, False)  # random numbers, and the thresholds that they are compared with
     substitute: Substitute = unchanged
