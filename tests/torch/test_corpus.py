@@ -29,7 +29,7 @@ BUGS = {
     "uint8_min_returns_zero": ("FFFFF", "mismatch", "comparison"),
 }
 AVX2_ONLY = ("strided_slice_assign_vecmask_cpp_error",)
-SPREAD = ("avg_pool", "cummin", "decode", "floor", "fold", "int8", "int_softmax", "bf16", "dropout", "tied", "views")
+SPREAD = ("avg_pool", "cummin", "floor", "fold", "int8", "int_softmax", "bf16", "dropout", "tied", "views")
 HEALTHY = sorted(path.stem for path in (CASES / "healthy").glob("*.py"))
 
 
