@@ -5,13 +5,18 @@ import ctypes
 import os
 import signal
 
-_PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _STAT_BYTES = 2048
 
 
 def adopt_orphans() -> None:
     """Keep daemons that a descendant leaves behind in our tree, where we can end them."""
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def end_with_parent() -> None:
+    """For a process that would otherwise wait for ever once its parent has been killed."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
 
 
 def descendants() -> dict[int, int]:

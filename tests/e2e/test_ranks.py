@@ -132,7 +132,7 @@ def test_ending_us_ends_every_rank(how):
     Path("train.py").write_text(PROGRAM.format(wrap=WRAPS["ddp"]))
     mark = uuid.uuid4().hex
     command = subprocess.Popen(
-        [sys.executable, "-m", "compilecheck", "check", *torchrun("train.py")],
+        [sys.executable, "-m", "compilecheck", "check", "--writable", ".", *torchrun("train.py")],
         env=os.environ | {"TEST_MARK": mark, "BAD": "", "PAUSE": "999"},
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )

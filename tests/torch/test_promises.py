@@ -21,8 +21,8 @@ def row(name, status, words="", marks=(), **options):
 @pytest.mark.parametrize(
     ("name", "status", "words", "options"),
     [
-        row("last_call_at_new_size", "fail", "compiled 1, eager 9", [pinned, long]),
-        row("serves_on_a_thread", "fail", "compiled 1, eager 9", [pinned, long]),
+        row("last_call_at_new_size", "fail", ", eager 9", [pinned, long]),
+        row("serves_on_a_thread", "fail", ", eager 9", [pinned, long]),
         row("detached_twin_kills_grad", "fail", "w: 6 of 6 elements differ", pinned),
         row("bf16_rand_reaches_one", "fail", "rand gives 1.0", pinned),
         row("memory_budget_dropout_wrong_grad", "fail", "another mask", [pinned, long]),

@@ -108,6 +108,7 @@ def _serve_trials(link: socket.socket, listener: socket.socket, startup: Startup
 
 def _serve_tracers(link: socket.socket, listener: socket.socket) -> None:
     link.close()
+    descendants.end_with_parent()
     tracer.serve(listener)
 
 

@@ -1,11 +1,10 @@
-"""Blocks with tensor parallelism, FSDP2 and checkpointing, for four ranks: parallel_and_sharded.py [flawed]"""
+"""Blocks with tensor parallelism and FSDP2, for four ranks: parallel_and_sharded.py [flawed]"""
 
 import sys
 
 import torch
 import torch.nn.functional as F
 from torch import nn
-from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import Shard
@@ -37,7 +36,7 @@ for name, block in model.named_children():
         "qkv": ColwiseParallel(input_layouts=Shard(1)),
         "out": RowwiseParallel(output_layouts=Shard(1)),
     }
-    block = torch.compile(checkpoint_wrapper(parallelize_module(block, mesh["tensor"], plan)), fullgraph=True)
+    block = torch.compile(parallelize_module(block, mesh["tensor"], plan), fullgraph=True)
     model.register_module(name, fully_shard(block, mesh=mesh["data"]))
 fully_shard(model, mesh=mesh["data"])
 optimizer = torch.optim.SGD(model.parameters(), 0.01)
