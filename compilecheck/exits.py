@@ -1,4 +1,4 @@
-"""The exit codes. docs/commands.md says what each means for each command."""
+"""The exit codes. docs/reference/commands.md says what each means for each command."""
 
 PASSED, FAILED = 0, 1  # of a command that judges
 FOUND, NOTHING_TO_EXPLAIN = 0, 1  # of a command that explains a failure

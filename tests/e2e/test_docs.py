@@ -13,7 +13,8 @@ from support import ROOT
 from compilecheck.cli.main import app, with_bare_dim
 from compilecheck.verdicts.catalogue import Catalogue
 
-PAGES = {path.name: path.read_text() for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}
+DOCS = ROOT / "docs"
+PAGES = {path: path.read_text() for path in [ROOT / "README.md", *DOCS.rglob("*.md")]}
 
 
 @pytest.fixture
@@ -37,7 +38,7 @@ def test_the_catalogue_entry(project):
 
 
 def test_the_suite(project, cli):
-    commands = re.findall(r"^compilecheck (nightly.*)", PAGES["nightly.md"], re.MULTILINE)
+    commands = re.findall(r"^compilecheck (nightly.*)", PAGES[DOCS / "recipes.md"], re.MULTILINE)
     assert [cli(*shlex.split(command, comments=True)).code for command in commands] == [0, 0]
     assert "scenario_norm.py dtype=float32 width=7 [CPU]" in Path("reports/baseline.json").read_text()
 
@@ -66,14 +67,29 @@ def test_every_command_shown_parses_and_every_option_is_described():
     assert len(lines) > 15
     for name, *words in lines:
         commands[name].make_context(name, words)
-    described = set(re.findall(r"(?<![\w-])--?[a-z][a-z-]*", PAGES["commands.md"].replace("[no-]", "")))
+    reference = PAGES[DOCS / "reference/commands.md"]
+    described = set(re.findall(r"(?<![\w-])--?[a-z][a-z-]*", reference.replace("[no-]", "")))
     for command in commands.values():
         for option in command.params:
             names = {name for name in option.opts + option.secondary_opts if name.startswith("-")}
             assert not names or names & described, names
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 def test_links_lead_somewhere():
-    for name, page in PAGES.items():
-        for link in re.findall(r"\]\(([^)#]+)", page):
-            assert ((ROOT if name == "README.md" else ROOT / "docs") / link).exists(), link
+    for path, page in PAGES.items():
+        for link in re.findall(r"\]\(([^)]+)", page):
+            file, _, anchor = link.partition("#")
+            destination = (path.parent / file).resolve() if file else path
+            assert destination.exists(), (path, link)
+            assert not anchor or anchor in anchors(destination.read_text()), (path, link)
+
+
+def test_pages_that_the_code_names_exist():
+    for source in [*ROOT.glob("compilecheck/**/*.py"), *ROOT.glob("compilecheck/**/*.toml")]:
+        for page in re.findall(r"docs/[\w/-]+\.md", source.read_text()):
+            assert (ROOT / page).exists(), (source, page)

@@ -178,6 +178,6 @@ def test_macos_gets_a_message(monkeypatch):
 
 def test_no_action_runs_on_node_20():
     first_on_node_24 = {"checkout": 5, "setup-python": 6, "cache": 5, "upload-artifact": 6}
-    files = [ROOT / "action.yml", *ROOT.glob(".github/workflows/*"), *ROOT.glob("docs/*.md")]
+    files = [ROOT / "action.yml", *ROOT.glob(".github/workflows/*"), *ROOT.glob("docs/**/*.md")]
     used = [each for file in files for each in re.findall(r"actions/([\w-]+)\S*@v(\d+)", file.read_text())]
     assert used and all(int(version) >= first_on_node_24[name] for name, version in used), used

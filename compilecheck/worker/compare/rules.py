@@ -1,4 +1,4 @@
-"""Decides whether compiled results are clearly worse than eager's. docs/verdicts.md has the rules."""
+"""Decides whether compiled results are clearly worse than eager's. docs/internals/comparing.md has the rules."""
 
 import dataclasses
 import math
