@@ -1,4 +1,4 @@
-"""A stack frame, and the one definition of whose code a file is. Standard library only."""
+"""How Python prints a stack, and the one definition of whose code a file is. Standard library only."""
 
 import functools
 import itertools
@@ -8,6 +8,12 @@ from typing import NamedTuple
 
 # A crash's dump has no comma before "in".
 FRAME_LINE = re.compile(r'File "(?P<path>[^"]+)", line (?P<line>\d{1,9}),? in (?P<function>\S+)')
+# The same line of a printed traceback, with the lines of source under it.
+PRINTED_FRAME = re.compile(rf"^  {FRAME_LINE.pattern}.*\n(?:    .*\n)*", re.MULTILINE)
+# How Python's dump and a shell name the signals of a crash. Newer Pythons write "Floating-point".
+CRASH = r"(?P<crash>Segmentation fault|Aborted|Floating.point exception|Bus error|Illegal instruction)"
+FATAL_LINE = re.compile(f"Fatal Python error: {CRASH}")
+_SIGNALS = {"Seg": "SIGSEGV", "Abo": "SIGABRT", "Flo": "SIGFPE", "Bus": "SIGBUS", "Ill": "SIGILL"}
 _PACKAGE = re.compile(r".*(?:^|/)((?:torch|triton)/.*\.py)$")
 _GENERATED = re.compile(r"(^|/)c[a-z0-9]{45,}(\.\w+)*\.py$|^<")
 _LIBRARY = re.compile(r"/(site|dist)-packages/|/lib/python\d|/Lib/|/compilecheck/(worker/|protocol/|authoring)")
@@ -41,6 +47,9 @@ class Frame(NamedTuple):
     line: int
     function: str
     source: str = ""
+
+    def as_text(self) -> str:
+        return f'  File "{self.path}", line {self.line}, in {self.function}\n    {self.source}'.rstrip()
 
     @property
     def module(self) -> str:
@@ -76,6 +85,11 @@ def frames_in(stack: str) -> list[Frame]:
             source = "" if FRAME_LINE.search(following) else following.strip()
             found.append(Frame(place["path"], int(place["line"]), place["function"], source))
     return found
+
+
+def signal_of(crash: re.Match[str]) -> str:
+    """The signal's name, for a match of a pattern with `CRASH` in it."""
+    return _SIGNALS[crash["crash"][:3]]
 
 
 def user_frame(frames: Sequence[Frame]) -> Frame | None:

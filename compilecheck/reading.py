@@ -45,7 +45,7 @@ class _Metered(io.RawIOBase):
 
 
 @dataclass
-class Source:
+class InputFile:
     """A file as it was given. It holds one text, or many if it is a zip."""
 
     name: str
@@ -111,7 +111,7 @@ def opened(path: Path) -> Iterator[io.BufferedReader]:
 
 def whole_text(path: Path, most_chars: int, errors: str = "strict") -> str:
     """All of a file that holds one document."""
-    source = Source(str(path))
+    source = InputFile(str(path))
     with opened(path) as file:
         texts = source.texts(file, errors)
         try:

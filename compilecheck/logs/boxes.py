@@ -2,9 +2,11 @@
 
 import re
 
+from compilecheck.frames import Frame
+
 _TOP = re.compile(r"(?:[╭┌]─|\+-)[─-]* Traceback \(most recent call last\) [─-]*[╮┐+]")
 _BOTTOM = ("╰─", "└─", "+-")
-_PLACE = re.compile(r"(?P<path>[^:]+|[A-Z]:[^:]+):(?P<line>\d+) ?in ?(?P<function>\S+)$")
+_PLACE = re.compile(r"(?P<path>[^:]+|[A-Z]:[^:]+):(?P<line>\d{1,9}) ?in ?(?P<function>\S+)$")
 _MARKED = re.compile(r"(?:[❱>]|\\u2771) *\d+ (.*)")
 _CODE = re.compile(r" +\d+(?: |$)|[╭┌│╰└+|]")
 _CODE_WIDTH = 88  # rich crops longer lines of source
@@ -42,14 +44,14 @@ class Box:
         held, self._held = self._held, ""
         if not self._last:  # no line of the message has come yet
             place = _PLACE.match(held)
-            return [f'  File "{place["path"]}", line {place["line"]}, in {place["function"]}'] if place else []
+            return [Frame(place["path"], int(place["line"]), place["function"]).as_text()] if place else []
         return [held] if held else []
 
     def _feed_row(self, row: str) -> list[str]:
         if marked := _MARKED.match(row):
             source = marked[1].rstrip()
             cropped = len(source) >= _CODE_WIDTH - 1 or len(row.rstrip()) >= len(row) - 1
-            return [*self.flush(), f"    {source.lstrip('│| ')}{CROPPED * cropped}"]
+            return [*self.flush(), f"    {source.lstrip('│| ')}{CROPPED if cropped else ''}"]
         if not row.strip() or _CODE.match(row):
             return self.flush()
         starts_anew = row.startswith(("/", "<")) and _PLACE.match(self._held)  # a frame with no source under it

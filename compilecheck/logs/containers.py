@@ -21,7 +21,7 @@ _VALUE = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|[\w.:+-]+')
 _TRACEBACK = re.compile(r'Traceback\b.{0,20}\(most recent|File \\"|Fatal Python error|\.py\S*:\d+: in |    def \w+\(')
 
 
-class Piece(NamedTuple):
+class Passage(NamedTuple):
     first_line: int
     text: str  # whole lines, each with its line end
 
@@ -30,7 +30,7 @@ class Malformed(Exception):
     """The text cannot be read beyond some line, which the message names."""
 
 
-def pieces(text: IO[str]) -> Iterator[Piece]:
+def passages(text: IO[str]) -> Iterator[Passage]:
     head = text.read(_CHUNK)
     chunks = itertools.chain([head], iter(lambda: text.read(_CHUNK), ""))
     if _XML.match(head):
@@ -38,20 +38,20 @@ def pieces(text: IO[str]) -> Iterator[Piece]:
     return _of_notebook(chunks) if _NOTEBOOK.match(head) else of_plain_text(chunks)
 
 
-def of_plain_text(chunks: Iterable[str]) -> Iterator[Piece]:
+def of_plain_text(chunks: Iterable[str]) -> Iterator[Passage]:
     number, partial = 1, ""
     for chunk in chunks:
         chunk = chunk.replace("\0", "")  # padding, or what PowerShell appended in UTF-16
         end = chunk.rfind("\n") + 1
         if end:
-            yield Piece(number, partial + chunk[:end])
+            yield Passage(number, partial + chunk[:end])
             number, partial = number + chunk.count("\n"), chunk[end:]
         elif len(partial) < _LINE_CHARS:
             partial += chunk
-    yield Piece(number, partial + "\n")
+    yield Passage(number, partial + "\n")
 
 
-def _of_notebook(chunks: Iterator[str]) -> Iterator[Piece]:
+def _of_notebook(chunks: Iterator[str]) -> Iterator[Passage]:
     text = "".join(itertools.islice(chunks, _NOTEBOOK_CHUNKS))
     try:
         outputs = [output for cell in json.loads(text)["cells"] for output in cell.get("outputs", [])]
@@ -61,9 +61,9 @@ def _of_notebook(chunks: Iterator[str]) -> Iterator[Piece]:
     return of_plain_text(["\n".join(parts)])
 
 
-def _of_xml(chunks: Iterable[str]) -> Iterator[Piece]:
+def _of_xml(chunks: Iterable[str]) -> Iterator[Passage]:
     parser = expat.ParserCreate("utf-8")  # the text is decoded already, whatever it declares
-    done: list[Piece] = []
+    done: list[Passage] = []
     parts: list[str] = []
     first_line, summary = 1, ""
 
@@ -71,7 +71,7 @@ def _of_xml(chunks: Iterable[str]) -> Iterator[Piece]:
         nonlocal first_line, summary
         text = "".join(parts)
         # A failure's `message` repeats the end of its text, so it counts only where there is no text.
-        done.append(Piece(first_line, (text if text.strip() else summary) + "\n"))
+        done.append(Passage(first_line, (text if text.strip() else summary) + "\n"))
         parts.clear()
         first_line, summary = parser.CurrentLineNumber, (attributes or {}).get("message", "")
 

@@ -23,21 +23,21 @@ class Logs:
     def __iter__(self) -> Iterator[tuple[str, Iterator[tuple[str, parse.Error]]]]:
         """Each log's name, and its errors with their streams. Take them all before asking for the next log."""
         for name, file in self._files():
-            source = reading.Source(name)
+            source = reading.InputFile(name)
             for inner, text in source.texts(file):
                 yield inner, self._errors(inner, text, source)
             if source.damage:
                 self.damaged.append(f"{name} is cut short or damaged ({source.damage}). It was read up to there.")
 
-    def _errors(self, name: str, text: IO[str], source: reading.Source) -> Iterator[tuple[str, parse.Error]]:
-        def pieces() -> Iterator[containers.Piece]:
+    def _errors(self, name: str, text: IO[str], source: reading.InputFile) -> Iterator[tuple[str, parse.Error]]:
+        def passages() -> Iterator[containers.Passage]:
             try:
-                yield from containers.pieces(text)
+                yield from containers.passages(text)
             except containers.Malformed as error:
                 source.damage = str(error)
 
         parser = parse.Parser()
-        yield from ((stream, error) for stream, error in parser.errors(pieces()) if not parse.is_wrapped(error))
+        yield from ((stream, error) for stream, error in parser.errors(passages()) if not parse.is_wrapped(error))
         if unread := parser.unread():
             self.note_unread(name, *unread)
 

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from compilecheck.logs.containers import Piece, Records
+from compilecheck.logs.containers import Passage, Records
 
 LINE_CHARS = 8192  # the rest of a longer line is dropped
 
@@ -43,7 +43,7 @@ _SIGNS = [
 ]
 
 
-class Line(NamedTuple):
+class LogLine(NamedTuple):
     text: str
     number: int = 0
     stream: str = ""  # which rank or worker wrote it
@@ -51,16 +51,16 @@ class Line(NamedTuple):
     quoted: bool = False  # by Markdown, or as pytest marks the line that failed
 
 
-def without_known_prefixes(text: str, number: int, stream: str = "", loggers: int = 0, quoted: bool = False) -> Line:
+def without_known_prefixes(text: str, number: int, stream: str = "", loggers: int = 0, quoted: bool = False) -> LogLine:
     while text[:1] != " " and (found := KNOWN_PREFIX.match(text)):
         stream += found["stream"] or ""
         loggers += bool(found["logged"])
         quoted = quoted or bool(found["quoted"])
         text = text[found.end() :]
-    return Line(text, number, stream, loggers, quoted)
+    return LogLine(text, number, stream, loggers, quoted)
 
 
-def _clean(raw: str, number: int) -> Line:
+def _clean(raw: str, number: int) -> LogLine:
     text = _COLOUR.sub("", raw[: 2 * LINE_CHARS]) if "[" in raw else raw
     return without_known_prefixes(text[:LINE_CHARS].replace("\xa0", " "), number)
 
@@ -68,29 +68,29 @@ def _clean(raw: str, number: int) -> Line:
 class Lines:
     """Goes through a log once, in bounded memory. It can look ahead, and skip to the next sign of an error."""
 
-    def __init__(self, pieces: Iterable[Piece]) -> None:
-        self._pieces: Iterator[Piece] = iter(pieces)
+    def __init__(self, passages: Iterable[Passage]) -> None:
+        self._passages: Iterator[Passage] = iter(passages)
         self._text, self._at, self._number = "", 0, 0
         self._signs: list[tuple[int, int]] = []  # a heap: where in the text each one comes next, and its index
-        self._ahead: deque[Line] = deque()
+        self._ahead: deque[LogLine] = deque()
         self._records = Records()
 
-    def next(self, skip: bool) -> Line | None:
+    def next(self, skip: bool) -> LogLine | None:
         while not self._ahead:
             if not self._read_line(skip):
                 return None
         return self._ahead.popleft()
 
-    def ahead(self, count: int) -> list[Line]:
+    def ahead(self, count: int) -> list[LogLine]:
         while len(self._ahead) < count and self._read_line(skip=False):
             pass
         return [line for line, _ in zip(self._ahead, range(count))]
 
     def _read_line(self, skip: bool) -> bool:
         while self._at >= len(self._text) or (skip and not self._skip_to_sign()):
-            if not (piece := next(self._pieces, None)):
+            if not (passage := next(self._passages, None)):
                 return False
-            self._number, self._text, self._at = piece.first_line, piece.text, 0
+            self._number, self._text, self._at = passage.first_line, passage.text, 0
             self._signs = [(-1, index) for index in range(len(_SIGNS))]
         end = self._text.index("\n", self._at)
         raw, number = self._text[self._at : end], self._number

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from compilecheck.frames import Frame
+from compilecheck.frames import Frame, frames_in
 from compilecheck.logs import containers, tracebacks
-from compilecheck.logs.lines import Line, Lines
+from compilecheck.logs.lines import Lines, LogLine
 from compilecheck.logs.prefixes import Prefixes
 from compilecheck.logs.tracebacks import HEAP as HEAP
 from compilecheck.logs.tracebacks import Error as Error
@@ -28,9 +28,9 @@ class Parser:
         self._found = False
         self._wrapped = self._unfinished = 0
 
-    def errors(self, pieces: Iterable[containers.Piece]) -> Iterator[tuple[str, Error]]:
+    def errors(self, passages: Iterable[containers.Passage]) -> Iterator[tuple[str, Error]]:
         """Each error, with the name of the stream that it came on. Wrapped ones are among them: see `is_wrapped`."""
-        for stream, error in self._all(Lines(pieces)):
+        for stream, error in self._all(Lines(passages)):
             self._account_for(error)
             if whole := error if error.exception else error.cause:
                 yield stream, whole
@@ -63,7 +63,7 @@ class Parser:
 
     def _all(self, lines: Lines) -> Iterator[tuple[str, Error]]:
         prefixes, readers, count, next_sweep = Prefixes(lines), self._readers, 0, 0
-        while line := lines.next(not readers):
+        while line := lines.next(skip=not readers):
             line, count = prefixes.strip(line), count + 1
             text, key = line.text, (line.stream, line.loggers)
             if "Error" in text or "Failed" in text or "Exception" in text or ".exc." in text:
@@ -82,9 +82,10 @@ class Parser:
             yield from ((stream, error) for error in reader.finish())
         readers.clear()
 
-    def _note_names(self, line: Line) -> None:
-        for name in _COMPILER_ERROR.findall(line.text) if len(self._named) < _MOST_NAMES else ():
-            self._named.setdefault(name, line.number)
+    def _note_names(self, line: LogLine) -> None:
+        if len(self._named) < _MOST_NAMES:
+            for name in _COMPILER_ERROR.findall(line.text):
+                self._named.setdefault(name, line.number)
 
     def _close_idle(self, count: int) -> Iterator[tuple[str, Error]]:
         """A rank that has died writes no more lines, so nothing else would end its error."""
@@ -115,5 +116,5 @@ def errors_in(text: str) -> list[Error]:
 
 def dumped_frames(dump: str) -> list[Frame]:
     """The deepest stack in a faulthandler dump, outermost frame first."""
-    parts = (part.splitlines() for part in dump.split("\n\n"))
-    return max(([frame for line in part if (frame := tracebacks.frame_in(line))] for part in parts), key=len)[::-1]
+    stacks = [frames_in(thread) for thread in dump.split("\n\n")]
+    return [frame._replace(source="") for frame in reversed(max(stacks, key=len))]  # a dump quotes no source

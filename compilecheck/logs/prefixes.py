@@ -10,7 +10,7 @@ from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from compilecheck.logs.lines import KNOWN_PREFIX, Line, Lines, without_known_prefixes
+from compilecheck.logs.lines import KNOWN_PREFIX, Lines, LogLine, without_known_prefixes
 from compilecheck.logs.tracebacks import HEAP
 
 _AHEAD, _BEHIND = 2000, 500  # the lines that a prefix is worked out from
@@ -53,14 +53,19 @@ class _Layout:
 
 
 class Prefixes:
+    """Takes each line of a log once, in order. It learns again from the lines around a traceback as the log goes on.
+
+    A stream keeps its name when the layouts are learnt again, because its traceback may be half read by then.
+    """
+
     def __init__(self, lines: Lines) -> None:
         self._lines = lines
         self._layouts: dict[Fields, _Layout] = {}  # by their punctuation, the longest first
-        self._behind: deque[Line] = deque(maxlen=_BEHIND)
+        self._behind: deque[LogLine] = deque(maxlen=_BEHIND)
         self._until_stale = 0
         self._names = (f"<{number}>" for number in itertools.count())
 
-    def strip(self, line: Line) -> Line:
+    def strip(self, line: LogLine) -> LogLine:
         self._behind.append(line)
         self._until_stale -= 1
         if self._until_stale < 0 and (_prefix_of(line.text) or _is_heap_message(line.text)):
@@ -80,7 +85,7 @@ class Prefixes:
             del layout.streams[next(iter(layout.streams))]
         return name
 
-    def _learn(self, sample: Sequence[Line]) -> None:
+    def _learn(self, sample: Sequence[LogLine]) -> None:
         seen: dict[Fields, list[tuple[Fields, int]]] = defaultdict(list)
         for prefix, gap in filter(None, (_prefix_of(line.text) for line in sample)):
             tokens = list(_TOKEN.finditer(prefix))
@@ -132,21 +137,21 @@ def _pattern(shape: Fields, prefixes: list[tuple[Fields, int]]) -> re.Pattern[st
     for token in shape:
         if token in ("clock", "word"):
             forms = {re.sub(r"\d+", r"\\d+", value) for value in next(columns)}
-            form = _CLOCK if token == "clock" else forms.pop() if len(forms) == 1 else _WORD
-            parts.append(f"({form})" + r"(?![^\W_])" * (token == "word"))
+            word = forms.pop() if len(forms) == 1 else _WORD
+            parts.append(f"({_CLOCK})" if token == "clock" else rf"({word})(?![^\W_])")
         else:
             parts.append(re.escape(token))
     gap = max(1, min(gap for _, gap in prefixes))
     return re.compile("".join(rf"\s*{part}" for part in parts) + rf"\s{{0,{gap}}}")
 
 
-def _after(prefix: re.Match[str], line: Line, stream: str) -> Line:
+def _after(prefix: re.Match[str], line: LogLine, stream: str) -> LogLine:
     rest = line.text[prefix.end() :]
     return without_known_prefixes(rest, line.number, line.stream + stream, line.loggers, line.quoted)
 
 
 class _Row:
-    def __init__(self, fields: Fields, line: Line) -> None:
+    def __init__(self, fields: Fields, line: LogLine) -> None:
         self.fields, self.known = fields, (line.stream, line.loggers)
         text = line.text.strip()
         anchor = _ANCHOR.match(line.text, line.text.find(text))
@@ -156,8 +161,10 @@ class _Row:
             self.kind = "boxed"
         elif text.endswith("(most recent call first):"):
             self.kind = "thread"
+        elif _RAISED.match(text):
+            self.kind = "raised"
         else:
-            self.kind = "raised" if _RAISED.match(text) else "indented" if line.text.startswith("  ") else "other"
+            self.kind = "indented" if line.text.startswith("  ") else "other"
 
     def key(self, naming: Sequence[int]) -> tuple[object, ...]:
         return (self.known, *[self.fields[index] for index in naming])

@@ -3,10 +3,16 @@
 import re
 from dataclasses import dataclass, field, replace
 
-from compilecheck.frames import FRAME_LINE, Frame
+from compilecheck.frames import CRASH, FATAL_LINE, FRAME_LINE, Frame, signal_of
 from compilecheck.logs import boxes, lines
 
-_MOST_FRAMES, _MOST_MESSAGE, _PATIENCE = 400, 300, 400
+_MOST_FRAMES = 400
+_MOST_MESSAGE_LINES = 300
+# After how many lines that mean nothing is each of these taken to be over?
+_ERROR_GAP = 400
+_DUMP_GAP = 12
+_SUBPROCESS_GAP = 8  # between a compile worker's error and the traceback that its message quotes
+_USER_CODE_GAP = 4
 
 _START = re.compile(r"(?:^|\s)(?:Exception Group )?Traceback \(most recent call last\):?$")
 _OTHER_FRAMES = [
@@ -29,17 +35,11 @@ _LOOKS_RAISED = re.compile(r"(Error|Exception|Failed|Unsupported|Interrupt|Exit|
 _BARE = re.compile(r"(torch\._(dynamo|inductor)|triton)\.[\w.]+: ")
 _CHAIN = ("The above exception was the direct cause", "During handling of the above exception")
 _USER_CODE = re.compile(r"(Found from|from user code|User code|Original traceback|User stack)\b", re.IGNORECASE)
-_FATAL = re.compile(
-    r"Fatal Python error: (Segmentation fault|Aborted|Floating.point exception|Bus error|Illegal instruction)"
-)
-_SHELL = re.compile(
-    r"(Segmentation fault|Aborted|Floating point exception|Bus error|Illegal instruction) +\(core dumped\)"
-)
+_SHELL = re.compile(rf"{CRASH} +\(core dumped\)")
 HEAP = re.compile(
     r"(?:free|malloc|realloc|munmap_chunk|malloc_consolidate)\(\): \w.*|double free or corruption.*"
     r"|corrupted (?:size vs\. prev_size|double-linked list).*|Fatal glibc error: malloc.*|malloc\.c:\d+: .*"
 )
-_SIGNALS = {"Seg": "SIGSEGV", "Abo": "SIGABRT", "Flo": "SIGFPE", "Bus": "SIGBUS", "Ill": "SIGILL"}
 
 
 @dataclass
@@ -66,20 +66,25 @@ class Error:
         return replace(self, frames=frames, cause=self.cause and self.cause.uncropped())
 
     def as_text(self) -> str:
-        frames = (
-            f'  File "{frame.path}", line {frame.line}, in {frame.function}\n    {frame.source}'
-            for frame in self.frames
-        )
-        return "\n".join([*map(str.rstrip, frames), f"{self.exception}: " + "\n".join(self.message[:20])])
+        message = "\n".join(self.message[:20])
+        return "\n".join([*(frame.as_text() for frame in self.frames), f"{self.exception}: {message}"])
 
 
 class Reader:
-    """Gives an error once its end is certain. One with no `exception` is a traceback that never came to an end."""
+    """Reads the lines of one stream, and gives an error once its end is certain.
+
+    At most one error is open. Until it has its `exception`, frames are its own. From then on, lines are its message,
+    and a frame either belongs to the user code that the message quotes, or begins the next error. An error that is
+    given with no `exception` is a traceback that never came to an end. Every list is bounded, whatever the input.
+
+    To read another form of frame, add it to `_OTHER_FRAMES`, and its start to the anchors in prefixes.py.
+    """
 
     def __init__(self) -> None:
         self.error: Error | None = None
         self.chained = False  # the next traceback goes on from this one
         self.quoting = False  # inside the message's own excerpt of user code
+        self.in_other_thread = False  # inside a dump, at a thread that did not crash
         self.by_pytest = False
         self.quiet = 0  # lines since the last that meant something
         self.function, self.source = "", ""  # pytest's long style gives these before the place
@@ -88,9 +93,9 @@ class Reader:
         self.fed_at = 0  # among the lines of all streams
 
     def busy(self) -> bool:
-        return bool(self.error or (self.function and self.quiet < _PATIENCE))
+        return bool(self.error or (self.function and self.quiet < _ERROR_GAP))
 
-    def feed(self, line: lines.Line) -> list[Error]:
+    def feed(self, line: lines.LogLine) -> list[Error]:
         if boxes.is_top(line.text):
             texts = [*(self.box.flush() if self.box else []), "Traceback (most recent call last):"]
             self.box = boxes.Box(line.text)
@@ -103,20 +108,21 @@ class Reader:
         return [error for text in texts if (error := self._feed(text.rstrip(), line))]
 
     def finish(self) -> list[Error]:
-        errors = [self._feed(text.rstrip(), lines.Line(text)) for text in (self.box.flush() if self.box else [])]
+        errors = [self._feed(text.rstrip(), lines.LogLine(text)) for text in (self.box.flush() if self.box else [])]
         return [error for error in (*errors, self._close()) if error]
 
     def _close(self) -> Error | None:
-        error, self.error, self.chained, self.quoting, self.by_pytest = self.error, None, False, False, False
+        error, self.error = self.error, None
+        self.chained = self.quoting = self.in_other_thread = self.by_pytest = False
         # The errors in a group follow it, each with its own traceback.
         return error if error and not error.exception.endswith("ExceptionGroup") else None
 
-    def _begin(self, line: lines.Line) -> Error | None:
+    def _begin(self, line: lines.LogLine) -> Error | None:
         previous = self.error
         nested = previous is not None and any(
             "SubprocException" in part for part in (previous.exception, *previous.message[:2])
         )
-        goes_on = self.chained or (nested and self.quiet < 8)
+        goes_on = self.chained or (nested and self.quiet < _SUBPROCESS_GAP)
         done = self._close()
         self.error, self.quiet = Error(loggers=line.loggers), 0
         if done and done.exception and goes_on:
@@ -126,7 +132,7 @@ class Reader:
             return None
         return done
 
-    def _feed(self, text: str, line: lines.Line) -> Error | None:
+    def _feed(self, text: str, line: lines.LogLine) -> Error | None:
         error, previous, self.previous = self.error, self.previous, text
         self.quiet += 1
         if from_pytest := (text == "E" or text.startswith("E   ")):
@@ -136,11 +142,11 @@ class Reader:
             assert self.error
             self.error.began_at = line.number
             return done
-        if fatal := _FATAL.search(text) or ("(core" in text and _SHELL.search(text)) or HEAP.match(text.strip()):
+        if fatal := FATAL_LINE.search(text) or ("(core" in text and _SHELL.search(text)) or HEAP.match(text.strip()):
             return self._feed_fatal(fatal)
         if error and text.strip().startswith(_CHAIN):
             self.chained, self.quiet = True, 0
-        elif frame := frame_in(text):
+        elif frame := _frame_in(text):
             return self._feed_frame(frame, line, text)
         elif ".py:" in text and (place := _PYTEST_PLACE.match(text)):
             return self._feed_pytest_place(place, line)
@@ -156,7 +162,7 @@ class Reader:
             return done
         else:
             self._feed_source(text, line.quoted)
-        return self._close() if self.quiet > _PATIENCE else None
+        return self._close() if self.quiet > _ERROR_GAP else None
 
     def _is_raised(self, text: str, name: str, from_pytest: bool) -> bool:
         if _BARE.match(text.strip()):
@@ -173,22 +179,22 @@ class Reader:
 
     def _feed_fatal(self, found: re.Match[str]) -> Error | None:
         """One crash may be told three times: by glibc, by Python's dump, and by the shell."""
-        if self.error and self.error.is_signal and self.quiet < 12 and found.re is not HEAP:
+        if self.error and self.error.is_signal and self.quiet < _DUMP_GAP and found.re is not HEAP:
             if found.re is _SHELL:
                 return self._close()
             if not self.error.frames:
                 return None
         done = self._close()
-        name, message = ("SIGABRT", found[0]) if found.re is HEAP else (_SIGNALS[found[1][:3]], "")
+        name, message = ("SIGABRT", found[0]) if found.re is HEAP else (signal_of(found), "")
         self.error, self.quiet = Error(exception=name, message=[message], is_signal=True), 0
         return done
 
-    def _feed_frame(self, frame: Frame, line: lines.Line, text: str) -> Error | None:
+    def _feed_frame(self, frame: Frame, line: lines.LogLine, text: str) -> Error | None:
         error, done = self.error, None
-        if error and error.is_signal and self.quiet < 12 and "," not in text.rpartition("line ")[2]:
-            if not self.quoting and len(error.frames) < _MOST_FRAMES:
+        if error and error.is_signal and self.quiet < _DUMP_GAP and "," not in text.rpartition("line ")[2]:
+            if not self.in_other_thread and len(error.frames) < _MOST_FRAMES:
                 error.frames.insert(0, frame)  # a dump lists the innermost first
-        elif error and error.exception and self.quoting and self.quiet < 4:
+        elif error and error.exception and self.quoting and self.quiet < _USER_CODE_GAP:
             error.user_frames = [*error.user_frames[-_MOST_FRAMES:], frame]
         else:
             if not error or error.exception:
@@ -198,32 +204,32 @@ class Reader:
         self.quiet = 0
         return done
 
-    def _feed_broken_frame(self, text: str, line: lines.Line) -> None:
-        if self.error and not self.error.exception or not self.error and "torch" in text:
+    def _feed_broken_frame(self, text: str, line: lines.LogLine) -> None:
+        belongs_to_traceback = not self.error.exception if self.error else "torch" in text
+        if belongs_to_traceback:
             self.error, self.quiet = self.error or Error(loggers=line.loggers), 0
             self.error.broken_at = self.error.broken_at or line.number
             self.error.broken_text = self.error.broken_text[-2000:] + text
 
-    def _feed_pytest_place(self, place: re.Match[str], line: lines.Line) -> Error | None:
+    def _feed_pytest_place(self, place: re.Match[str], line: lines.LogLine) -> Error | None:
         frame = Frame(place["path"], int(place["line"]), self.function, self.source)
         self.function = self.source = ""
-        if self.error and self.by_pytest and not place[0].endswith(":"):  # the last frame follows the error
-            self.error.frames.append(frame)
-            self.quoting = False
-            return None
         self.quoting = False
+        if self.error and self.by_pytest and not place[0].endswith(":"):  # the last frame follows the error
+            self.error.frames = [*self.error.frames[-_MOST_FRAMES:], frame]
+            return None
         return self._feed_frame(frame, line, place[0])
 
     def _feed_message(self, error: Error, text: str) -> None:
         if error.is_signal:
             if text.startswith(("Thread 0x", "Current thread 0x")):  # only the thread that crashed matters
-                self.quoting, self.quiet = text.startswith("Thread"), 0
+                self.in_other_thread, self.quiet = text.startswith("Thread"), 0
             return
         if _USER_CODE.match(text.strip()):
             self.quoting, self.quiet = True, 0
         elif self.quoting and self.quiet == 1 and error.user_frames:
             error.user_frames[-1] = error.user_frames[-1]._replace(source=text.strip())
-        if len(error.message) < _MOST_MESSAGE:
+        if len(error.message) < _MOST_MESSAGE_LINES:
             error.message.append(text[:1000] if len(error.message) > 2 else text)
 
     def _feed_source(self, text: str, quoted: bool) -> None:
@@ -244,16 +250,14 @@ def _ends_a_frame(text: str) -> bool:
     return len(text) >= 72 and bool(FRAME_LINE.match(text.lstrip()))
 
 
-def frame_in(text: str) -> Frame | None:
+def _frame_in(text: str) -> Frame | None:
     found = FRAME_LINE.match(text.lstrip())
-    may_be_one = not found and len(text) < 600 and (" in " in text or "File " in text or "Cell In" in text)
-    for pattern in _OTHER_FRAMES if may_be_one else ():
-        found = found or pattern.match(text.strip())
+    if not found and len(text) < 600 and (" in " in text or "File " in text or "Cell In" in text):
+        for pattern in _OTHER_FRAMES:
+            found = found or pattern.match(text.strip())
     if not found:
         return None
-    path = (
-        found["path"].replace("Cell In", "<cell").replace("]", "]>")
-        if found["path"].startswith("Cell")
-        else found["path"]
-    )
+    path = found["path"]
+    if path.startswith("Cell In"):
+        path = f"<cell{path.removeprefix('Cell In')}>"
     return Frame(path, int(found["line"] or 0), (found["function"] or "<module>").rpartition(".")[2])

@@ -218,7 +218,7 @@ def test_a_project_adds_its_own_entries():
 
 
 def errors_of(data):
-    ((_, text),) = reading.Source("log").texts(io.BytesIO(data))
+    ((_, text),) = reading.InputFile("log").texts(io.BytesIO(data))
     return [error for _, error in parse.Parser().errors(containers.pieces(text))]
 
 

@@ -12,7 +12,7 @@ from compilecheck.protocol.jobs import Job
 from compilecheck.protocol.outcomes import Fault, Finished
 from compilecheck.protocol.probes import Branch, ForceBranch
 from compilecheck.worker.patches import Patches
-from compilecheck.worker.process.recorder import Recorder
+from compilecheck.worker.process.recorder import ProcessRecorder
 
 
 def test_a_job_survives_the_trip():
@@ -30,13 +30,13 @@ def test_a_job_survives_the_trip():
 def test_an_unknown_event_is_a_fault_that_no_later_one_hides(line):
     with pytest.raises(messages.ProtocolError):
         messages.decode(line, Event)
-    recorder = Recorder()
+    recorder = ProcessRecorder()
     recorder.feed(line + b"\n" + messages.encode(Finished()))
     assert isinstance(recorder.outcome, Fault)
 
 
 def test_a_long_run_is_recorded_in_bounded_memory_with_its_time_by_stage():
-    recorder = Recorder()
+    recorder = ProcessRecorder()
     for call in range(100):
         steps = [Activity("compiled", since=10 * call), Activity("compiled", "dynamo", since=10 * call + 1)]
         data = b"".join(map(messages.encode, [*steps, Activity(since=10 * call + 4), Tally(calls=call + 1)]))

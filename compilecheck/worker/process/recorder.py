@@ -1,10 +1,10 @@
 """Gathers the events of one process, in bounded memory however long it runs."""
 
-import re
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
+from compilecheck.frames import FATAL_LINE, signal_of
 from compilecheck.protocol import messages
 from compilecheck.protocol.attempt import Process, Spent
 from compilecheck.protocol.events import Activity, Direction, Event, Joined, Ranked, Tally
@@ -12,11 +12,11 @@ from compilecheck.protocol.outcomes import Fault, Outcome
 from compilecheck.worker import channel
 
 _STACK_BYTES = 64 * 1024
-_FATAL = re.compile(r"Fatal Python error: (Seg|Abo|Flo|Bus|Ill)")
-_SIGNALS = {"Seg": "SIGSEGV", "Abo": "SIGABRT", "Flo": "SIGFPE", "Bus": "SIGBUS", "Ill": "SIGILL"}
 
 
-class Recorder:
+class ProcessRecorder:
+    """Only the first outcome counts, and an event that `keep`s only its latest value replaces the one before."""
+
     def __init__(self) -> None:
         self.pid = 0
         self.outcome: Outcome | None = None
@@ -70,15 +70,16 @@ class Recorder:
         return file.read_text(errors="replace")[:_STACK_BYTES] if file.exists() else ""
 
     def crashed(self, folder: str) -> bool:
-        return bool(_FATAL.search(self._stack(folder)))
+        return bool(FATAL_LINE.search(self._stack(folder)))
 
     def close(self, folder: str, now: float) -> Process:
         self._turn_to(replace(self.activity, since=now))
-        fatal = _FATAL.search(stack := self._stack(folder))
+        stack = self._stack(folder)
+        fatal = FATAL_LINE.search(stack)
         return Process(
             [*self._events, *self._latest.values(), *filter(None, [self.outcome])],
             stack,
-            fatal and _SIGNALS[fatal[1]],
+            signal_of(fatal) if fatal else None,
             [Spent(stage, direction, seconds) for (stage, direction), seconds in self._spent.items()],
             now - (self._phase_since or now),
         )

@@ -17,7 +17,7 @@ from compilecheck.protocol.outcomes import Finished
 from compilecheck.worker import channel
 from compilecheck.worker.process import survivors
 from compilecheck.worker.process.memory import MemoryWatch
-from compilecheck.worker.process.recorder import Recorder
+from compilecheck.worker.process.recorder import ProcessRecorder
 from compilecheck.worker.view import layout, outsiders
 
 _OUTPUT_CHARS = 1 << 20  # the end of a trial's output that is kept, with room for a C++ compiler's error
@@ -29,8 +29,8 @@ _RANK_GRACE = 3  # seconds of silence after which another rank is taken to be wa
 class Watch:
     def __init__(self, pid: int, folder: str, link: socket.socket, listener: socket.socket, output_fd: int) -> None:
         self.pid, self.folder, self.link, self.listener = pid, folder, link, listener
-        self.recorders: list[Recorder] = []  # the child connects first
-        self.connected: dict[int, Recorder] = {}
+        self.recorders: list[ProcessRecorder] = []  # the child connects first
+        self.connected: dict[int, ProcessRecorder] = {}
         self.output, self.unsent = "", ""
         self.decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self.child_crashed = False
@@ -186,7 +186,7 @@ class Watch:
                 self._hear_the_controller(happened)
             elif fd == self.listener.fileno():
                 accepted = self.listener.accept()[0].detach()
-                self.recorders.append(self.connected.setdefault(accepted, Recorder()))
+                self.recorders.append(self.connected.setdefault(accepted, ProcessRecorder()))
                 self.poller.register(accepted, select.POLLIN)
             elif not (data := os.read(fd, 1 << 20)):
                 self.poller.unregister(fd)
