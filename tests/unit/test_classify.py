@@ -219,7 +219,7 @@ def test_a_project_adds_its_own_entries():
 
 def errors_of(data):
     ((_, text),) = reading.InputFile("log").texts(io.BytesIO(data))
-    return [error for _, error in parse.Parser().errors(containers.pieces(text))]
+    return [error for _, error in parse.Parser().errors(containers.passages(text))]
 
 
 def test_memory_stays_flat_through_a_huge_line():
