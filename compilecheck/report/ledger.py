@@ -14,7 +14,14 @@ class Entry(Record):
     environment: Environment
 
 
+def may_be_one(identity: str | None, other: str | None) -> bool:
+    """Two failures with one signature are one bug, unless each has an identity and those differ."""
+    return identity is None or other is None or identity == other
+
+
 class Ledger:
+    """Each distinct failure is kept once, with the count of its trials and the fullest description seen so far."""
+
     def __init__(self) -> None:
         self.trials: list[Trial] = []
         self.failures: dict[str, Failure] = {}  # by signature; a further bug with one signature adds its identity
@@ -34,8 +41,7 @@ class Ledger:
 
     def _key(self, failure: Failure) -> str:
         first = self.failures.get(failure.id, failure)
-        is_another = None not in (first.identity, failure.identity) and first.identity != failure.identity
-        return f"{failure.id} {failure.identity}" if is_another else failure.id
+        return failure.id if may_be_one(first.identity, failure.identity) else f"{failure.id} {failure.identity}"
 
     def put_last(self, trials: Iterable[Trial]) -> None:
         """These trials, in this order and not as they finished."""

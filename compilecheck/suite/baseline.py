@@ -9,11 +9,12 @@ from pydantic import field_validator
 from compilecheck import privacy
 from compilecheck.diagnose.size import Sizes
 from compilecheck.render import phrases
-from compilecheck.report.model import SCHEMA_VERSION, Report, Trial, parse_saved, read_saved
+from compilecheck.report.model import SCHEMA_VERSION, Params, Report, Trial, parse_saved, read_saved
 from compilecheck.report.record import Record, escaped_json
 from compilecheck.running import trial_log
 
 PASS = "pass"
+UNJUDGED = ("invalid", "inconclusive")
 
 
 class Baseline(Record):
@@ -42,6 +43,14 @@ class Baseline(Record):
         """People edit baselines, and a `PASS` would otherwise be taken for a failure's signature."""
         return {subject: " ".join(result.lower().split()).rstrip(".") for subject, result in results.items()}
 
+    def take_over(self, subject: str, old: "Baseline") -> None:
+        """For a failure that was not tried again."""
+        self.results[subject] = old.results[subject]
+        if subject in old.wrong_values:
+            bisect.insort(self.wrong_values, subject)
+        if subject in old.identities:
+            self.identities[subject] = old.identities[subject]
+
     def add(self, subject: str, trial: Trial) -> None:
         self.results[subject] = result_of(trial)
         if trial.kind == "mismatch" and not trial.compile_only:
@@ -53,10 +62,8 @@ class Baseline(Record):
         fell_back = any(each.hit_limit for each in trial.recompiles) or any(each.skipped for each in trial.graph_breaks)
         ended = trial.status == "pass" or trial.kind == "limit" or (trial.status == "inconclusive" and fell_back)
         if ended and trial.coverage:
-            self.graph_breaks[subject], self.recompiles[subject] = (
-                trial.coverage.graph_breaks,
-                trial.coverage.recompiles,
-            )
+            self.graph_breaks[subject] = trial.coverage.graph_breaks
+            self.recompiles[subject] = trial.coverage.recompiles
 
     def text(self) -> str:
         # An old baseline is written back as it was.
@@ -70,8 +77,17 @@ def result_of(trial: Trial) -> str:
     return f"flaky {trial.signature}" if trial.status == "flaky" else trial.signature or trial.status
 
 
-def subject_of(target: str, params: object, place: str) -> str:
-    point = phrases.point(dict(sorted(params.items()))) if isinstance(params, dict) else str(params)
+def signature_in(result: str) -> str:
+    """Whether it is flaky or not. A result that is no failure is given as it is."""
+    return result.removeprefix("flaky ")
+
+
+def is_failure(result: str) -> bool:
+    return result != PASS and result not in UNJUDGED
+
+
+def subject_of(target: str, params: Params | str, place: str) -> str:
+    point = params if isinstance(params, str) else phrases.point(dict(sorted(params.items())))
     # Without secrets, as in the saved baseline. A new token is then no new subject either.
     return privacy.savable(" ".join(filter(None, [target, point, f"[{place}]"])))
 
@@ -88,12 +104,9 @@ def split_subject(subject: str) -> tuple[str, bool]:
 def failing_sizes(report: Report | Sizes, target: str, param: str) -> str | None:
     """What a search found, in a form that stays the same from night to night. None if it is unsure."""
     search = next((each for each in reversed(report.searches) if (each.target, each.param) == (target, param)), None)
-    if (
-        search is None
-        or search.stopped == "budget"
-        or PASS not in search.seen.values()
-        and search.stopped != "answered"
-    ):
+    if search is None or search.stopped == "budget":
+        return None
+    if PASS not in search.seen.values() and search.stopped != "answered":
         return None
     if rules := sorted(rule.text for rule in report.rules if (rule.target, rule.param) == (target, param)):
         return "; ".join(rules)
@@ -107,15 +120,12 @@ def of_report(report: Report) -> Baseline:
     if report.baseline is not None:
         return Baseline.model_validate(report.baseline)
     baseline = Baseline(failures={failure.id: phrases.headline(failure) for failure in report.failures})
-    places = {place.id: place for place in report.environments}
     several = len({place.torch for place in report.environments}) > 1
-    for trial in report.trials:
-        if trial.variation is None and not trial.fresh:
-            place = places.get(trial.environment)
-            label = "" if place is None else phrases.environment(place) if several else place.place
-            baseline.add(subject_of(trial.target, trial.params, label), trial)
-    if report.searches:  # two searches probe different sizes, so only what they found is compared
-        baseline = Baseline(failures=baseline.failures)
+    labels = {place.id: phrases.environment(place) if several else place.place for place in report.environments}
+    if not report.searches:  # two searches probe different sizes, so only what they found is compared
+        for trial in report.trials:
+            if trial.variation is None and not trial.fresh:
+                baseline.add(subject_of(trial.target, trial.params, labels.get(trial.environment, "")), trial)
     for search in report.searches:
         found = failing_sizes(report, search.target, search.param)
         baseline.boundaries[f"{search.target} {search.param}"] = found or "inconclusive"

@@ -1,5 +1,7 @@
 """What a run changes against a baseline, and whether that fails the job."""
 
+import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,10 +10,9 @@ from typing import Any
 from compilecheck.report.model import Change, ChangeKind, Failure, Night, Report, Sighting
 from compilecheck.report.result import Conclusion, Result
 from compilecheck.suite import baseline
-from compilecheck.suite.baseline import PASS, Baseline
+from compilecheck.suite.baseline import PASS, UNJUDGED, Baseline, is_failure, signature_in
 from compilecheck.verdicts import limits
 
-_UNJUDGED = ("invalid", "inconclusive")
 LOST_GPU = "The baseline has results from a real GPU, and this run does not. Nothing else can stand in for them."
 
 
@@ -28,16 +29,12 @@ class Compared:
 
 def changes(old: Baseline, new: Baseline) -> list[Change]:
     found = []
-    unshown = set(old.wrong_values) & set(new.compile_only)
+    unshown = set(old.wrong_values) & set(new.compile_only)  # a kernel that did not run cannot show a wrong value
     for subject in {**new.results, **old.results}:
-        before, after = old.results.get(subject), "inconclusive" if subject in unshown else new.results.get(subject)
+        before = old.results.get(subject)
+        after = "inconclusive" if subject in unshown else new.results.get(subject)
         was, now = old.identities.get(subject), new.identities.get(subject)
-        # Where both runs found a culprit, it says more than the signature does.
-        if before and after and was and now and (was == now) != (before.split()[-1] == after.split()[-1]):
-            flaky, is_another = after.startswith("flaky"), was != now
-            change: ChangeKind = "flaky" if flaky else "new" if is_another else "known"
-            found.append(Change(subject=subject, change=change, worse=is_another, before=before, after=after))
-        elif judged := _result_change(before, after):
+        if judged := _result_change(before, after, same_culprit=was == now if was and now else None):
             found.append(Change(subject=subject, change=judged[0], worse=judged[1], before=before, after=after))
     for subject in {**new.boundaries, **old.boundaries}:
         before, after = old.boundaries.get(subject), new.boundaries.get(subject)
@@ -60,51 +57,55 @@ def _count_changes(old: Baseline, new: Baseline) -> Iterator[Change]:
                 yield Change(subject=subject, change=change, worse=worse, before=str(before), after=str(after))
 
 
-def _result_change(before: str | None, after: str | None) -> tuple[ChangeKind, bool] | None:
-    had_verdict = before is not None and before not in _UNJUDGED
-    if after is None or after in _UNJUDGED:
-        return ("no longer run", False) if had_verdict else None
-    failed_before = had_verdict and before != PASS
-    if after == PASS:
-        # One pass does not show that a flaky failure is gone.
-        return None if not failed_before else ("flaky" if str(before).startswith("flaky") else "fixed", False)
-    same = failed_before and str(before).split()[-1] == after.split()[-1]
-    if after.startswith("flaky"):
-        return "flaky", not same
-    return ("known", False) if same else ("changed signature" if failed_before else "new", True)
+def _result_change(before: str | None, after: str | None, same_culprit: bool | None) -> tuple[ChangeKind, bool] | None:
+    """The change, if there is one to list, and whether it is for the worse."""
+    if after is None or after in UNJUDGED:
+        return None if before is None or before in UNJUDGED else ("no longer run", False)
+    is_flaky = after.startswith("flaky")
+    if not before or not is_failure(before):
+        return None if after == PASS else ("flaky" if is_flaky else "new", True)
+    if after == PASS:  # one pass does not show that a flaky failure is gone
+        return "flaky" if before.startswith("flaky") else "fixed", False
+    same_signature = signature_in(before) == signature_in(after)
+    # Where both runs found a culprit, it says more than the signature does.
+    is_known = same_signature if same_culprit is None else same_culprit
+    if is_flaky:
+        return "flaky", not is_known
+    if is_known:
+        return "known", False
+    return "new" if same_signature else "changed signature", True
 
 
 def _boundary_change(before: str | None, after: str | None) -> tuple[ChangeKind, bool] | None:
-    known_before = before not in (None, "inconclusive")
-    if after in (None, "inconclusive"):
-        return ("no longer run", False) if known_before else None
-    if before == after or (after == "none" and not known_before):
-        return None if after == "none" else ("known", False)
+    if after is None or after == "inconclusive":
+        return None if before in (None, "inconclusive") else ("no longer run", False)
+    if before is None or before in ("none", "inconclusive"):
+        return None if after == "none" else ("new", True)
     if after == "none":
         return "fixed", False
-    if before == "none" or not known_before:
-        return "new", True
-    return "moved boundary", not _is_narrower(str(after), str(before))
+    if after == before:
+        return "known", False
+    return "moved boundary", not _is_narrower(after, before)
 
 
 def _is_narrower(new: str, old: str) -> bool:
     """Whether every size that fails now failed before. Only plain spans can be compared."""
-    spans = [_span(text) for text in (new, old)]
-    return None not in spans and spans[1][0] <= spans[0][0] and spans[0][1] <= spans[1][1]  # type: ignore[index]
+    now, before = _span(new), _span(old)
+    return bool(now and before and before[0] <= now[0] and now[1] <= before[1])
 
 
 def _span(rule: str) -> tuple[float, float] | None:
-    match rule.split():
+    match [int(word) if re.fullmatch(r"-?\d+", word) else word for word in rule.split()]:
         case ["every", _, "tried"]:
-            return -float("inf"), float("inf")
-        case [_, ">=", low]:
-            return int(low), float("inf")
-        case [_, "<=", high]:
-            return -float("inf"), int(high)
-        case [_, "==", value]:
-            return int(value), int(value)
-        case [low, "<=", _, "<=", high]:
-            return int(low), int(high)
+            return -math.inf, math.inf
+        case [_, ">=", int(low)]:
+            return low, math.inf
+        case [_, "<=", int(high)]:
+            return -math.inf, high
+        case [_, "==", int(value)]:
+            return value, value
+        case [int(low), "<=", _, "<=", int(high)]:
+            return low, high
     return None
 
 
@@ -122,8 +123,8 @@ def conclusion(old: Baseline, new: Baseline) -> Conclusion:
     if any(change.worse for change in found):
         return "found"
     results = [*new.results.values(), *new.boundaries.values()]
-    lost = "inconclusive" in results or any(change.after in _UNJUDGED for change in found) or lost_gpu(old, new)
-    return "unknown" if lost or all(result in _UNJUDGED for result in results) else "nothing"
+    lost = "inconclusive" in results or any(change.after in UNJUDGED for change in found) or lost_gpu(old, new)
+    return "unknown" if lost or all(result in UNJUDGED for result in results) else "nothing"
 
 
 def compare(old_path: Path, new_path: Path) -> Result[Compared]:

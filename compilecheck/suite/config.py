@@ -29,7 +29,7 @@ class _Table(BaseModel):
         return Limits.of(self)
 
 
-class Entry(_Table):
+class ListedTarget(_Table):
     target: str = ""
     command: list[str] = []
     params: dict[str, Value | Annotated[list[Value], Field(min_length=1)]] = {}
@@ -40,7 +40,7 @@ class Entry(_Table):
     calls: Annotated[int, Field(gt=0)] | None = None
 
     @model_validator(mode="after")
-    def _names_one_program(self) -> "Entry":
+    def _names_one_program(self) -> "ListedTarget":
         if bool(self.target) == bool(self.command):
             raise ValueError("needs either a target or a command")
         return self
@@ -51,7 +51,7 @@ class Entry(_Table):
 
 
 class Suite(_Table):
-    targets: Annotated[list[Entry], Field(min_length=1)]
+    targets: Annotated[list[ListedTarget], Field(min_length=1)]
     torch: list[str] = []
     devices: Annotated[list[Device], Field(min_length=1)] = ["auto"]
     index: str | None = None
@@ -99,7 +99,7 @@ def _explain(path: Path, error: Any) -> str:
     place = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in parts).lstrip(".")
     key = next((str(part) for part in reversed(parts) if isinstance(part, str)), "")
     if error["type"] == "extra_forbidden":
-        problem = f"unknown key. {suggest(key, (Entry if len(parts) > 1 else Suite).model_fields)}"
+        problem = f"unknown key. {suggest(key, (ListedTarget if len(parts) > 1 else Suite).model_fields)}"
     elif error["type"] == "literal_error":
         problem = f"unknown value {error['input']!r}. {suggest(str(error['input']), Device.__args__)}"  # type: ignore[attr-defined]
     elif error["type"] == "value_error":

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from compilecheck import exits
 from compilecheck.errors import UsageError
 from compilecheck.report.exit_code import exit_code
+from compilecheck.report.ledger import may_be_one
 from compilecheck.report.model import Report
 from compilecheck.report.result import Conclusion, of_trials
 from compilecheck.running import trial_log
@@ -21,6 +23,7 @@ def load(paths: Sequence[Path]) -> tuple[Report, Conclusion]:
         raise UsageError("One shard was given twice. Give each shard's report once.")
     finished = {number for number, report in zip(numbers, sharded) if report.complete}
     merged = reports[0]
+    merged.exit_code = _joint_exit_code(reports)
     for report in reports[1:]:
         _add(merged, report)
     if not (sharded and sharded[0].shard):
@@ -35,10 +38,19 @@ def load(paths: Sequence[Path]) -> tuple[Report, Conclusion]:
     return merged, "unknown" if missing else "found" if merged.failures else "nothing"
 
 
+def _joint_exit_code(reports: Sequence[Report]) -> int | None:
+    """What one run found stands. That nothing was found takes all of them."""
+    codes = {report.exit_code for report in reports}
+    if len(codes) == 1:
+        return codes.pop()
+    found = exit_code(reports[0].action, "found", complete=True)
+    return found if found in codes else exits.NO_VERDICT
+
+
 def _add(merged: Report, report: Report) -> None:
     for failure in report.failures:
         same = (each for each in merged.failures if each.id == failure.id)
-        if known := next((each for each in same if len({each.identity, failure.identity} - {None}) < 2), None):
+        if known := next((each for each in same if may_be_one(each.identity, failure.identity)), None):
             known.count += failure.count
         else:
             merged.failures.append(failure)

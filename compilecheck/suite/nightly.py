@@ -90,10 +90,8 @@ def run(
 def _run_suite(session: Session, path: Path, suite: config.Suite, tonight: _Tonight) -> None:
     entries = [(entry, _read(path, number, entry)) for number, entry in enumerate(suite.targets, 1)]
     given = session.settings
-    builds = given.torch.split(",") if given.torch else [] if given.python else suite.torch
-    for build in builds or [""]:
-        extras = {"index": given.index or suite.index, "packages": given.packages or suite.packages} if build else {}
-        settings = replace(given, torch=build or None, **extras)  # type: ignore[arg-type]
+    builds = _builds(given, suite)
+    for settings in builds:
         with contextlib.ExitStack() as warm:  # the targets of one build share their warm parents
             for entry, target in entries:
                 chosen = given.device != "auto" or given.gpu_profile
@@ -107,7 +105,16 @@ def _run_suite(session: Session, path: Path, suite: config.Suite, tonight: _Toni
                         session.note(f"Not run: {error}")
 
 
-def _read(path: Path, number: int, entry: config.Entry) -> Target:
+def _builds(given: Settings, suite: config.Suite) -> list[Settings]:
+    """The settings for each torch build. What the command line gives overrides the suite."""
+    names = given.torch.split(",") if given.torch else suite.torch
+    if given.python or not names:
+        return [given]
+    index, packages = given.index or suite.index, given.packages or suite.packages
+    return [replace(given, torch=name or None, index=index, packages=packages) for name in names]
+
+
+def _read(path: Path, number: int, entry: config.ListedTarget) -> Target:
     """Paths count from the config file. The name stays as written, so the baseline does too."""
     try:
         for text in entry.boundaries:
@@ -129,7 +136,7 @@ def _on(settings: Settings, device: str | None) -> Settings:
 def _run_entry(
     session: Session,
     warm: contextlib.ExitStack,
-    entry: config.Entry,
+    entry: config.ListedTarget,
     read: Target,
     settings: Settings,
     tonight: _Tonight,
@@ -151,8 +158,9 @@ def _run_entry(
         verdicts = sweep.run_grid(session, target, where, target.grid(entry.grid))
     for verdict in verdicts:
         subject = baseline.subject_of(name, verdict.trial.params, label)
-        if subject in tonight.origins and new.results.get(subject, "pass") != "pass":
-            continue  # two entries may name one point, and the later one must not hide a failure
+        earlier = new.results.get(subject) if subject in tonight.origins else None
+        if earlier and _gravity(baseline.result_of(verdict.trial)) <= _gravity(earlier):
+            continue  # two entries may name one point, and neither may hide what the other found
         if not target.variations:
             new.add(subject, verdict.trial)
         tonight.origins[subject] = _Origin(read, verdict.request, build)
@@ -166,14 +174,17 @@ def _run_entry(
         new.boundaries[subject] = baseline.failing_sizes(own, target.name, param) or "inconclusive"
 
 
+def _gravity(result: str) -> int:
+    return {"pass": 0, "invalid": 1, "inconclusive": 2}.get(result, 3)
+
+
 def _with_tonight(earlier: list[Report], started: str, new: Baseline, changed: list[Change]) -> list[Night]:
     results = list(new.results.values())
-    failed = sum(result not in ("pass", "invalid", "inconclusive") for result in results)
     tonight = Night(
         started=started,
         torch=", ".join(new.torch.values()),
-        passed=results.count("pass"),
-        failed=failed,
+        passed=results.count(baseline.PASS),
+        failed=sum(map(baseline.is_failure, results)),
         worse=sum(change.worse for change in changed),
     )
     return [*(earlier[-1].history if earlier else []), tonight][-_NIGHTS_KEPT:]

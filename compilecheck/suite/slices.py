@@ -4,7 +4,7 @@ import datetime
 
 from compilecheck.report.model import Trial
 from compilecheck.suite import baseline
-from compilecheck.suite.baseline import PASS, Baseline
+from compilecheck.suite.baseline import PASS, Baseline, signature_in
 
 
 def tonights_seed() -> int:
@@ -23,15 +23,16 @@ def record(name: str, label: str, trials: list[Trial], old: Baseline, new: Basel
     judged = {
         baseline.subject_of(name, each.params, label): each for each in trials if each.failed or each.status == PASS
     }
-    seen = {result.split()[-1] for result in accepted.values()}
+    seen = set(map(signature_in, accepted.values()))
     for subject, trial in judged.items():
-        result = baseline.result_of(trial)
+        signature = signature_in(baseline.result_of(trial))
         # A failure that is accepted at one point is no news at another.
-        if subject in accepted or (trial.failed and result.split()[-1] not in seen):
-            new.results[subject] = result
-            seen.add(result.split()[-1])
+        if subject in accepted or (trial.failed and signature not in seen):
+            new.add(subject, trial)
+            seen.add(signature)
     new.results[whole] = PASS if judged else "inconclusive"
     carried = accepted.keys() - new.results.keys()
-    new.results |= {subject: accepted[subject] for subject in carried}
+    for subject in carried:
+        new.take_over(subject, old)
     new.failures = {key: words for key, words in old.failures.items() if key in seen} | new.failures
     return carried

@@ -14,7 +14,7 @@ from compilecheck import Report, UsageError
 from compilecheck.render import markdown, tables
 from compilecheck.render.findings import findings
 from compilecheck.render.sections import limits, sections
-from compilecheck.report.model import Change
+from compilecheck.report.model import Change, Trial
 from compilecheck.running import trial_log
 from compilecheck.suite import baseline
 
@@ -108,6 +108,13 @@ def test_text_stays_text(cli, hostile):
     Path("r.json").write_text(hostile.model_dump_json())
     shown = cli("report", "r.json")
     assert "[bold red]x[/]" in shown.text and "\x1b" not in shown.out
+
+
+def test_a_passing_run_does_not_speak_for_one_that_is_joined_to_it(cli):
+    for status, code in (("pass", 0), ("inconclusive", 3)):
+        trials = [Trial(target="a.py", params={"n": code}, status=status)]
+        Path(f"{status}.json").write_text(Report(action="check", exit_code=code, trials=trials).as_json())
+    assert json.loads(cli("report", "pass.json", "inconclusive.json", "--format", "json").out)["exit_code"] == 3
 
 
 def test_compare(cli):

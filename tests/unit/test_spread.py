@@ -73,3 +73,14 @@ def test_a_slice_is_judged_by_its_failures_and_says_nothing_of_other_slices():
     assert night(second, g="2")[1:] == ([("op=g", "new")], "found")
     assert night(second, a="pass")[1:] == ([("op=a", "fixed")], "nothing")
     assert night(second, a="inconclusive")[2] == "unknown"
+
+
+def test_a_slice_that_only_compiled_does_not_fix_a_wrong_value_of_an_earlier_night():
+    def after(old, op, **fields):
+        new = Baseline()
+        slices.record("ops", "CPU", [Trial(params={"op": op, "variation": "plain"}, **fields)], old, new)
+        return new
+
+    accepted = after(after(Baseline(), "a", status="fail", signature="1", kind="mismatch"), "b", status="pass")
+    assert changes.conclusion(accepted, after(accepted, "a", status="pass", compile_only=True)) == "unknown"
+    assert [each.change for each in changes.changes(accepted, after(accepted, "a", status="pass"))] == ["fixed"]

@@ -3,12 +3,14 @@
 import contextlib
 from pathlib import Path
 
+import made_up
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import ROOT
 
 from compilecheck import UsageError
+from compilecheck.protocol.outcomes import Finished
 from compilecheck.report.exit_code import exit_code
 from compilecheck.suite import baseline, changes, config
 from compilecheck.suite.baseline import Baseline
@@ -30,6 +32,7 @@ from compilecheck.suite.baseline import Baseline
         ("pass", "inconclusive", "no longer run", 3),
         ("pass", "invalid", "no longer run", 3),
         ("invalid", "invalid", None, 0),
+        (" ", "aa", "new", 1),
     ],
 )
 def test_results_against_a_baseline(before, after, change, code):
@@ -45,6 +48,7 @@ def test_results_against_a_baseline(before, after, change, code):
         ("n >= 8193", "n >= 4097", "moved boundary", True),
         ("n >= 8193", "n >= 16385", "moved boundary", False),
         ("n >= 8193", "n % 3 != 0", "moved boundary", True),
+        ("n >= 8k", "n >= 8193", "moved boundary", True),
         ("none", "n == 1", "new", True),
         ("n <= 263", "none", "fixed", False),
     ],
@@ -73,6 +77,15 @@ def test_a_wrong_config_names_the_place_and_the_fix(text, message):
         config.load(config.find(None))
 
 
+def test_a_point_without_a_verdict_hides_no_failure_of_a_later_entry(cli, workers):
+    workers(lambda job: [Finished()] if job.calls == 1 else made_up.crashes())
+    Path("a.py").write_text("import torch")
+    Path("compilecheck.toml").write_text('[[targets]]\ntarget = "a.py"\ncalls = 1\n[[targets]]\ntarget = "a.py"')
+    run = cli("nightly", "--json", "-")
+    assert [trial["status"] for trial in run.report["trials"]] == ["inconclusive", "fail"]
+    assert run.code == 1 and [change["change"] for change in run.report["changes"]] == ["new"]
+
+
 def test_our_own_suite_and_baseline_load():
     suite = config.load(ROOT / "pyproject.toml")
     subjects = baseline.load(ROOT / suite.baseline).results
@@ -80,7 +93,9 @@ def test_our_own_suite_and_baseline_load():
     assert {subject.split()[0] for subject in subjects} | {"ops"} == {entry.target for entry in suite.targets}
 
 
-KEYS = st.sampled_from([*config.Suite.model_fields, *config.Entry.model_fields, "params.n", "tool.compilecheck", "x"])
+KEYS = st.sampled_from(
+    [*config.Suite.model_fields, *config.ListedTarget.model_fields, "params.n", "tool.compilecheck", "x"]
+)
 VALUES = st.sampled_from(
     ["1", "-1.5", "nan", "true", '"a"', "[]", '["cpu"]', "[[1]]", "{}", "[{target = 1}]", "2026-01-01", "{n = []}"]
 )
