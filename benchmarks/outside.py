@@ -1,26 +1,30 @@
 """Holds `check` against plain Python on a folder of scripts: `python benchmarks/outside.py FOLDER`.
 
-Each script runs three times, each time as a copy in an empty folder: with the compiler off, as it is, and under
-`check`. The first two say which verdict to expect. They run the script unguarded, so read it first.
+Each script runs three times: with the compiler off, as it is, and under `check`. The first two say which verdict to
+expect. They run a copy of the script in an empty folder, but unguarded, so read it first.
 """
 
 import argparse
 import contextlib
 import json
+import multiprocessing
 import os
-import shutil
 import signal
-import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-PROJECT = Path(__file__).resolve().parents[1]
-_ATTEMPTS = 4  # `check` may take as long as this many plain runs, since it runs a failure again
+from compilecheck.diagnose.session import Session
+from compilecheck.report.build import Run
+from compilecheck.settings import Settings
+from compilecheck.targets import reading
+from compilecheck.trial.purpose import Purpose
+
 _KEPT_CHARS = 1500
 
 
@@ -29,7 +33,7 @@ class Row:
     script: str
     off: str  # "runs", "fails" or "timeout"
     plain: str
-    check: str  # the trial's status, or "timeout" or "no report"
+    check: str  # the trial's status, or "no report"
     kind: str | None
     compiles: bool
     seconds: float
@@ -37,7 +41,7 @@ class Row:
 
     @property
     def disagreement(self) -> str | None:
-        if self.check in ("timeout", "no report"):
+        if self.check == "no report":
             return "check did not finish"
         if "timeout" in (self.off, self.plain):
             return "plain Python did not finish"
@@ -55,63 +59,52 @@ class Row:
 
 
 class Runs:
-    def __init__(self, scratch: Path, timeout: float, on_gpu: bool) -> None:
-        self.scratch, self.timeout, self.on_gpu = scratch, timeout, on_gpu
+    def __init__(self, session: Session, scratch: Path, timeout: float) -> None:
+        self.session, self.scratch, self.timeout = session, scratch, timeout
+        self.forks = multiprocessing.get_context("forkserver")
+        self.forks.set_forkserver_preload(["plain_runs"])
+        self.placing = threading.Lock()
 
-    def python(self, script: Path, words: list[str], timeout: float, **variables: str) -> tuple[str, str, str]:
-        """How it ended, what it printed, and the end of its errors."""
-        environment = os.environ | variables | ({} if self.on_gpu else {"CUDA_VISIBLE_DEVICES": ""})
+    def python(self, script: Path, **variables: str) -> tuple[str, str]:
+        """How it ended, and the end of what it printed."""
         with tempfile.TemporaryDirectory(dir=self.scratch, ignore_cleanup_errors=True) as name:
-            folder, out, err = (Path(name, each) for each in ("work", "out", "err"))
-            folder.mkdir()
-            shutil.copy(script, folder)
-            with out.open("w") as stdout, err.open("w") as stderr:
-                process = subprocess.Popen(
-                    [sys.executable, *words, script.name],
-                    cwd=folder,
-                    env=environment,
-                    stdin=subprocess.DEVNULL,
-                    stdout=stdout,
-                    stderr=stderr,
-                    start_new_session=True,
-                )
-            try:
-                ending = "fails" if process.wait(timeout) else "runs"
-            except subprocess.TimeoutExpired:
-                ending = "timeout"
-            finally:
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)  # its children too
-                process.wait()
-            return ending, out.read_text(errors="replace"), err.read_text(errors="replace")[-_KEPT_CHARS:]
+            process = self.forks.Process(target=_run_plainly, args=(script, Path(name), variables))
+            process.start()
+            process.join(self.timeout)
+            ending = "timeout" if process.exitcode is None else "fails" if process.exitcode else "runs"
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)  # its children too
+            return ending, Path(name, "output").read_text(errors="replace")[-_KEPT_CHARS:]
+
+    def check(self, script: Path) -> tuple[str, str | None, int, str]:
+        """The status, the kind of failure, the number of graphs, and the reason."""
+        try:
+            with self.placing:
+                request = self.session.places.request_for(reading.read(str(script), ()), {})
+            trial = self.session.oracle.submit(replace(request, purpose=Purpose.CHECK)).result().trial
+        except Exception as error:
+            return "no report", None, 0, f"{type(error).__name__}: {error}"[-_KEPT_CHARS:]
+        return trial.status, trial.kind, trial.coverage.graphs if trial.coverage else 0, trial.reason or ""
 
     def row(self, script: Path) -> Row:
         start = time.monotonic()
-        # Plain runs share built kernels, which are keyed by their source, but no compiled graph.
-        variables = {
-            "TORCHINDUCTOR_CACHE_DIR": str(self.scratch / "inductor"),
-            "TORCHINDUCTOR_FX_GRAPH_CACHE": "0",
-            "TORCHINDUCTOR_AUTOGRAD_CACHE": "0",
-            "TORCHINDUCTOR_COMPILE_THREADS": "1",
-        }
-        off, _, off_error = self.python(script, [], self.timeout, TORCHDYNAMO_DISABLE="1", **variables)
-        plain, _, plain_error = self.python(script, [], self.timeout, **variables)
-        words = ["-m", "compilecheck", "check", "--json", "-", "--jobs", "1", "--timeout", str(self.timeout)]
-        words += [] if self.on_gpu else ["--device", "cpu"]
-        path = os.pathsep.join(filter(None, [str(PROJECT), os.environ.get("PYTHONPATH")]))
-        ending, printed, error = self.python(script, words, _ATTEMPTS * self.timeout, PYTHONPATH=path)
-        try:
-            trial = json.loads(printed)["trials"][0]
-        except (ValueError, LookupError):
-            trial = {"status": "timeout" if ending == "timeout" else "no report", "reason": error}
-        said = {"check": trial.get("reason") or ""}
+        # Plain runs share built kernels and headers, which are keyed by their source.
+        cache = str(self.scratch / "inductor")
+        off, off_error = self.python(script, TORCHDYNAMO_DISABLE="1", TORCHINDUCTOR_CACHE_DIR=cache)
+        plain, plain_error = self.python(script, TORCHINDUCTOR_CACHE_DIR=cache)
+        status, kind, graphs, reason = self.check(script)
+        said = {"check": reason}
         said |= {
             name: text for name, end, text in (("off", off, off_error), ("plain", plain, plain_error)) if end != "runs"
         }
-        coverage = trial.get("coverage")
-        compiles = off == "runs" and (not coverage or bool(coverage["graphs"]) or plain == "fails")
-        seconds = round(time.monotonic() - start, 1)
-        return Row(script.name, off, plain, trial["status"], trial.get("kind"), compiles, seconds, said)
+        compiles = off == "runs" and (bool(graphs) or plain == "fails")
+        return Row(script.name, off, plain, status, kind, compiles, round(time.monotonic() - start, 1), said)
+
+
+def _run_plainly(script: Path, folder: Path, variables: dict[str, str]) -> None:
+    import plain_runs
+
+    plain_runs.run(script, folder, variables)
 
 
 def summarise(rows: list[Row]) -> None:
@@ -140,19 +133,21 @@ def main() -> int:
     parser.add_argument("--cpu", action="store_true", help="hide the GPU")
     parser.add_argument("--log", type=Path, help="gets a line of JSON for each script; those in it are not run again")
     options = parser.parse_args()
-    if not (scripts := sorted(options.folder.glob("*.py"))):
+    if not (scripts := sorted(options.folder.resolve().glob("*.py"))):
         parser.error(f"{options.folder} holds no script")
     logged = options.log.read_text().splitlines() if options.log and options.log.exists() else []
     rows = {row.script: row for row in (Row(**json.loads(line)) for line in logged)}
     deadline = time.monotonic() + options.budget
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, ThreadPoolExecutor(options.jobs) as pool:
-        # Without bytecode, each import of torch takes several times as long.
-        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-        os.environ.setdefault("PYTHONPYCACHEPREFIX", f"{scratch}/bytecode")
-        os.environ.setdefault("OMP_NUM_THREADS", "2")
-        probe = [sys.executable, "-c", "import torch._inductor.compile_fx; print(torch.cuda.is_available())"]
-        has_gpu = subprocess.run(probe, capture_output=True, text=True, timeout=600, check=True).stdout.split()[-1]
-        runs = Runs(Path(scratch), options.timeout, has_gpu == "True" and not options.cpu)
+    os.environ.setdefault("OMP_NUM_THREADS", "2")
+    os.environ |= {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"}  # or no fork could use the GPU
+    os.environ |= {"TORCHINDUCTOR_COMPILE_THREADS": "1"} | ({"CUDA_VISIBLE_DEVICES": ""} if options.cpu else {})
+    settings = Settings(jobs=options.jobs, timeout=options.timeout, device="cpu" if options.cpu else "auto")
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
+        Session(Run("check"), settings) as session,
+        ThreadPoolExecutor(options.jobs) as pool,
+    ):
+        runs = Runs(session, Path(scratch), options.timeout)
 
         def row_in_time(script: Path) -> Row | None:
             return runs.row(script) if time.monotonic() < deadline else None
