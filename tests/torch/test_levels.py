@@ -250,3 +250,37 @@ def test_an_error_as_large_as_dropouts_noise_is_told_from_other_random_numbers(v
     """
     trial = verdict(script).trial
     assert trial.status == status, trial
+
+
+@pytest.mark.parametrize(
+    ("when_compiled", "status"),
+    [
+        ("dropout(x, 0.1) * 1.3", "fail"),
+        ("dropout(x.t().contiguous(), 0.1).t()", "inconclusive"),  # the same numbers, rightly used in other places
+    ],
+)
+def test_dropout_hides_no_difference_in_the_python_around_a_graph(verdict, when_compiled, status):
+    script = f"""
+        from torch.nn.functional import dropout
+        function = lambda x: {when_compiled} if torch.compiler.is_compiling() else dropout(x, 0.1)
+        torch.compile(function)(torch.randn(30, 20))
+    """
+    trial = verdict(script).trial
+    assert trial.status == status, trial
+
+
+@pytest.mark.parametrize(("factor", "status"), [(1.1, "fail"), (1, "pass")])
+def test_jumps_in_the_gradient_of_relu_excuse_no_common_factor(verdict, factor, status):
+    script = f"""
+        def backend(graph, inputs):
+            def run(*args):
+                args = [each.view_as(each) for each in args]
+                args[0].register_hook(lambda grad: grad * {factor})
+                return graph(*args)
+            return run
+        layers = [part for _ in range(4) for part in (torch.nn.Linear(64, 64), torch.nn.ReLU())]
+        model = torch.compile(torch.nn.Sequential(*layers).bfloat16(), backend=backend)
+        model(torch.randn(8, 64).bfloat16()).sum().backward()
+    """
+    trial = verdict(script).trial
+    assert trial.status == status, trial

@@ -85,7 +85,7 @@ class CallEvidence(Evidence):
             torch.manual_seed((torch.initial_seed() + 1) % 2**63)
             yield
 
-        runs = [self._attempt(other_seed(), own_draws=True)]
+        runs = [] if self.eager.had_the_kernels_numbers else [self._attempt(other_seed(), own_draws=True)]
         if any(draw.state for graph in self.call.draws for draw in graph.draws):
             with Patches() as patches:
                 patches.set(self.call, "draws", [graph.without_states() for graph in self.call.draws])

@@ -30,6 +30,7 @@ class Draw:
     node: str
     stream: Stream | None = None
     state: generators.State = ()
+    shape: tuple[int, ...] = ()  # in which the stream's numbers are laid out
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class GraphDraws:
     before: generators.State
     after: generators.State
     draws: Sequence[Draw]
+    are_confirmed: bool = False  # the graph's twin, given such numbers, agrees with its kernels
 
     def without_states(self) -> "GraphDraws":
         """The library calls then draw other numbers, and the kernels the same."""
@@ -76,6 +78,8 @@ class SameDraws(TorchDispatchMode):
         self._again: list[Draw] | None = None
         self._is_decomposing = False
         self.other_distribution: str | None = None
+        # Each operator has asked for the very numbers that the kernels used in its place, in order and in shape.
+        self.has_matched = all(graph.are_confirmed for graph in graphs)
 
     @property
     def is_used_up(self) -> bool:
@@ -119,6 +123,7 @@ class SameDraws(TorchDispatchMode):
     def _next(self, operator: str, count: int | None = None) -> Draw | None:
         for draw in self._waiting:
             if draw.operator == operator and (draw.stream and draw.stream.count) == count:
+                self.has_matched &= not draw.stream or draw is next(each for each in self._waiting if each.stream)
                 self._waiting.remove(draw)
                 self._taken.append(draw)
                 return draw
@@ -165,6 +170,7 @@ class SameDraws(TorchDispatchMode):
         draw = self._next(kind, like.numel())
         if not (draw and draw.stream):
             raise OtherDraws
+        self.has_matched &= draw.shape == like.shape
         values = draw.stream.values().view(like.shape)
         return values.to(like.dtype) if self._rounds or kind == "randint" else values
 

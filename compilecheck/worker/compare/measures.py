@@ -37,6 +37,19 @@ def gain(tensor: torch.Tensor, centre: torch.Tensor) -> float:
     return top and abs(float((finite(tensor - centre) * unit).sum() / unit.square().sum())) / top
 
 
+def share_of_gain(tensor: torch.Tensor, centre: torch.Tensor) -> float:
+    """How much of the difference lies along `centre`: 1 if `tensor` is a multiple of it."""
+    distance = norm(tensor - centre)
+    return distance and gain(tensor, centre) * norm(centre) / distance
+
+
+def breadth(tensor: torch.Tensor) -> float:
+    """How many elements make up its norm, in effect."""
+    top = largest(tensor)
+    squares = (finite(tensor) / (top or 1)).square()
+    return top and float(squares.sum() ** 2 / squares.square().sum())
+
+
 def noise(centre: torch.Tensor, others: list[torch.Tensor]) -> torch.Tensor:
     """How far correct runs stray from `centre`, at each element.
 

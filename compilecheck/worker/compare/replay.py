@@ -128,6 +128,7 @@ class Call:
                     raise CannotReplay("their backward pass draws random numbers of its own")
             stack.close()
             results.other_distribution = same_draws.other_distribution if same_draws else None
+            results.had_the_kernels_numbers = bool(same_draws and same_draws.has_matched)
             results.printed = "".join(printed)
             results.random_state = generators.state()
             self.is_random |= before != results.random_state

@@ -24,6 +24,7 @@ class Results(dict[str, Any]):
         self.random_state: tuple[bytes, ...] = ()  # of torch's generators, after a replay
         self.printed = ""
         self.other_distribution: str | None = None  # how the compiled code's random numbers differ from eager's
+        self.had_the_kernels_numbers = False  # for certain, in every random operator
 
     def without_history(self) -> "Results":
         """A run's autograd graph holds all its activations, which nobody needs who only looks at the values."""

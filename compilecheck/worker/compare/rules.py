@@ -22,6 +22,8 @@ _RTOL = {torch.float64: 1e-11, torch.float32: 1e-5}
 WORSE = 3  # how many times eager's own error is "clearly worse"
 _BOLD_WORSE, _GAIN_WORSE = 1.25, 5  # the same for the coarser runs, and for a common factor
 _LEAST_GAIN = 1e-3
+_ALL_GAIN, _SOME_GAIN = 0.95, 0.7  # of a difference: the share that a common factor explains, wholly and in part
+_LEAST_BREADTH = 8  # among fewer elements, a difference can look like a common factor by luck
 _WHOLE, _BLOCKS = 1 << 24, 1 << 16  # a larger result is judged by a sample
 _STRAY_SHARE, _STRAYS = 0.01, 2  # of the masks and indices that are saved for backward, so many may differ by luck
 _BARELY_SUPPORTED = (torch.uint16, torch.uint32, torch.uint64)
@@ -204,6 +206,9 @@ class _Values:
     def _variants(self) -> list[torch.Tensor]:
         return [other for other in map(self._from, self.evidence.wobbled) if other is not None]
 
+    def _bold_variants(self) -> list[torch.Tensor]:
+        return [other for other in map(self._from, self.evidence.boldly_wobbled) if other is not None]
+
     def wrong_integers(self) -> torch.Tensor:
         self._forget_uninitialised()
         wrong = self.got != self.eager
@@ -263,6 +268,8 @@ class _Values:
         if not wrong.any():
             return wrong
         exact = self._from(self.evidence.float64)
+        if not tolerance.given and self._is_scaled(exact, precision):
+            return wrong
         if exact is not None:
             if measures.norm(self.eager - exact) <= 0.1 * measures.norm(exact):
                 wrong &= beyond(exact, measures.noise(exact, [self.eager]))
@@ -275,16 +282,13 @@ class _Values:
         if not wrong.any() or tolerance.given:
             return wrong
         variants = self._variants()
-        if self._is_scaled(variants, exact, precision):
-            return wrong
         wrong &= beyond(self.eager, strays := measures.noise(self.eager, variants))
         noise = measures.largest(strays)
         for other in variants:
             wrong &= (other.isfinite() & self.eager.isfinite()) | measures.same(other, self.eager)
         if wrong.any() and self.evidence.jumps:
             # Eight runs can all miss a jump that the compiled run met. Coarser ones meet it, and it is no larger there.
-            bold = [other for other in map(self._from, self.evidence.boldly_wobbled) if other is not None]
-            wrong &= beyond(self.eager, measures.noise(self.eager, bold) * _BOLD_WORSE / WORSE)
+            wrong &= beyond(self.eager, measures.noise(self.eager, self._bold_variants()) * _BOLD_WORSE / WORSE)
             self.evidence.allowed_for_jumps = True
         if wrong.any() and (own := self._own_formula()):
             wrong &= beyond(self.eager, measures.noise(self.eager, own))
@@ -297,14 +301,22 @@ class _Values:
             shown = self.evidence.shown(self.path)
             channel.warn(f"{shown} swings widely with rounding or ties, so comparing it says little")
 
-    def _is_scaled(self, variants: list[torch.Tensor], exact: torch.Tensor | None, precision: torch.dtype) -> bool:
+    def _is_scaled(self, exact: torch.Tensor | None, precision: torch.dtype) -> bool:
         """Whether the whole result is too large or too small by one factor, which no spread of roundings excuses."""
         own = measures.gain(self.got, self.eager)
         floor = most_rounding(self.evidence.dtypes, precision)
-        if own <= max(floor, _LEAST_GAIN) or not variants or self.evidence.jumps:
+        from_exact = own if exact is None else measures.gain(self.got, exact)
+        if min(own, from_exact) <= max(floor, _LEAST_GAIN) or not (variants := self._variants()):
             return False
         others = variants if exact is None else [*variants, exact]
-        return own > _GAIN_WORSE * max(measures.gain(other, self.eager) for other in others)
+        if not self.evidence.jumps:
+            return own > _GAIN_WORSE * max(measures.gain(other, self.eager) for other in others)
+        # A jump can be of any size, but it adds or drops a few terms, and so does not scale every element alike.
+        if measures.breadth(self.eager) < _LEAST_BREADTH or measures.share_of_gain(self.got, self.eager) < _ALL_GAIN:
+            return False
+        return all(
+            measures.share_of_gain(other, self.eager) < _SOME_GAIN for other in [*others, *self._bold_variants()]
+        )
 
     def _own_formula(self) -> list[torch.Tensor]:
         """Runs of torch's own code that rounds otherwise once it is compiled: Adam then counts steps in float32."""

@@ -37,6 +37,7 @@ class _Known:
     is_random: bool
     is_foreign: bool
     ways: list[tuple[bool, bool]]  # in which its kernels may round random numbers and their thresholds
+    was_right: bool = False  # the last time that it was judged
     first_recordings: dict[Any, Recording] = field(default_factory=dict)  # for each shape, without the exchanges
 
 
@@ -184,8 +185,8 @@ class _Run:
             if judges:
                 discrepancy = rules.first_mismatch(evidence.got, evidence, context.tolerance)
                 self.finding = context.mismatch(discrepancy, self.visit) if discrepancy else evidence.doubt
-                self.was_right = self.finding is None
-            self.draws = GraphDraws(recording.before, recording.after, evidence.draws)
+                self.was_right = self._known.was_right = self.finding is None
+            self.draws = GraphDraws(recording.before, recording.after, evidence.draws, self._known.was_right)
             if self.graph.is_backward:
                 self.wrong_numbers = randomness.drawn_anew(forward.seeds, evidence.draws)
             else:

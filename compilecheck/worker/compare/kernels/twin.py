@@ -177,7 +177,7 @@ class Twin:
         cut = threshold and Cut(*threshold, *self._variant.rounds)
         stream = Stream(kind, int(seed) ^ self._variant.other_seeds, count, seed.device, by_triton, (*bounds,), cut)
         values = stream.values().view(size)
-        self.draws.append(Draw(kind, node.name, stream))
+        self.draws.append(Draw(kind, node.name, stream, shape=tuple(size)))
         return values
 
     def _draw(self, node: Any, args: Any, kwargs: dict[str, Any]) -> Any:
