@@ -21,13 +21,13 @@ from filelock import FileLock
 from packaging.version import Version
 
 from compilecheck import folders
-from compilecheck.builds import extras, index, installing, listing, uv
+from compilecheck.builds import extras, index, installing, listing, own_packages, uv
 from compilecheck.builds.hardware import Hardware, usual_cuda
 from compilecheck.builds.installing import BrokenBuild
 from compilecheck.privacy import without_credentials
 from compilecheck.settings import Settings, parse_bytes
 
-__all__ = ["BrokenBuild", "Cached", "already_built", "cached", "disk_use", "prune", "using"]
+__all__ = ["BrokenBuild", "Cached", "already_built", "cached", "disk_use", "prune", "using", "with_own_packages"]
 DEFAULT_LIMIT = "40G"
 _RULES = 2  # raise it when the same request should get other packages than cached environments hold
 
@@ -103,6 +103,26 @@ def using(build: index.Build, packages: Sequence[str], triton: bool, say: Callab
         if not facts:
             prune(limit)
         yield str(folders.for_compilers(folder) / "bin" / "python")
+
+
+def with_own_packages(
+    python: str, build: index.Build, packages: Sequence[str], own_python: str, say: Callable[[str], None]
+) -> tuple[str, list[str]]:
+    """For the interpreter of a build that is in use: one that has the packages of `own_python` too, and notes."""
+    folder = Path(python).parents[1]
+
+    def add(companion: str) -> bool:
+        say(f"adding {companion} to torch {build}")
+        with contextlib.suppress(BrokenBuild):
+            installing.install(folder, build, [*extras.absolute(packages), extras.RECENT[companion]])
+            return True
+        return False
+
+    own = own_packages.OwnPackages.of(own_python)
+    with FileLock(folder.with_name(f"{folder.name}.build")):
+        # What --with has installed was resolved for the build's numpy.
+        joined, notes = own_packages.joined(folder, own, not packages, add)
+    return str(joined / "bin" / "python"), notes
 
 
 def _create(folder: Path, build: index.Build, packages: Sequence[str], sources: str) -> None:

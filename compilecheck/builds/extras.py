@@ -16,6 +16,8 @@ from compilecheck.builds.index import Build
 from compilecheck.errors import UsageError
 
 COMPANIONS = ("torchvision", "torchaudio")  # compiled against one torch, and published with it
+# Where no release goes with a torch, uv would otherwise go back to one so old that it pins none.
+RECENT = {"torchvision": "torchvision>0.23", "torchaudio": "torchaudio>2.8"}
 _NOT_SOURCE = re.compile(r"\..*|__pycache__|build|dist|.*\.egg-info")
 
 

@@ -6,7 +6,9 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from compilecheck.diagnose.progress import Progress
-from compilecheck.errors import UsageError
+from compilecheck.errors import NoVerdict, UsageError
+from compilecheck.protocol.answers import Installed
+from compilecheck.protocol.jobs import Identify
 from compilecheck.report.model import Params
 from compilecheck.running import placement
 from compilecheck.running.connection import Recipe
@@ -35,7 +37,7 @@ class Places:
     def on(self, target: Target, settings: Settings, torch_build: Any = None) -> Iterator[tuple[Target, Place]]:
         """The target, fully known, and a warm place for it. Leaving frees the place's memory."""
         with contextlib.ExitStack() as stack:
-            python = self._interpreter(stack, settings, target.names_cuda, torch_build)
+            python = self._interpreter(stack, settings, target, torch_build)
             if settings.torch or settings.python:
                 target = target.under(python)
             else:
@@ -72,19 +74,38 @@ class Places:
         stack.enter_context(self._runner.keeping_warm(where.recipe))
         return where
 
-    def _interpreter(self, stack: contextlib.ExitStack, settings: Settings, names_cuda: bool, wanted: Any) -> str:
+    def _interpreter(self, stack: contextlib.ExitStack, settings: Settings, target: Target, wanted: Any) -> str:
         if settings.torch is None:
             if settings.packages or settings.index:
                 raise UsageError("--with and --index apply to an environment that --torch builds. Add --torch VERSION.")
             return placement.interpreter(settings.python)
         from compilecheck.builds import environments
 
-        for_gpu = placement.wants_gpu(settings, names_cuda)
-        self._progress.step(f"looking for torch {settings.torch}")
+        for_gpu, say = placement.wants_gpu(settings, target.names_cuda), self._progress.step
+        own = placement.own_interpreter(self._runner, target) or placement.interpreter(None)
+        installed = self._installed(own, settings, for_gpu)
+        say(f"looking for torch {settings.torch}")
+        if settings.torch == installed:
+            return own
         if not (wanted := wanted or environments.already_built(settings)):
-            with self.index(settings, names_cuda) as index:
+            with self.index(settings, target.names_cuda) as index:
                 wanted = index.resolve(settings.torch)
-        return stack.enter_context(environments.using(wanted, settings.packages, for_gpu, self._progress.step))
+        if str(wanted) == installed and not wanted.version.local:
+            return own
+        python = stack.enter_context(environments.using(wanted, settings.packages, for_gpu, say))
+        python, notes = environments.with_own_packages(python, wanted, settings.packages, own, say)
+        for note in notes:
+            self._note(note)
+        return python
+
+    def _installed(self, python: str, settings: Settings, for_gpu: bool) -> str | None:
+        """The version of the user's own torch, if that can stand for a build of the same version."""
+        if settings.packages or settings.index or settings.ray:
+            return None
+        with contextlib.suppress(UsageError, NoVerdict):
+            found = placement.ask(self._runner, python, Identify(), Installed)
+            return found.torch.partition("+")[0] if found.cuda or not for_gpu else None
+        return None
 
     @contextlib.contextmanager
     def index(self, settings: Settings, names_cuda: bool) -> Iterator["Index"]:
@@ -103,7 +124,7 @@ class Places:
     def request_for(self, target: Target, point: Params) -> Request:
         """For a target that is fully known already. Its place stays warm until the run ends."""
         if target.names_cuda not in self._kept:
-            python = self._interpreter(self._exits, self._settings, target.names_cuda, None)
+            python = self._interpreter(self._exits, self._settings, target, None)
             self._kept[target.names_cuda] = self._place(self._exits, python, self._settings, target)
         return Request(target, self._kept[target.names_cuda], point)
 
