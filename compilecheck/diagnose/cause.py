@@ -15,7 +15,7 @@ from compilecheck.running.request import Request, Verdict
 from compilecheck.search import traces
 from compilecheck.search.answers import Answer
 from compilecheck.search.sizes import Region
-from compilecheck.search.traces import Parting, Visit
+from compilecheck.search.traces import Evaluation, Parting
 from compilecheck.verdicts.answers import answer_of
 
 _MOST_CANDIDATES = 12
@@ -25,8 +25,8 @@ def traced(request: Request, reach: Reach = "all", cubins: Cubins = "never") -> 
     return request.probing("branch trace", TraceBranches(reach), cubins=cubins)
 
 
-def visits(verdict: Verdict) -> list[Visit]:
-    return [Visit(**vars(each)) for taken in verdict.attempt.all(BranchesTaken) for each in taken.branches]
+def visits(verdict: Verdict) -> list[Evaluation]:
+    return [Evaluation(**vars(each)) for taken in verdict.attempt.all(BranchesTaken) for each in taken.branches]
 
 
 class Inquiry:
@@ -80,14 +80,14 @@ class Inquiry:
         rest = [each for each in found if (each is found[0] or each.on_numbers) and each not in direct[:1]]
         return self._first_proven(rest[:_MOST_CANDIDATES])
 
-    def _controls(self, region: Region) -> list[list[list[Visit]]]:
+    def _controls(self, region: Region) -> list[list[list[Evaluation]]]:
         """Traces of the next passing size and of the next failing one, where there are such."""
         passing, failing = self.boundary.passing, self.boundary.failing
         wanted = {}
         for answer, edge, other in ((Answer.PASS, passing, failing), (Answer.SAME, failing, passing)):
             if beyond := [n for n in region.sizes(answer) if (n - edge) * (edge - other) > 0]:
                 wanted[answer] = self._trace(min(beyond, key=lambda n: abs(n - edge)))
-        controls: dict[Answer, list[list[Visit]]] = {Answer.PASS: [], Answer.SAME: []}
+        controls: dict[Answer, list[list[Evaluation]]] = {Answer.PASS: [], Answer.SAME: []}
         for answer, verdict in zip(wanted, self.session.oracle.ask_all(wanted.values())):
             if self._answer(verdict) is answer:
                 controls[answer].append(visits(verdict))
@@ -107,7 +107,7 @@ class Inquiry:
         broken = self.session.oracle.ask(self._flipped(self.boundary.passing, parting.passing))
         return self._answer(broken) is not Answer.SAME
 
-    def _flipped(self, size: int, visit: Visit) -> Request:
+    def _flipped(self, size: int, visit: Evaluation) -> Request:
         branch = Branch(*visit._replace(outcome=not visit.outcome))
         return self.at(size).probing("forced branch", ForceBranch(branch), cubins=self.cubins)
 

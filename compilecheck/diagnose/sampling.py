@@ -22,7 +22,7 @@ _FASTEST = 2  # trials a second on one core, which none reaches
 
 
 @dataclass
-class Sample:
+class Drawn:
     target: Scenario
     place: Place
     planned: Planned
@@ -39,7 +39,7 @@ def is_open_ended(session: Session) -> bool:
 
 def draw(
     session: Session, target: Scenario, where: Place, params: dict[str, list[Any]], seed: int, shards: int = 0
-) -> Sample:
+) -> Drawn:
     """With `shards`, there are enough points for that many runs to use up their budgets."""
     given, settings = target.typed(params), session.settings
     for name in given.get("variation", ()):
@@ -63,10 +63,10 @@ def draw(
     planned = placement.ask_warm(session.runner, where, task, Planned)
     if planned.problem or not planned.points:
         raise UsageError(planned.problem or "No sample fits these parameters. Try another dtype or variation.")
-    return Sample(target, where, planned)
+    return Drawn(target, where, planned)
 
 
-def sightings(session: Session, sample: Sample) -> list[Sighting]:
+def sightings(session: Session, sample: Drawn) -> list[Sighting]:
     """The simplest point at which each operator showed each failure."""
     target, found = sample.target, {}
     trials = [

@@ -38,6 +38,17 @@ _Key = TypeVar("_Key")
 
 
 class Oracle:
+    """A cache and a pool. What a trial does is for `trial.Steps` to say.
+
+    - A question is known by its key, which covers all that its verdict depends on. Each key runs once in a run, unless
+      its trial was dropped or ran out of budget.
+    - A listed trial is in the trial log before anybody sees its verdict, so a kill loses nothing that was shown.
+    - A trial that is cut off leaves no verdict. Its future raises `OutOfBudget`.
+    - `_lock` guards the ledger, the budget and the tables of trials, and is never held while a trial runs.
+
+    A new option that can change a verdict must be a field of `Job`. It is then part of the key.
+    """
+
     def __init__(
         self,
         runner: Runner,

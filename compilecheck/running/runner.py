@@ -17,7 +17,7 @@ from compilecheck.protocol.outcomes import BrokenInstall
 from compilecheck.protocol.timing import TimeCalls
 from compilecheck.running.connection import Cancelled, Listener, Recipe, Worker, bytecode_folder
 from compilecheck.running.piped_input import PipedInput
-from compilecheck.running.turns import Turns
+from compilecheck.running.turns import AttemptQueue
 
 _MOST_THREADS = 32  # as in torch
 _TRIES = 4  # of an attempt whose worker dies
@@ -75,6 +75,12 @@ class Terminal:
 
 
 class LocalRunner:
+    """Owns every worker on this machine. `run` may be called from many threads.
+
+    A recipe has at most one warm parent, which is started again if it has died. An attempt whose worker is lost is run
+    again, so that the caller sees "lost" only after `_TRIES` of them. `close` leaves no process and no folder behind.
+    """
+
     def __init__(self, jobs: int | None = None, remote: bool = False, terminal: Terminal | None = None) -> None:
         machine.require_linux()
         self._terminal = terminal or Terminal()
@@ -86,7 +92,7 @@ class LocalRunner:
         self._spare: dict[Recipe, list[Worker]] = {}
         self._users: Counter[Recipe] = Counter()
         self._slots: GpuSlots | None = None
-        self._turns = Turns()
+        self._queue = AttemptQueue()
         self._kernels: dict[str, Path] = {}  # for each torch build
 
     def gpu_count(self) -> int:
@@ -127,24 +133,14 @@ class LocalRunner:
 
     def run(self, recipe: Recipe, task: Task, fresh: bool, cancel: threading.Event, gpu: str | None = None) -> Attempt:
         with contextlib.ExitStack() as stack:
-            others = stack.enter_context(self._turns.take(_reads_the_clock(task), cancel))
+            others = stack.enter_context(self._queue.take(_reads_the_clock(task), cancel))
             if isinstance(task, Job) and task.device.takes_gpu and gpu is None:
                 with self._lock:
                     slots = self._slots = self._slots or GpuSlots(machine.gpus())
                 gpu = stack.enter_context(slots.take(task.gpu_index, cancel))
                 if not recipe.imports_torch and task.gpu_index is None:  # a command may want a GPU for each rank
                     gpu = None
-            memory, echo = task.memory_limit or self._memory, self._terminal.echo and isinstance(task, Job)
-            # A fresh trial rests on no other, and a timed one has to do all its work.
-            shares = isinstance(task, Job) and not fresh and not _reads_the_clock(task)
-            kernels = self._kernels_of(recipe) if shares else None
-            order = Order(
-                task, str(recipe.toolchain), memory, gpu, echo=echo, shipped=self._remote, built_kernels=kernels
-            )
-            # A lone trial compiles as the user's own run does. Their memory limit is not meant for compilers.
-            if not others and not task.memory_limit:
-                own = os.environ.get("TORCHINDUCTOR_COMPILE_THREADS", "")
-                order = replace(order, compile_threads=int(own) if own.isdigit() else min(self.jobs, _MOST_THREADS))
+            order = self._order(recipe, task, fresh, gpu, is_alone=not others)
             if fresh and (cold := _cold_parent(recipe)):
                 recipe, fresh = cold, False
             run = self._run_fresh if fresh or not recipe.imports_torch else self._run_forked
@@ -158,6 +154,25 @@ class LocalRunner:
                 elif attempt.stopped != "lost":
                     break
             return attempt
+
+    def _order(self, recipe: Recipe, task: Task, fresh: bool, gpu: str | None, is_alone: bool) -> Order:
+        # A fresh trial rests on no other, and a timed one has to do all its work.
+        shares_kernels = isinstance(task, Job) and not fresh and not _reads_the_clock(task)
+        threads = 1
+        # A lone trial compiles as the user's own run does. Their memory limit is not meant for compilers.
+        if is_alone and not task.memory_limit:
+            own = os.environ.get("TORCHINDUCTOR_COMPILE_THREADS", "")
+            threads = int(own) if own.isdigit() else min(self.jobs, _MOST_THREADS)
+        return Order(
+            task,
+            str(recipe.toolchain),
+            task.memory_limit or self._memory,
+            gpu,
+            echo=self._terminal.echo and isinstance(task, Job),
+            shipped=self._remote,
+            built_kernels=self._kernels_of(recipe) if shares_kernels else None,
+            compile_threads=threads,
+        )
 
     def _kernels_of(self, recipe: Recipe) -> str:
         with self._lock:
@@ -197,9 +212,8 @@ class LocalRunner:
 
 def _cold_parent(recipe: Recipe) -> Recipe | None:
     """Where no generated code runs natively, a fork changes nothing, so fresh trials share one new interpreter."""
-    return (
-        replace(recipe, warms_up=False) if recipe.imports_torch and recipe.device and recipe.device.emulated else None
-    )
+    is_simulated = recipe.imports_torch and recipe.device and recipe.device.emulated
+    return replace(recipe, warms_up=False) if is_simulated else None
 
 
 def _reads_the_clock(task: Task) -> bool:

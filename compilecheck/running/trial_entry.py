@@ -45,6 +45,7 @@ def entry_for(request: Request, key: str, concluded: Judgement, catalogue: Catal
         if line and isinstance(target, SourceFile) and attempt.last(events.Loaded) == events.Loaded(line.file):
             line.file = str(target.path)
             line.source = "".join(target.text_at(request.params).splitlines()[line.line - 1 : line.line]).strip()
+    took_too_long = found and (found.kind == "timeout" or found.id == limits.COMPILE_SECONDS)
     trial = Trial(
         target=request.target.name,
         params=request.params,
@@ -64,10 +65,8 @@ def entry_for(request: Request, key: str, concluded: Judgement, catalogue: Catal
         fresh=request.purpose is Purpose.FRESH,
         searched=request.purpose is Purpose.SEARCH or (request.purpose is Purpose.FRESH and bool(request.size)),
         graph_nodes=sum(each.nodes for each in attempt.all(events.Lowered)) or None,
-        time_spent=_shares(attempt)
-        if found and (found.kind == "timeout" or found.id == limits.COMPILE_SECONDS)
-        else {},
-        compile_seconds=round(tracing.compile_seconds(attempt).total(), 3) or None,
+        time_spent=_shares(attempt) if took_too_long else {},
+        compile_seconds=round(tracing.compile_seconds(attempt), 3) or None,
         graph_breaks=tracing.graph_breaks(attempt.processes)[:_MOST_DETAILS],
         recompiles=tracing.recompiles(attempt.processes)[:_MOST_DETAILS],
         timings=[limits.timing_of(each) for each in concluded.timed],

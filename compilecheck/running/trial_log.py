@@ -24,6 +24,8 @@ _TWO_RECORDS = re.compile(r"\s*\{.*\}\s*\n\s*\{")
 
 
 class TrialLog:
+    """The file is made with the first entry. Lines are written one at a time, so a kill cuts only the last."""
+
     def __init__(self, path: Path, header: Callable[[], Report], append: bool) -> None:
         self._path, self._header, self._append = path, header, append
         self._fd: int | None = None
@@ -102,8 +104,10 @@ def as_report(path: Path, text: str | None = None) -> Report:
     header, *lines = filter(None, map(str.strip, text.split("\n")))
     report: Report = parse_saved(Report, header, str(path))
     entries = [_entry(line) for line in lines]
+    # A resumed run logs a trial again. One without a key cannot be resumed, so each of those counts.
+    latest = {entry.key or number: entry for number, entry in enumerate(filter(None, entries))}
     ledger = Ledger()
-    for entry in {entry.key or number: entry for number, entry in enumerate(filter(None, entries))}.values():
+    for entry in latest.values():
         ledger.add(entry.savable())
     add_trials(report, ledger)
     if _COMPLETE.decode() not in header:  # the first release marked only the report beside the log

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from compilecheck.running.connection import Cancelled
 
 
-class Turns:
+class AttemptQueue:
     """First come, first served, so that a stream of ordinary attempts cannot keep a timed one waiting."""
 
     def __init__(self) -> None:

@@ -155,8 +155,9 @@ class Challenger:
         low, high = self._scale.low, self._scale.high
         for start, step in ((low, 1), ((low + high) // 2, 1), (high - 1, -1)):
             sizes = range(start, high if step > 0 else low - 1, step)[:_FARTHEST_CHANGE]
-            for n in itertools.islice((n for n in sizes if shape.fails(n) != shape.fails(n + 1)), 1):
-                yield from (n, n + 1)
+            change = next((n for n in sizes if shape.fails(n) != shape.fails(n + 1)), None)
+            if change is not None:
+                yield from (change, change + 1)
 
     def against_neighbours(self, shape: Shape) -> Iterator[int]:
         """Sizes that settle the numbers in the shape's patterns."""
@@ -175,19 +176,17 @@ class Challenger:
     def _telling(self, shape: Shape, rivals: Iterable[Shape]) -> Iterator[int]:
         scale, chosen = self._scale, list[int]()
         steps = [sign << k for k in range(12) for sign in (1, -1)]
-        nearby = (
-            {n + step for n in self._answered for step in steps}
-            if len(self._free) < scale.high - scale.low - 500
-            else set()
-        )
+        is_sampled = len(self._free) < scale.high - scale.low - 500
+        nearby = {n + step for n in self._answered for step in steps} if is_sampled else set()
         candidates = [*self._free, *(n for n in nearby.difference(self._answered) if scale.low <= n <= scale.high)]
         self._random.shuffle(candidates)
         predicted = functools.cache(shape.fails)
         for rival in rivals:
             if all(rival.fails(n) == predicted(n) for n in chosen):
-                for n in itertools.islice((n for n in candidates if rival.fails(n) != predicted(n)), 1):
-                    chosen.append(n)
-                    yield n
+                size = next((n for n in candidates if rival.fails(n) != predicted(n)), None)
+                if size is not None:
+                    chosen.append(size)
+                    yield size
 
 
 def _classes(shape: Shape, sizes: Iterable[int]) -> Iterable[set[int]]:

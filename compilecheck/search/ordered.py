@@ -12,16 +12,16 @@ Probe = Callable[[list[int]], list[Label]]
 
 
 @dataclass(frozen=True)
-class Change:
+class Crossing:
     """Any positions between the two have no verdict, or were never reached."""
 
     before: int
     after: int
 
 
-def changes(seen: dict[int, Label]) -> list[Change]:
+def changes(seen: dict[int, Label]) -> list[Crossing]:
     known = sorted(position for position, label in seen.items() if label is not Answer.UNKNOWN)
-    return [Change(a, b) for a, b in itertools.pairwise(known) if seen[a] != seen[b]]
+    return [Crossing(a, b) for a, b in itertools.pairwise(known) if seen[a] != seen[b]]
 
 
 def explore(probe: Probe, count: int, seen: dict[int, Label], width: int = 1, looks: int = 0) -> None:
@@ -36,7 +36,8 @@ def explore(probe: Probe, count: int, seen: dict[int, Label], width: int = 1, lo
         ]
         if not wanted and looks:
             gaps = sorted(itertools.pairwise(sorted(seen)), key=lambda gap: gap[0] - gap[1])
-            wanted, looks = _spaced(*gaps[0], seen, 1) if gaps else [], looks - 1
+            wanted = _spaced(*gaps[0], seen, 1) if gaps else []
+            looks -= 1
         if not wanted:
             return
         seen.update(zip(wanted, probe(wanted)))

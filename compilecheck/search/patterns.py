@@ -9,6 +9,8 @@ _LEAST_COST = 9  # more than one edge, so that a threshold is always the first g
 
 
 class Pattern(abc.ABC):
+    """To add a kind, subclass this as a frozen dataclass, and have `guesses` propose it."""
+
     @abc.abstractmethod
     def __call__(self, n: int) -> bool: ...
 
@@ -86,7 +88,9 @@ class Arc(Pattern):
         return 1 if self.power > 1 else self.modulus // self.factor
 
     def text(self, name: str) -> str:
-        product = " * ".join([name] * self.power + ([str(self.factor)] if self.factor > 1 else []))
+        product = " * ".join([name] * self.power)
+        if self.factor > 1:
+            product += f" * {self.factor}"
         value = f"({product}) % {self.modulus}" if self._is_product else f"{name} % {self.modulus}"
         last = self.first + self.length - 1
         if self.length == self.modulus - 1 and (self.first or self.modulus > 2):

@@ -38,7 +38,10 @@ def landmarks(low: int, high: int) -> list[int]:
     powers = [1 << k for k in range(2, max(high, 1).bit_length() + 1)]
     groups = [
         [low, high, 1, 0, 2, 3],
-        *([p * a // 2 + b for p in powers] for a, b in ((2, 1), (2, 0), (3, 0), (2, -1))),
+        [power + 1 for power in powers],
+        powers,
+        [power * 3 // 2 for power in powers],
+        [power - 1 for power in powers],
     ]
     inner = [low + (high - low) * k // 8 for k in range(1, 8)]
     return [n for n in dict.fromkeys(itertools.chain(*groups, [10, 100, 1000], inner)) if low <= n <= high]

@@ -53,8 +53,13 @@ class Shape:
     @property
     def cuts(self) -> list[int]:
         """The first size beyond each edge, going up."""
-        ends = (((span.below, span.first), (span.above, span.last + 1)) for span in self.spans)
-        return [cut for outside, cut in itertools.chain(*ends) if outside is not None]
+        cuts = []
+        for span in self.spans:
+            if span.below is not None:
+                cuts.append(span.first)
+            if span.above is not None:
+                cuts.append(span.last + 1)
+        return cuts
 
     @property
     def cost(self) -> float:
@@ -72,14 +77,9 @@ class Shape:
     def _inside_text(self, name: str) -> list[str]:
         spans = []
         for first, last, below, above in self.spans:
-            is_lone = first == last
-            spans.append(
-                _between(
-                    name,
-                    first if is_lone or below is not None else None,
-                    last if is_lone or above is not None else None,
-                )
-            )
+            low = first if first == last or below is not None else None
+            high = last if first == last or above is not None else None
+            spans.append(_between(name, low, high))
         where = " or ".join(spans)
         if spans[1:] and self.patterns:
             where = f"({where})"
@@ -176,8 +176,10 @@ class _Side:
     def _spans(self, left_out: frozenset[int]) -> tuple[Span, ...]:
         points = (point for point in self._points if point[0] not in left_out)
         runs = [(is_own, [n for n, _ in run]) for is_own, run in itertools.groupby(points, lambda point: point[1])]
-        return tuple(
-            Span(run[0], run[-1], runs[k - 1][1][-1] if k else None, runs[k + 1][1][0] if runs[k + 1 :] else None)
-            for k, (is_own, run) in enumerate(runs)
-            if is_own
-        )
+        spans = []
+        for k, (is_own, run) in enumerate(runs):
+            if is_own:
+                below = runs[k - 1][1][-1] if k > 0 else None
+                above = runs[k + 1][1][0] if k + 1 < len(runs) else None
+                spans.append(Span(run[0], run[-1], below, above))
+        return tuple(spans)

@@ -75,7 +75,7 @@ class Region:
 
 
 @dataclass
-class Result:
+class Searched:
     tried: list[int]
     regions: list[Region] = field(default_factory=list)
     exhausted: bool = False  # the budget ended it
@@ -85,7 +85,7 @@ class _Exhausted(Exception):
     pass
 
 
-def search(problem: Problem, low: int, high: int, own: int | None = None, most: int = MOST_TRIALS) -> Result:
+def search(problem: Problem, low: int, high: int, own: int | None = None, most: int = MOST_TRIALS) -> Searched:
     """`own` is the target's own value."""
     state = _Search(problem, Scale(low, high), most)
     stated: dict[str, Shape | None] = {}
@@ -98,10 +98,18 @@ def search(problem: Problem, low: int, high: int, own: int | None = None, most: 
             stated[unsettled[0]] = state.follow(unsettled[0])
     except _Exhausted:
         exhausted = True
-    return Result(sorted(state.tried), [state.region(name, stated) for name in problem.failures()], exhausted)
+    return Searched(sorted(state.tried), [state.region(name, stated) for name in problem.failures()], exhausted)
 
 
 class _Search:
+    """The state of one search.
+
+    - `tried` only grows, stays within the range, and never holds more than `most` sizes. No size is tried twice.
+    - The answers stay with the problem, and are read anew each time, because a later failure can change them.
+    - Each step returns whether it found something new to try, so a loop over steps ends when none does.
+    - Once the program is seen to accept only the multiples of `stride`, new sizes are rounded up to those.
+    """
+
     def __init__(self, problem: Problem, scale: Scale, most: int) -> None:
         self.problem, self.scale, self.most = problem, scale, most
         self.sample = scale.sample()
@@ -166,16 +174,18 @@ class _Search:
         return {n: answer is Answer.SAME for n, answer in answers if answer is not Answer.UNKNOWN}
 
     def holds(self, name: str, stated: dict[str, Shape | None]) -> bool:
-        shape = stated.get(name)
-        return name in stated and (
-            shape is None or all(shape.fails(n) == failed for n, failed in self.known(name).items())
-        )
+        """Whether the failure has been followed to its end, and no size tried since then contradicts its shape."""
+        if name not in stated:
+            return False
+        shape = stated[name]
+        return shape is None or all(shape.fails(n) == failed for n, failed in self.known(name).items())
 
     def find_a_failure(self, own: int | None) -> None:
         problem, low, high = self.problem, self.scale.low, self.scale.high
         marks = landmarks(low, high)
         # People cut a size down until the failure is about to go, so an edge often lies just below their own.
-        first = list(self.new([*([] if own is None else [own, own - 1]), *marks]))[:4]
+        near_own = [] if own is None else [own, own - 1]
+        first = list(self.new([*near_own, *marks]))[:4]
         self.try_all(first[:2])  # apart, since a known failure can make later trials cheaper
         self.try_all(first)
         if own and any(map(problem.rejects, self.tried)):  # multiples of a valid size are often valid
@@ -238,7 +248,8 @@ class _Search:
         for a, b in itertools.pairwise(tried):
             if not any(n in known or self.problem.rejects(n) for n in (a, b)):
                 del free[bisect.bisect(free, a) : bisect.bisect(free, b)]
-        if len(tried) - len(known) >= 4 * _PATIENCE > 2 * len(known):  # hardly any size gives an answer
+        unanswered = len(tried) - len(known)
+        if unanswered >= 4 * _PATIENCE and len(known) < 2 * _PATIENCE:  # hardly any size gives an answer
             free = []
         return Challenger(self.scale, list(known), free)
 
@@ -252,8 +263,9 @@ class _Search:
             # An end of the range with no answer is searched towards, like one with the other answer.
             sides.append(self.split(self.scale.low - 1 if below is None else below, first, shape, known))
             sides.append(self.split(last, self.scale.high + 1 if above is None else above, shape, known))
-        if first_sizes := list(itertools.islice(wanted := _in_turn(sides), 1)):
-            return itertools.chain(first_sizes, wanted)
+        wanted = _in_turn(sides)
+        if (size := next(wanted, None)) is not None:
+            return itertools.chain([size], wanted)
         # An edge may be reported only between adjacent sizes.
         return (n for cut in shape.cuts for n in (cut - 1, cut))
 
@@ -300,7 +312,8 @@ class _Search:
             yield from range(a + 1, b)
 
     def region(self, name: str, stated: dict[str, Shape | None]) -> Region:
-        shape, known = stated.get(name) if self.holds(name, stated) else None, self.known(name)
+        shape = stated.get(name) if self.holds(name, stated) else None
+        known = self.known(name)
         edges = [
             Edge(a, b) if known[b] else Edge(b, a)
             for a, b in itertools.pairwise(known)
@@ -319,5 +332,6 @@ def _middles(count: int) -> Iterator[int]:
     parts = [(0, count)]
     for start, end in parts:
         if start < end:
-            yield (middle := (start + end) // 2)
+            middle = (start + end) // 2
+            yield middle
             parts += [(start, middle), (middle + 1, end)]

@@ -16,7 +16,7 @@ _ARITHMETIC: dict[type, Any] = {
 }
 
 
-class Visit(NamedTuple):
+class Evaluation(NamedTuple):
     """One evaluation of one `if`."""
 
     file: str
@@ -33,15 +33,15 @@ class Visit(NamedTuple):
         return [limit for a, b in pairs for own, limit in ((a, b), (b, a)) if own == size and limit is not None]
 
 
-Trace = Sequence[Visit]
+Trace = Sequence[Evaluation]
 
 
 @dataclass(frozen=True)
 class Parting:
     """An `if` that went one way in the passing compile and the other way in the failing one."""
 
-    passing: Visit
-    failing: Visit
+    passing: Evaluation
+    failing: Evaluation
 
     @property
     def on_numbers(self) -> bool:
@@ -76,7 +76,7 @@ def partings(
     return list(found.values())
 
 
-def _numbered(trace: Trace) -> Iterator[tuple[tuple[str, int, int], Visit]]:
+def _numbered(trace: Trace) -> Iterator[tuple[tuple[str, int, int], Evaluation]]:
     """Two compiles are lined up by how often each `if` has been met."""
     met: dict[tuple[str, int], int] = {}
     for visit in trace:

@@ -12,7 +12,8 @@ def answer_of(trial: Trial, chased: Failure) -> Answer:
     if trial.status == "invalid" and chased.kind == "missing_error":
         return Answer.PASS
     culprits = {trial.identity, chased.identity} - {None, chased.id}  # as far as they were found
-    is_same = trial.status == "fail" and trial.signature == chased.id and len(culprits) < 2
+    is_another_bug = len(culprits) == 2
+    is_same = trial.status == "fail" and trial.signature == chased.id and not is_another_bug
     return Answer.SAME if is_same else Answer.UNKNOWN
 
 

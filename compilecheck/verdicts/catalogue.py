@@ -15,7 +15,7 @@ PROJECT_FILE = "compilecheck-known.toml"
 _PATTERNS = ("exception", "message", "raised_in", "operator", "dtype")
 
 
-class Entry(BaseModel):
+class KnownBug(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     name: str
@@ -41,14 +41,14 @@ class Entry(BaseModel):
         return True
 
 
-def _read(path: Path) -> list[Entry]:
+def _read(path: Path) -> list[KnownBug]:
     tables = toml.read(path)
     if set(tables) - {"issue"} or not isinstance(tables.get("issue", []), list):
         raise UsageError(f"{path}: each entry must be an [[issue]] table.")
     entries = []
     for number, table in enumerate(tables.get("issue", []), 1):
         try:
-            entries.append(Entry.model_validate(table))
+            entries.append(KnownBug.model_validate(table))
         except ValidationError as error:
             first = error.errors()[0]
             raise UsageError(
@@ -71,10 +71,10 @@ class Catalogue:
         entry = next((entry for entry in self.entries if entry.matches(signature, identity, dtype)), None)
         return KnownIssue(**entry.model_dump(include=set(KnownIssue.model_fields))) if entry else None
 
-    def named(self, name: str | None) -> Entry | None:
+    def named(self, name: str | None) -> KnownBug | None:
         return next((entry for entry in self.entries if entry.name == name), None)
 
 
 @functools.cache
-def _built_in() -> list[Entry]:
+def _built_in() -> list[KnownBug]:
     return _read(Path(__file__).with_name("catalogue.toml"))

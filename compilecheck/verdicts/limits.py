@@ -42,9 +42,9 @@ def too_many(attempt: Attempt, limits: Limits) -> Judgement | None:
 
 def too_long(attempt: Attempt, job: Job) -> Judgement | None:
     most = job.limits.max_compile_seconds
-    if most is None or (seconds := tracing.compile_seconds(attempt).total()) <= most:
+    if most is None or (seconds := tracing.compile_seconds(attempt)) <= most:
         return None
-    took = f"{'more than ' * (attempt.stopped == 'timeout')}{seconds:.3g} s"
+    took = f"more than {seconds:.3g} s" if attempt.stopped == "timeout" else f"{seconds:.3g} s"
     return _beyond(COMPILE_SECONDS, "slow compile", "compile", f"it took {took}, and the limit is {most:g} s")
 
 

@@ -79,6 +79,10 @@ CORRUPTION = make_id("signal", "heap corruption")  # glibc's words and the stack
 
 
 def of_error(error: parse.Error) -> Signature:
+    """The id must be the same in a trial and in a log, and in every release of ours, because baselines hold it.
+
+    So it is made only from what a pasted traceback shows, and from nothing that changes with the size or the machine.
+    """
     if error.is_signal:
         return of_signal(error.exception, error.frames, "\n".join(error.message))
     outer, error = error, _real_error(error)
@@ -98,15 +102,17 @@ def of_error(error: parse.Error) -> Signature:
     elif found := _FAKE_CALL.search(text):
         stage, raiser, message = "dynamo", None, _REPR.sub(r"\2", _first_line(found[2]))
         operator = normalise(found[1])
-    elif not any(frame.is_compiler and not _PLUMBING.search(frame.module) for frame in frames):
-        stage = "dynamo" if error.exception.startswith("torch._dynamo") else stage
-        stage = "inductor_lowering" if "LoweringException" in "".join(error.message[:2]) else stage
+    elif raiser is None:  # torch has cut its own frames, so only the exception tells the stage
+        if "LoweringException" in "".join(error.message[:2]):
+            stage = "inductor_lowering"
+        elif error.exception.startswith("torch._dynamo"):
+            stage = "dynamo"
     elif stage == "runtime" and any(frame.is_generated for frame in frames):
         raiser = None  # the wrappers around generated code change with every release
     last = raiser or (None if in_compiler or not frames else frames[-1])
     place = f"{raiser.module}:{raiser.function}" if raiser else ""
     # With no words of its own, an error is known by the line that raised it.
-    wordless = last.source if last and not re.search(r"[a-z]{3}", re.sub(r"<\w+>", "", normalise(message))) else ""
+    wordless = last.source if last and not _has_words(message) else ""
     everything = [*outer.frames, *frames]
     return Signature(
         id=make_id(exception, normalise(message), place, operator, re.sub(r"\s+", "", wordless)),
@@ -161,6 +167,11 @@ def _unwrap(exception: str, text: str) -> tuple[str, str]:
     while name in _WRAPPERS and (found := _INNER.match(text.lstrip())):
         name, text = found[1].rpartition(".")[2], found[2]
     return name, text
+
+
+def _has_words(message: str) -> bool:
+    without_placeholders = re.sub(r"<\w+>", "", normalise(message))
+    return bool(re.search(r"[a-z]{3}", without_placeholders))
 
 
 def _first_line(text: str) -> str:

@@ -1,6 +1,5 @@
 """Counts and groups the graph breaks and recompiles of an attempt."""
 
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any
@@ -86,15 +85,12 @@ def count_recompiles(attempt: Attempt) -> int:
     return max((len(process.all(Recompiled)) for process in attempt.processes), default=0)
 
 
-def compile_seconds(attempt: Attempt) -> Counter[str]:
-    """By stage."""
-    found = []
-    for process in attempt.processes:
-        found.append(seconds := Counter[str]())
-        for spent in process.spent:
-            if spent.stage in stages.COMPILE_STAGES:
-                seconds[spent.stage] += spent.seconds  # type: ignore[assignment]
-    return max(found, key=Counter.total, default=Counter())
+def compile_seconds(attempt: Attempt) -> float:
+    return max(map(_compile_seconds_in, attempt.processes), default=0.0)
+
+
+def _compile_seconds_in(process: Process) -> float:
+    return sum(spent.seconds for spent in process.spent if spent.stage in stages.COMPILE_STAGES)
 
 
 def where(site: Site) -> str:

@@ -8,14 +8,14 @@ from compilecheck.report.searches import Boundary
 from compilecheck.search import traces
 from compilecheck.search.answers import Answer
 from compilecheck.search.sizes import Region
-from compilecheck.search.traces import Visit
+from compilecheck.search.traces import Evaluation
 
 
 def trace(n):
     tests = ["n % 16 == 0", "n * 4 < limit", "int(n) <= 2 * sms", "wide"]
     values = {"n": n, "limit": 100, "sms": 32, "wide": n > 64}
     return [
-        Visit("choices.py", line, test, eval(test, {}, values), {k: v for k, v in values.items() if k in test})
+        Evaluation("choices.py", line, test, eval(test, {}, values), {k: v for k, v in values.items() if k in test})
         for line, test in enumerate(tests)
     ]
 

@@ -16,7 +16,7 @@ from compilecheck.protocol.outcomes import UserLine
 from compilecheck.protocol.timing import FEWEST_ROUNDS, Timed
 from compilecheck.protocol.tracing import FailedGuard, GraphBroke, Recompiled, Site
 from compilecheck.running.connection import Cancelled
-from compilecheck.running.turns import Turns
+from compilecheck.running.turns import AttemptQueue
 from compilecheck.trial.purpose import Purpose
 from compilecheck.trial.steps import Steps
 from compilecheck.verdicts.coverage import coverage_of
@@ -90,7 +90,7 @@ def test_a_slow_compile_has_to_repeat_and_running_time_does_not_count():
 
 
 def test_a_timed_attempt_has_the_machine_to_itself():
-    turns, impatient = Turns(), threading.Event()
+    turns, impatient = AttemptQueue(), threading.Event()
     impatient.set()
     for running, asking in ((False, True), (True, False), (True, True)):
         with turns.take(running, impatient), pytest.raises(Cancelled), turns.take(asking, impatient):

@@ -34,13 +34,13 @@ _NAMES = [
 
 
 @dataclass(frozen=True)
-class Failure:
+class GuardFailure:
     guard: FailedGuard
     source: str | None = None  # torch's expression for the number, string or tensor that has another value now
     axis: int | None = None
     is_flag: bool = False  # it has two values only
 
-    def renamed(self, names: str, new: str) -> "Failure":
+    def renamed(self, names: str, new: str) -> "GuardFailure":
         pattern, subject = re.compile(rf"(?<![\w.']){names}\b"), self.guard.subject
         guard = replace(
             self.guard, text=pattern.sub(new, self.guard.text), subject=subject and pattern.sub(new, subject)
@@ -72,7 +72,7 @@ def _guards(manager: Any) -> Iterator[Any]:
         yield from _guards(child)
 
 
-def first_failure(guard_manager: Any, local_names: Mapping[str, Any], said: str) -> Failure:
+def first_failure(guard_manager: Any, local_names: Mapping[str, Any], said: str) -> GuardFailure:
     """`said` is torch's own account, for a cause that is no guard, such as another backend."""
     scope = {**guard_manager.closure_vars, "L": local_names, "G": guard_manager.global_scope["G"]}
     info = guard_manager.check_verbose(local_names)
@@ -86,32 +86,32 @@ def first_failure(guard_manager: Any, local_names: Mapping[str, Any], said: str)
     return _of_expression(failed[0], scope)
 
 
-def unexplained(said: str) -> Failure:
-    return Failure(FailedGuard(_short(_without_comment(re.sub(r"^[\d/!_]+: ", "", said)))))
+def unexplained(said: str) -> GuardFailure:
+    return GuardFailure(FailedGuard(_short(_without_comment(re.sub(r"^[\d/!_]+: ", "", said)))))
 
 
-def _of_tensor(found: re.Match[str], scope: dict[str, Any]) -> Failure:
+def _of_tensor(found: re.Match[str], scope: dict[str, Any]) -> GuardFailure:
     source, what, index = found["source"], found["what"], found["index"]
     name = _PROPERTIES.get(what, what) + (f"({index})" if index else "")
     before, after = found["before"], found["after"]
     if what == "requires_grad":
         before, after = str(before == "1"), str(before != "1")
     if what == "dispatch key set":
-        return Failure(FailedGuard(f"{_in_users_names(source)} has the same device, autograd and autocast state"))
+        return GuardFailure(FailedGuard(f"{_in_users_names(source)} has the same device, autograd and autocast state"))
     subject = f"{_in_users_names(source)}.{name}"
     guard = FailedGuard(f"{subject} == {before}", subject, before, after)
-    return Failure(guard, source, int(index)) if what == "size" else Failure(guard)
+    return GuardFailure(guard, source, int(index)) if what == "size" else GuardFailure(guard)
 
 
-def _of_expression(code: str, scope: dict[str, Any]) -> Failure:
+def _of_expression(code: str, scope: dict[str, Any]) -> GuardFailure:
     text = _short(_in_users_names(code))
     if sides := _equality(code):
         source, before = sides
         if isinstance(now := _value(source, scope), bool | int | float | str | tuple | list | None):
             after = None if now is None else _short(repr(now))
             guard = FailedGuard(text, _in_users_names(source), _short(repr(before)), after)
-            return Failure(guard, source, is_flag=isinstance(before, bool))
-    return Failure(FailedGuard(text))
+            return GuardFailure(guard, source, is_flag=isinstance(before, bool))
+    return GuardFailure(FailedGuard(text))
 
 
 def _equality(code: str) -> tuple[str, object] | None:

@@ -34,7 +34,7 @@ class _Compile:
     is_wrapper: bool
     reason: Reason | None = None
     was_cut: bool = False
-    failure: failed_guards.Failure | None = None  # set for a recompile
+    failure: failed_guards.GuardFailure | None = None  # set for a recompile
     refused: bool = False
 
 

@@ -27,6 +27,12 @@ _RANK_GRACE = 3  # seconds of silence after which another rank is taken to be wa
 
 
 class Watch:
+    """One poll loop over the controller's socket, the program's output, and a socket for each of its processes.
+
+    `recorders[0]` is the child that we forked. The attempt is settled before anything is done to the processes, so
+    neither a stack dump nor the unwinding can change its verdict. No limit applies until the child has sent `Started`.
+    """
+
     def __init__(self, pid: int, folder: str, link: socket.socket, listener: socket.socket, output_fd: int) -> None:
         self.pid, self.folder, self.link, self.listener = pid, folder, link, listener
         self.recorders: list[ProcessRecorder] = []  # the child connects first
@@ -57,7 +63,7 @@ class Watch:
     def _decide(self) -> Attempt:
         checked, exit_code, stopped = 0.0, None, None
         while exit_code is None and not stopped and not self.interruption:
-            hung_up = self.recorders and self.recorders[0] not in self.connected.values()
+            hung_up = self.recorders and self.recorders[0] not in self.connected.values()  # it is about to exit
             self._pump(0.002 if hung_up else _TICK)
             now = time.monotonic()
             if self._is_decided(now):  # tearing down a large process is not worth waiting for
@@ -98,7 +104,7 @@ class Watch:
 
     def _wait_for_children(self) -> Literal["timeout", "memory"] | None:
         """Python leaves them running when it ends, and they may yet compile or save."""
-        patience, (main, *_) = survivors.Patience(), self.recorders
+        patience, main = survivors.Patience(), self.recorders[0]
         while isinstance(main.outcome, Finished) and patience.lasts_for(children := self._children()):
             self._listen_for(_TICK / 5)
             if self.interruption or self.child_crashed or any(each.outcome for each in self.recorders[1:]):
@@ -147,9 +153,19 @@ class Watch:
     def _limit_passed(self, now: float) -> Literal["timeout", "memory"] | None:
         if self.limits is None:
             return None
-        if now - (max(self.heard, self.printed) if self.limits.patient else self.started) > self.limits.timeout:
+        since = max(self.heard, self.printed) if self.limits.patient else self.started
+        if now - since > self.limits.timeout:
             return "timeout"
         return "memory" if self.memory.exceeds(self.limits.memory_limit) else None
+
+    def _take_events(self, recorder: ProcessRecorder, data: bytes) -> None:
+        self.heard = time.monotonic()
+        for event in recorder.feed(data):
+            if isinstance(event, Started):
+                self.limits, self.started = event, time.monotonic()
+                self.poller.modify(self.link, select.POLLRDHUP | select.POLLIN)  # the order has been read
+            elif isinstance(event, Ended) and recorder is self.recorders[0]:
+                self.ended = True
 
     def _take_output(self, text: str) -> None:
         self.output = (self.output + text)[-_OUTPUT_CHARS:]
@@ -186,7 +202,8 @@ class Watch:
                 self._hear_the_controller(happened)
             elif fd == self.listener.fileno():
                 accepted = self.listener.accept()[0].detach()
-                self.recorders.append(self.connected.setdefault(accepted, ProcessRecorder()))
+                self.connected[accepted] = ProcessRecorder()
+                self.recorders.append(self.connected[accepted])
                 self.poller.register(accepted, select.POLLIN)
             elif not (data := os.read(fd, 1 << 20)):
                 self.poller.unregister(fd)
@@ -194,13 +211,7 @@ class Watch:
                     self.child_crashed |= gone.crashed(self.folder)
                 os.close(fd)
             elif fd in self.connected:
-                self.heard = time.monotonic()
-                for event in self.connected[fd].feed(data):
-                    if isinstance(event, Started):
-                        self.limits, self.started = event, time.monotonic()
-                        self.poller.modify(self.link, select.POLLRDHUP | select.POLLIN)  # the order has been read
-                    elif isinstance(event, Ended) and self.connected[fd] is self.recorders[0]:
-                        self.ended = True
+                self._take_events(self.connected[fd], data)
             else:
                 self._take_output(self.decoder.decode(data))
         return bool(ready)

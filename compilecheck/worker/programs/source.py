@@ -25,10 +25,11 @@ class Loader:
     def unpack(self, source: Source) -> str:
         """Makes the file's neighbours importable, and returns its path."""
         path = self.path_of(source)
-        for relative, text in source.neighbours.items() if self.unpack_in else ():
-            neighbour = Path(path).parent / relative
-            neighbour.parent.mkdir(parents=True, exist_ok=True)
-            neighbour.write_text(text, encoding="utf-8")
+        if self.unpack_in:
+            for relative, text in source.neighbours.items():
+                neighbour = Path(path).parent / relative
+                neighbour.parent.mkdir(parents=True, exist_ok=True)
+                neighbour.write_text(text, encoding="utf-8")
         sys.path[:0] = dict.fromkeys(map(os.path.dirname, (path, source.path)))
         sys.argv = [path, *source.args]
         return path

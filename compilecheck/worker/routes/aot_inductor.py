@@ -17,7 +17,6 @@ from compilecheck.protocol.outcomes import Finished, Unfaithful
 from compilecheck.worker import channel
 from compilecheck.worker.compare.observer import Observer
 from compilecheck.worker.patches import Patches
-from compilecheck.worker.routes.base import Route
 
 _SOURCE = "_compilecheck_source"
 _NO_SOURCE = "it was not exported and packaged in this process"
@@ -44,9 +43,9 @@ class _Source:
         return output
 
 
-class AotInductor(Route):
+class AotInductor:
     def __init__(self, observer: Observer) -> None:
-        super().__init__(observer)
+        self.observer = observer
         self._modules: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()  # by exported program
         self._sources: dict[Any, _Source] = {}  # by the package's contents, since it may be moved or copied
         # A search for the stage tries the exported graph on other backends, and the control on none.

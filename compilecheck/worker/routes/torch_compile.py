@@ -13,16 +13,19 @@ import torch
 from compilecheck.authoring import Case
 from compilecheck.protocol.events import CompiledWith
 from compilecheck.worker import channel
+from compilecheck.worker.compare.observer import Observer
 from compilecheck.worker.compare.turns import in_backward_pass
 from compilecheck.worker.hooks.skipped_code import never_compile
 from compilecheck.worker.patches import Patches
-from compilecheck.worker.routes.base import Route
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _real_compile = torch.compile
 
 
-class TorchCompile(Route):
+class TorchCompile:
+    def __init__(self, observer: Observer) -> None:
+        self.observer = observer
+
     def install(self, patches: Patches) -> None:
         @functools.wraps(_real_compile)
         def stand_in(model: Any = None, **options: Any) -> Any:

@@ -35,10 +35,7 @@ def resized(leaves: Leaves, axis: int, length: int, near_one: bool = False) -> I
     own = [length if dim == axis else size for dim, size in enumerate(main.shape)]
     tried = []
     for shape, follows in [*((own, rule) for rule in rules), (square, lambda tensor, dim: True)]:
-        shapes = [
-            shape if leaf is main else _followed(leaf, follows, old, length) if is_dense(leaf) else None
-            for leaf in leaves
-        ]
+        shapes = [shape if leaf is main else _followed(leaf, follows, old, length) for leaf in leaves]
         if shapes in tried or any(each and math.prod(each) > MOST_ELEMENTS for each in shapes):
             continue
         tried.append(shapes)
@@ -48,8 +45,10 @@ def resized(leaves: Leaves, axis: int, length: int, near_one: bool = False) -> I
             yield [length if type(leaf) is int and leaf == old else leaf for leaf in changed]
 
 
-def _followed(tensor: torch.Tensor, follows: _Follows, old: int, length: int) -> list[int]:
-    return [length if size == old and follows(tensor, dim) else size for dim, size in enumerate(tensor.shape)]
+def _followed(leaf: Any, follows: _Follows, old: int, length: int) -> list[int] | None:
+    if not is_dense(leaf):
+        return None
+    return [length if size == old and follows(leaf, dim) else size for dim, size in enumerate(leaf.shape)]
 
 
 def refilled(tensor: torch.Tensor, shape: list[int], near_one: bool = False) -> torch.Tensor:

@@ -24,7 +24,7 @@ _LONGEST_ADDRESS = 110
 _UNIX = struct.pack("H", socket.AF_UNIX)
 
 
-class Path(NamedTuple):
+class PathArgument(NamedTuple):
     """Which arguments of a call name a file."""
 
     text: int
@@ -61,7 +61,7 @@ class Calls:
             return False
         return self._names.is_untouched(thread.text(text_at))
 
-    def _named(self, thread: Thread, path: Path, of_entry: bool = False) -> Named:
+    def _named(self, thread: Thread, path: PathArgument, of_entry: bool = False) -> Named:
         """With `of_entry`, the call is about the name itself, so a slash at the end does not lead through a link."""
         flags = 0 if path.flags is None else thread.argument(path.flags)
         fd = AT_FDCWD if path.start is None else thread.integer(path.start)
@@ -104,11 +104,11 @@ class Calls:
 
     # Reading
 
-    def look(self, thread: Thread, path: Path) -> None:
+    def look(self, thread: Thread, path: PathArgument) -> None:
         named = self._named(thread, path)
         self._point(thread, named, named.found.actual)
 
-    def status(self, thread: Thread, path: Path, buffer: int, mode_at: int, time_at: int) -> None:
+    def status(self, thread: Thread, path: PathArgument, buffer: int, mode_at: int, time_at: int) -> None:
         named = self._named(thread, path)
         self._point(thread, named, named.found.actual)
         if not (attributes := self._files.attributes.get(named.found.actual or b"")):
@@ -124,7 +124,7 @@ class Calls:
 
         thread.after_call(amend)
 
-    def read_link(self, thread: Thread, path: Path) -> None:
+    def read_link(self, thread: Thread, path: PathArgument) -> None:
         if not (text := thread.text(path.text)):
             return  # the link has been opened already
         fd = AT_FDCWD if path.start is None else thread.integer(path.start)
@@ -147,7 +147,7 @@ class Calls:
     def list_folder(self, thread: Thread) -> None:
         self._listings.read(thread)
 
-    def execute(self, thread: Thread, path: Path) -> None:
+    def execute(self, thread: Thread, path: PathArgument) -> None:
         """A script must be told the path by which it was called, or it would not find its neighbours."""
         named = self._named(thread, path)
         if not (named.found.diverted and (words := _interpreter_of(named.found.existing()))):
@@ -164,7 +164,7 @@ class Calls:
 
     # Writing
 
-    def open(self, thread: Thread, path: Path, flags_at: int | None) -> None:
+    def open(self, thread: Thread, path: PathArgument, flags_at: int | None) -> None:
         flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC if flags_at is None else thread.argument(flags_at)
         must_be_new = flags & os.O_CREAT and flags & os.O_EXCL
         writes = flags & kernel.OPENS_TO_WRITE and not flags & os.O_PATH
@@ -185,26 +185,26 @@ class Calls:
         else:
             self._point(thread, named, found.actual)
 
-    def _to_change(self, thread: Thread, path: Path) -> Named:
+    def _to_change(self, thread: Thread, path: PathArgument) -> Named:
         self._names.forget_folders()  # a write must not rest on an old answer
         return self._named(thread, path, of_entry=not path.follow)
 
-    def create(self, thread: Thread, path: Path) -> None:
+    def create(self, thread: Thread, path: PathArgument) -> None:
         named = self._to_change(thread, path)
         self._write_at(thread, named, self._files.to_create(named.found))
 
-    def make_folder(self, thread: Thread, path: Path) -> None:
+    def make_folder(self, thread: Thread, path: PathArgument) -> None:
         named = self._to_change(thread, path)
         if self._files.bring_back(named.found):
             thread.answer(0)
         else:
             self._write_at(thread, named, self._files.to_create(named.found))
 
-    def truncate(self, thread: Thread, path: Path) -> None:
+    def truncate(self, thread: Thread, path: PathArgument) -> None:
         named = self._to_change(thread, path)
         self._write_at(thread, named, self._files.to_write(named.found, keep_content=thread.argument(1) != 0))
 
-    def alter(self, thread: Thread, path: Path) -> None:
+    def alter(self, thread: Thread, path: PathArgument) -> None:
         if path.start is not None and not thread.argument(path.text):  # this is how libc spells `futimens`
             named = Named(path.text, b"", self._behind(thread, thread.integer(path.start)))
         else:
@@ -222,7 +222,7 @@ class Calls:
         else:
             thread.call_instead(by_path, path, *others)
 
-    def link(self, thread: Thread, old_path: Path, new_path: Path) -> None:
+    def link(self, thread: Thread, old_path: PathArgument, new_path: PathArgument) -> None:
         old = self._to_change(thread, old_path)
         is_folder = stat.S_ISDIR(os.lstat(old.found.existing()).st_mode)
         new = self._to_change(thread, new_path)
@@ -232,7 +232,7 @@ class Calls:
         self._point(thread, old, self._files.to_alter(old.found))  # a write through the new name must reach a copy
         self._write_at(thread, new, destination)
 
-    def remove(self, thread: Thread, path: Path, is_folder: bool | None) -> None:
+    def remove(self, thread: Thread, path: PathArgument, is_folder: bool | None) -> None:
         named = self._to_change(thread, path)
         if self._files.is_real(named.found.folder):
             self._write_at(thread, named, named.found.entry)
@@ -243,7 +243,9 @@ class Calls:
         )
         thread.answer(0)
 
-    def rename(self, thread: Thread, old_path: Path, new_path: Path, flags_at: int | None = None) -> None:
+    def rename(
+        self, thread: Thread, old_path: PathArgument, new_path: PathArgument, flags_at: int | None = None
+    ) -> None:
         old, new = self._to_change(thread, old_path), self._to_change(thread, new_path)
         if self._files.is_real(old.found.folder) and self._files.is_real(new.found.folder):
             self._point(thread, old, old.found.entry)
@@ -306,8 +308,12 @@ def _interpreter_of(program: bytes) -> list[bytes]:
     return line[2:].strip().split(None, 1) if line.startswith(b"#!") else []
 
 
-_FIRST, _FIRST_ITSELF, _SECOND_ITSELF = Path(0), Path(0, follow=False), Path(1, follow=False)
-_AT, _AT_ITSELF, _SECOND_AT_ITSELF = Path(1, 0), Path(1, 0, follow=False), Path(3, 2, follow=False)
+_FIRST, _FIRST_ITSELF, _SECOND_ITSELF = PathArgument(0), PathArgument(0, follow=False), PathArgument(1, follow=False)
+_AT, _AT_ITSELF, _SECOND_AT_ITSELF = (
+    PathArgument(1, 0),
+    PathArgument(1, 0, follow=False),
+    PathArgument(3, 2, follow=False),
+)
 _IN_STAT, _IN_STATX = (kernel.PROCESSOR.mode_in_stat, 88), (28, 112)  # where the mode and the time of change lie
 _CHANGE_THE_MEANING_OF_PATHS = ("chroot", "mount", "mount_setattr", "move_mount", "pivot_root", "setns", "umount2")
 
@@ -318,18 +324,18 @@ READS: dict[str, Row] = {
     "openat": (Calls.open, _AT, 2),
     "stat": (Calls.status, _FIRST, 1, *_IN_STAT),
     "lstat": (Calls.status, _FIRST_ITSELF, 1, *_IN_STAT),
-    "newfstatat": (Calls.status, Path(1, 0, flags=3), 2, *_IN_STAT),
-    "statx": (Calls.status, Path(1, 0, flags=2), 4, *_IN_STATX),
+    "newfstatat": (Calls.status, PathArgument(1, 0, flags=3), 2, *_IN_STAT),
+    "statx": (Calls.status, PathArgument(1, 0, flags=2), 4, *_IN_STATX),
     "readlink": (Calls.read_link, _FIRST),
     "readlinkat": (Calls.read_link, _AT),
     "getcwd": (Calls.working_folder,),
     "getdents64": (Calls.list_folder,),
     "execve": (Calls.execute, _FIRST),
-    "execveat": (Calls.execute, Path(1, 0, flags=4)),
+    "execveat": (Calls.execute, PathArgument(1, 0, flags=4)),
     "connect": (Calls.use_socket, False),
     "faccessat": (Calls.look, _AT),
-    "faccessat2": (Calls.look, Path(1, 0, flags=3)),
-    "inotify_add_watch": (Calls.look, Path(1)),
+    "faccessat2": (Calls.look, PathArgument(1, 0, flags=3)),
+    "inotify_add_watch": (Calls.look, PathArgument(1)),
     **dict.fromkeys(("access", "chdir", "statfs", "getxattr", "listxattr"), (Calls.look, _FIRST)),
     **dict.fromkeys(("lgetxattr", "llistxattr"), (Calls.look, _FIRST_ITSELF)),
 }
@@ -342,10 +348,10 @@ WRITES: dict[str, Row] = {
     "mknod": (Calls.create, _FIRST_ITSELF),
     "mknodat": (Calls.create, _AT_ITSELF),
     "symlink": (Calls.create, _SECOND_ITSELF),
-    "symlinkat": (Calls.create, Path(2, 1, follow=False)),
+    "symlinkat": (Calls.create, PathArgument(2, 1, follow=False)),
     "bind": (Calls.use_socket, True),
     "link": (Calls.link, _FIRST_ITSELF, _SECOND_ITSELF),
-    "linkat": (Calls.link, Path(1, 0, follow=False, flags=4), _SECOND_AT_ITSELF),
+    "linkat": (Calls.link, PathArgument(1, 0, follow=False, flags=4), _SECOND_AT_ITSELF),
     "unlink": (Calls.remove, _FIRST_ITSELF, False),
     "rmdir": (Calls.remove, _FIRST_ITSELF, True),
     "unlinkat": (Calls.remove, _AT_ITSELF, None),
@@ -355,8 +361,8 @@ WRITES: dict[str, Row] = {
     **dict.fromkeys(("chmod", "chown", "utime", "utimes", "setxattr", "removexattr"), (Calls.alter, _FIRST)),
     **dict.fromkeys(("lchown", "lsetxattr", "lremovexattr"), (Calls.alter, _FIRST_ITSELF)),
     **dict.fromkeys(("fchmodat", "futimesat"), (Calls.alter, _AT)),
-    "fchownat": (Calls.alter, Path(1, 0, flags=4)),
-    "utimensat": (Calls.alter, Path(1, 0, flags=3)),
+    "fchownat": (Calls.alter, PathArgument(1, 0, flags=4)),
+    "utimensat": (Calls.alter, PathArgument(1, 0, flags=3)),
     "fchmod": (Calls.alter_open_file, "fchmodat"),
     "fchown": (Calls.alter_open_file, "fchownat"),
     "fsetxattr": (Calls.alter_open_file, "setxattr"),

@@ -70,6 +70,12 @@ def _leave(layout: Layout) -> NoReturn:
 
 
 class Tracer:
+    """Attends to one stopped thread at a time, so the view's tables need no lock.
+
+    Writes always stop. Reads stop once the view differs from the real files: each thread is then interrupted, and gets
+    the filter for reads in place of its next call. So no thread can read past a private write.
+    """
+
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
         self._files = Files(layout)
@@ -190,5 +196,6 @@ class Tracer:
         caller = self._thread(leader.related_thread())
         self._forget(caller.tid)
         self._forget(leader.tid)
-        (thread := self._thread(leader.tid)).reads_stop = caller.reads_stop
+        thread = self._thread(leader.tid)
+        thread.reads_stop = caller.reads_stop
         return thread
