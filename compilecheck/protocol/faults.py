@@ -8,6 +8,8 @@ from compilecheck.protocol.events import Event
 from compilecheck.protocol.outcomes import UserLine
 from compilecheck.protocol.probes import Probe
 
+UNUSED_IN_GRAPH = "not have been used in the graph"  # in autograd's error for a gradient that no pass reaches
+
 
 @dataclass(frozen=True)
 class FindFault(Probe):
@@ -33,6 +35,7 @@ class Blame(Event):
     fault: Literal["torch", "program", "cache"] | None
     cause: str | None = None  # what was seen, and what to change
     line: UserLine | None = None  # where the failure arises, which may be in a library
+    chosen_at: UserLine | None = None  # where the program makes the choice that the failure needs
 
 
 @dataclass(frozen=True)

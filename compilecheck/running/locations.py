@@ -40,9 +40,10 @@ def add(entry: Entry, request: Request, judgement: Judgement, catalogue: Catalog
     elif failure.user_line and _is_named_by_torch(judgement):
         failure.location = failure.location or Location(call=judgement.attempt.decisive.tally.calls + 1)
         _put_line(failure.location, failure.user_line)
-    if (blame := blame_of(judgement)) and blame.line:
+    blame, has_line = blame_of(judgement), failure.location and failure.location.file
+    if blame and (line := blame.line or (None if has_line else blame.chosen_at)):
         failure.location = Location(call=failure.explanation.call if failure.explanation else None)
-        _put_line(failure.location, _line(blame.line, request))
+        _put_line(failure.location, _line(line, request))
     if failure.location and (failure.location.file or failure.fault == "program"):
         failure.location.note = None
     if failure.fault == "program":

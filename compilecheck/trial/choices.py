@@ -15,7 +15,8 @@ from compilecheck.verdicts.judgement import Judgement
 
 _COMPILE_OPTIONS = "the mode or the options of torch.compile"
 _BEFORE_INDUCTOR = ("dynamo", "aot_autograd", "decomposition", "partitioner", "runtime", "comparison")
-_AT_OWN_RISK = re.compile(r"unsafe|custom")  # settings that give up a guarantee, or put the program's code in Inductor
+# Settings that give up a guarantee, or put the program's code in Inductor.
+_AT_OWN_RISK = re.compile(r"(?i)unsafe|custom")
 _SHOWN = 4
 
 
@@ -46,7 +47,7 @@ def blame(job: Job, failed: Judgement, run: Run) -> Blame | None:
     cause = f"The failure needs {named}, which the program chose, and goes away without it. {_advice(needed)}"
     if _is_inside_inductor(failed) and not any(_AT_OWN_RISK.search(each.shown) for each in needed):
         return Blame(None, cause)  # whatever the settings, Inductor owes its graph right kernels
-    return Blame("program", cause)
+    return Blame("program", cause, chosen_at=None if needed[1:] else needed[0].line)
 
 
 def _passes_without(choices: Sequence[Chose], job: Job, failed: Judgement, run: Run) -> bool:
@@ -78,6 +79,6 @@ def _advice(needed: Sequence[Chose]) -> str:
     shown = " ".join(each.shown for each in needed)
     if "inference_mode" in shown:
         return "Use torch.no_grad() in its place."
-    if re.search(r"freezing\b", shown):
+    if re.search(r"(?i)freezing\b", shown):
         return "Freezing keeps the weights that the model had when it was compiled. Turn it off if they change."
     return "Leave it out."

@@ -136,11 +136,16 @@ def before_finish(hear: Callable[[Outcome], None]) -> ExitStack:
     return listening
 
 
-def conclude(outcome: Outcome) -> None:
-    """Say how the attempt came out. Nothing that follows counts."""
+def users_line() -> UserLine | None:
+    """The innermost line of the user's that this thread is running."""
     frames = [Frame(each.filename, each.lineno or 0, each.name, each.line or "") for each in traceback.extract_stack()]
     caller = user_frame(frames)
-    outcome = replace(outcome, caller=caller and UserLine(*caller))
+    return caller and UserLine(*caller)
+
+
+def conclude(outcome: Outcome) -> None:
+    """Say how the attempt came out. Nothing that follows counts."""
+    outcome = replace(outcome, caller=users_line())
     for hear in _before_finish[-1:]:
         hear(outcome)
     send(outcome)

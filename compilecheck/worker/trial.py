@@ -18,7 +18,7 @@ from compilecheck.protocol.timing import TimeCalls
 from compilecheck.worker import channel, environment
 from compilecheck.worker.compare.observer import Observer
 from compilecheck.worker.devices.base import Device
-from compilecheck.worker.hooks import built_kernels, choices, private_caches
+from compilecheck.worker.hooks import built_kernels, choices, private_caches, variables
 from compilecheck.worker.locate import locator
 from compilecheck.worker.patches import Patches
 from compilecheck.worker.probes import Probes
@@ -63,6 +63,7 @@ def run(job: Job, order: Order, device: Device, loader: Loader, folder: str) -> 
         route = observe(patches, job, order, device, folder)
         _seed(job.seed)
         loader = replace(loader, rewrite=device.rewrite)
+        variables.follow_the_script(patches, lambda: _note_variables(job))
         try:
             match job.program:
                 case ScenarioRun():
@@ -76,6 +77,12 @@ def run(job: Job, order: Order, device: Device, loader: Loader, folder: str) -> 
             return ScriptError(channel.describe(error))
         device.leave()
     return Finished()
+
+
+def _note_variables(job: Job) -> None:
+    for probe in job.probes:
+        if isinstance(probe, FindFault):
+            choices.note_variables(probe.undone)
 
 
 def _seed(seed: int) -> None:
