@@ -34,7 +34,10 @@ _RAISED = re.compile(rf"({_NAME})(?::(?: (.*))?)?$")
 _LOOKS_RAISED = re.compile(r"(Error|Exception|Failed|Unsupported|Interrupt|Exit|Iteration|Exceeded)$|^torch\.")
 _BARE = re.compile(r"(torch\._(dynamo|inductor)|triton)\.[\w.]+: ")
 _CHAIN = ("The above exception was the direct cause", "During handling of the above exception")
-_USER_CODE = re.compile(r"(Found from|from user code|User code|Original traceback|User stack)\b", re.IGNORECASE)
+_USER_CODE = re.compile(
+    r"(Found from|from user code|User code|Original traceback|User stack|The forward output was created here)\b",
+    re.IGNORECASE,
+)
 _SHELL = re.compile(rf"{CRASH} +\(core dumped\)")
 HEAP = re.compile(
     r"(?:free|malloc|realloc|munmap_chunk|malloc_consolidate)\(\): \w.*|double free or corruption.*"

@@ -27,9 +27,9 @@ class WrongCall(Event):
 class LaidOut(Event):
     """A result has other strides than in eager. That is a failure once the program trips over it."""
 
-    keep = "latest"
     function: str
     detail: str
+    call: int  # the function's first with these strides
 
 
 @dataclass(frozen=True)

@@ -38,13 +38,15 @@ class Culprit(Message):
 class Locate(Probe):
     """What the first attempt has learnt about where to look."""
 
-    expect: Literal["mismatch", "compile error", "run-time error", "crash"]
+    # With "strides", the program raises later, in its own code, because of the layout of this call's result.
+    expect: Literal["mismatch", "compile error", "run-time error", "crash", "strides"]
     first_call: int
     last_call: int
     seconds: float
     known: Sequence[Culprit] = ()  # these need no second proof
     may_move: bool = False  # any compared call may be the one, as in a program that goes by the clock
     record_in: str | None = None  # a private folder for the values of a recording, if one is wanted
+    trait: str | None = None  # what is wrong with a mismatched result whose values are right, such as its aliasing
 
 
 @dataclass(frozen=True)

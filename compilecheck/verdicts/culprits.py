@@ -5,16 +5,18 @@ from dataclasses import dataclass, field, replace
 from compilecheck import stages
 from compilecheck.protocol import outcomes
 from compilecheck.protocol.attempt import Attempt, Process
-from compilecheck.protocol.calls import WrongCall
+from compilecheck.protocol.calls import LaidOut, WrongCall
 from compilecheck.protocol.events import CompiledWith
+from compilecheck.protocol.faults import UNUSED_IN_GRAPH, OutsideAutograd
 from compilecheck.protocol.jobs import Job
 from compilecheck.protocol.locating import Culprit, Locate, Located, Locating, Recorded
-from compilecheck.verdicts import signature
+from compilecheck.verdicts import explanation, signature
 from compilecheck.verdicts.signature import Signature
 
 _CALLS_BACK = 256  # how long before a backward pass the call may be whose graph fails in it
 _LEAST_SECONDS = 180
 _OF_OPERATORS = ("values", "dtype", "shape", "structure")  # the differences that a single operator is judged for
+_TRAITS = ("aliasing", "autograd", "strides")
 
 
 @dataclass
@@ -27,27 +29,12 @@ class Culprits:
 
     def asking(self, job: Job, found: Signature, attempt: Attempt, is_new: bool) -> Job | None:
         """The job with a search for the culprit in it, if this failure can have one. Errors are searched once."""
-        process, outcome = attempt.decisive, attempt.outcome
-        seconds, known = max(_LEAST_SECONDS, attempt.seconds), list(self.known.get(found.id, ()))
-        last = process.tally.calls + 1
-        first = max(1, last - _CALLS_BACK) if found.direction == "backward" else last
-        if isinstance(outcome, outcomes.Mismatch):
-            if outcome.discrepancy.nature not in _OF_OPERATORS or not (wrong := process.last(WrongCall)):
-                return None
-            wanted = Locate(
-                "mismatch", wrong.number, wrong.number, seconds, known, may_move=wrong.direction == "forward"
-            )
-        elif not is_new or found.stage == "dynamo":
-            return None
-        elif isinstance(outcome, outcomes.UnreplayedError) and process.rank is not None:
-            return None  # the search would run the graph's collectives on one rank
-        elif isinstance(outcome, outcomes.CompiledError | outcomes.Overflow):
-            wanted = Locate(
-                "compile error" if found.stage in stages.COMPILE_STAGES else "run-time error", first, last, seconds
-            )
-        elif found.kind == "signal" and found.stage == "runtime":
-            wanted = Locate("crash", first, last, seconds)
+        seconds = max(_LEAST_SECONDS, attempt.seconds)
+        if isinstance(outcome := attempt.outcome, outcomes.Mismatch):
+            wanted = _for_mismatch(outcome.discrepancy, attempt.decisive, seconds, self.known.get(found.id, []))
         else:
+            wanted = _for_error(found, attempt, seconds) if is_new and found.stage != "dynamo" else None
+        if wanted is None:
             return None
         probes = (*job.probes, replace(wanted, record_in=self.record_in))
         early = wanted.expect == "compile error" and found.stage in stages.BEFORE_TRITON
@@ -67,6 +54,31 @@ class Culprits:
                 identity(found, located), replace(recorded, compiled_with=process.last(CompiledWith))
             )
         return located
+
+
+def _for_mismatch(seen: outcomes.Discrepancy, process: Process, seconds: float, known: list[Culprit]) -> Locate | None:
+    trait = seen.nature if seen.nature in _TRAITS and seen.part != "gradient" else None
+    if not (trait or seen.nature in _OF_OPERATORS) or not (wrong := process.last(WrongCall)):
+        return None
+    may_move = wrong.direction == "forward"
+    return Locate("mismatch", wrong.number, wrong.number, seconds, list(known), may_move, trait=trait)
+
+
+def _for_error(found: Signature, attempt: Attempt, seconds: float) -> Locate | None:
+    process, outcome = attempt.decisive, attempt.outcome
+    last = process.tally.calls + 1
+    is_cut_off = process.last(OutsideAutograd) and UNUSED_IN_GRAPH in found.message
+    first = max(1, last - _CALLS_BACK) if found.direction == "backward" or is_cut_off else last
+    if isinstance(outcome, outcomes.CompiledError | outcomes.Overflow) or is_cut_off:
+        is_early = found.stage in stages.COMPILE_STAGES
+        return Locate("compile error" if is_early else "run-time error", first, last, seconds)
+    if found.kind == "signal" and found.stage == "runtime":
+        return Locate("crash", first, last, seconds)
+    laid_out = explanation.tripped_over(found, attempt) if isinstance(outcome, outcomes.ScriptError) else None
+    # The error does not say whose result it is about.
+    if laid_out and all(each.function == laid_out.function for each in attempt.all(LaidOut)):
+        return Locate("strides", laid_out.call, laid_out.call, seconds)
+    return None
 
 
 def before_the_search(attempt: Attempt) -> Attempt:

@@ -55,9 +55,12 @@ def _about(wrong: calls.WrongCall) -> list[str]:
     return [f"Compiled call {number:,} went wrong.", earlier * bool(right), _GRAPH[wrong.graph], same]
 
 
+def tripped_over(found: Signature, attempt: Attempt) -> calls.LaidOut | None:
+    """For an error in the program's own code: the compiled result whose strides may have caused it."""
+    return attempt.decisive.last(calls.LaidOut) if _ABOUT_LAYOUT.search(found.message) else None
+
+
 def blame_layout(found: Signature, attempt: Attempt) -> Signature:
-    """For an error in the program's own code, name the compiled function whose strides it may have tripped over."""
-    laid_out = attempt.decisive.last(calls.LaidOut)
-    if not (laid_out and _ABOUT_LAYOUT.search(found.message)):
+    if not (laid_out := tripped_over(found, attempt)):
         return found
     return replace(found, message=f"{laid_out.function} gave {laid_out.detail}. Later: {found.message}")

@@ -2,19 +2,17 @@
 
 from dataclasses import replace
 
-from compilecheck.protocol.faults import Blame, OutsideAutograd
+from compilecheck.protocol.faults import UNUSED_IN_GRAPH, Blame, OutsideAutograd
 from compilecheck.protocol.outcomes import UnreplayedError
 from compilecheck.verdicts.judgement import Judgement
-
-_UNUSED = "not have been used in the graph"
 
 
 def blame_of(failed: Judgement) -> Blame | None:
     """A fault is torch's only if its own operators were wrong by themselves, and nothing else was shown."""
     assert failed.signature
     shown = failed.blame or failed.attempt.decisive.last(Blame)
-    if (outside := failed.attempt.decisive.last(OutsideAutograd)) and _UNUSED in failed.signature.message:
-        shown = shown or Blame(None, outside.cause)
+    if (outside := failed.attempt.decisive.last(OutsideAutograd)) and UNUSED_IN_GRAPH in failed.signature.message:
+        shown = replace(shown, cause=shown.cause or outside.cause) if shown else Blame(None, outside.cause)
     culprit = failed.located and failed.located.culprit
     # Compiling traces the backward pass, which may be invalid in a program that never runs it.
     may_be_invalid = isinstance(failed.attempt.outcome, UnreplayedError) and failed.signature.stage == "aot_autograd"

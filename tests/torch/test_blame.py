@@ -1,6 +1,7 @@
 """Whose fault a failure is, and where it lies when no operator fails by itself."""
 
 import sys
+from pathlib import Path
 
 import pytest
 from support import CASES, pinned, planted
@@ -86,13 +87,43 @@ def test_a_fake_with_other_strides_is_the_programs_fault(verdict):
 def test_freezing_is_named(verdict):
     failure = failure_of(verdict, "frozen_eval_ignores_new_weights")
     assert failure.fault == "program" and "config.freezing = True (line 7 " in failure.cause
-    assert not failure.location.operators
+    assert (failure.location.line, failure.location.operators) == (7, [])
 
 
 @long
 def test_a_setting_that_a_command_makes_before_it_compiles_is_named(cli):
     run = cli("check", "--", sys.executable, BLAME / "frozen_eval_ignores_new_weights.py")
     assert "the program's fault" in run.text and "needs torch._inductor.config.freezing = True" in run.text
+
+
+FREEZES = (BLAME / "frozen_eval_ignores_new_weights.py").read_text()
+BY_VARIABLE = """
+import os
+{before}
+os.environ["TORCHDYNAMO_CAPTURE_SCALAR_OUTPUTS"] = os.environ["TORCHINDUCTOR_BENCHMARK_KERNEL"] = "1"
+x = torch.randn(n)
+"""
+
+
+def test_a_variable_that_the_script_sets_acts_and_is_named(verdict):
+    script = planted("torch._dynamo.config.capture_scalar_outputs", setup=BY_VARIABLE.format(before=""))
+    failure = verdict(script).failure
+    assert failure.fault == "program" and "needs TORCHDYNAMO_CAPTURE_SCALAR_OUTPUTS=1 in the env" in failure.cause
+    assert "BENCHMARK" not in failure.cause
+
+
+def test_a_variable_that_is_set_after_torch_has_read_it_does_nothing(verdict):
+    setup = BY_VARIABLE.format(before="import torch._dynamo")
+    assert verdict(planted("torch._dynamo.config.capture_scalar_outputs", setup=setup)).trial.status == "pass"
+
+
+@long
+@pytest.mark.parametrize("command", [[], ["--", sys.executable]])
+def test_a_variable_of_the_shell_is_named(cli, command):
+    Path("evaluate.py").write_text(FREEZES.replace("torch._inductor.config.freezing = True", ""))
+    run = cli("check", *command, "evaluate.py", TORCHINDUCTOR_FREEZING="1")
+    assert "the program's fault" in run.text and "needs TORCHINDUCTOR_FREEZING=1 in the environment" in run.text
+    assert "Freezing keeps the weights" in run.text
 
 
 def test_the_one_setting_that_a_failure_needs_is_named(verdict):
@@ -120,15 +151,37 @@ def test_inference_mode_inside_a_call_is_named(verdict):
 
 
 def test_an_intermediate_outside_the_autograd_graph_is_named(verdict):
-    cause = failure_of(verdict, "latent_gradient_not_in_graph").cause
-    assert "output[1] of Autoencoder" in cause and "outside the autograd graph" in cause
+    failure = failure_of(verdict, "latent_gradient_not_in_graph")
+    assert "output[1] of Autoencoder" in failure.cause and "outside the autograd graph" in failure.cause
+    assert failure.location.source == "code = self.encode(x)"
+
+
+@pinned
+def test_gradients_of_gradients_have_the_line_that_asks_for_them(verdict):
+    failure = verdict(CASES / "behaviour" / "gradient_penalty_double_backward.py", backend="aot_eager").failure
+    assert "create_graph=True" in failure.location.source and "uncompiled model" in failure.cause
+
+
+@pinned
+@long
+@pytest.mark.parametrize(
+    ("case", "operators", "fault"),
+    [
+        ("channel_shuffle_layout_breaks_view", ["torch.channel_shuffle"], None),
+        ("scatter_result_aliases_state", ["torch.slice_scatter", "Tensor.copy_"], "torch"),
+    ],
+)
+def test_right_values_in_the_wrong_memory_are_located(verdict, case, operators, fault):
+    failure = verdict(CASES / "behaviour" / f"{case}.py").failure
+    assert (failure.location.operators, failure.location.line, failure.fault) == (operators, 7, fault)
 
 
 @pinned
 @long
 def test_a_message_that_starts_on_a_new_line_is_kept_whole(verdict):
-    message = failure_of(verdict, "dtensor_unused_output_backward_error").message
-    assert message.startswith("During the backward") and "call .detach() on forward outputs" in message
+    failure = failure_of(verdict, "dtensor_unused_output_backward_error")
+    assert failure.message.startswith("During the backward") and "call .detach() on forward outputs" in failure.message
+    assert failure.location.source == "return logits.tanh(), logits.exp()"
 
 
 @pinned
@@ -164,6 +217,11 @@ def test_a_kernel_that_needs_its_neighbour_is_located_in_its_layer(cli):
     [
         ("behaviour/closure_log_append_lost", "seen.append(rows)"),
         ("behaviour/method_hot_reload_stale", "return x + 1"),
+        pytest.param(
+            "behaviour/custom_jvp_ignored",
+            "return torch.func.jvp(lambda v: RoundThrough.apply(v) * 3, (x,), (direction,))",
+            marks=long,
+        ),
         pytest.param("behaviour/lru_order_not_updated", "table.move_to_end(name)", marks=long),
         pytest.param("cpu/backward_mutates_saved_output_partitioner", "ctx.saved_tensors[0].add_(grad)", marks=long),
         pytest.param("cpu/int_softmax_eager_rejects", "return torch.softmax(t, dim=0)", marks=long),
@@ -196,23 +254,36 @@ def test_a_bug_is_located_beside_dropout(verdict):
     assert (failure.fault, failure.location.source) == ("torch", f"y = {POOL}")
 
 
+BETWEEN_COLLECTIVES = """
+import os
+import torch
+import torch.distributed as dist
+from torch.distributed._functional_collectives import all_gather_tensor, all_reduce
+os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+rank, ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+dist.init_process_group("gloo", store=dist.FileStore("store", ranks), rank=rank, world_size=ranks)
+def f(x, other):
+    x = all_gather_tensor(x + 0, 0, dist.group.WORLD)
+    y = {}
+    return all_reduce(y, "sum", dist.group.WORLD) + 1
+torch.compile(f)({})
+"""
+
+
 @pinned
 @long
-def test_a_bug_is_located_in_a_graph_with_collectives(verdict):
-    script = """
-        import os
-        import torch.distributed as dist
-        from torch.distributed._functional_collectives import all_reduce
-        os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
-        def f(x):
-            x = all_reduce(x * 2, "sum", dist.group.WORLD)
-            y = torch.acosh(x)
-            return all_reduce(y, "sum", dist.group.WORLD) + 1
-        torch.compile(f)(torch.full((16,), 1e300, dtype=torch.float64))
-    """
-    failure = verdict(script).failure
-    assert (failure.location.operator, failure.location.source) == ("aten.acosh.default", "y = torch.acosh(x)")
+@pytest.mark.parametrize(
+    ("operator", "source", "inputs"),
+    [
+        ("aten.acosh.default", "torch.acosh(x)", "torch.full((16,), 1e300, dtype=torch.float64), None"),
+        ("aten.cummin.default", "other.clone().cummin(-3).values.sum() + x", "torch.ones(4), torch.ones(0)"),
+        ("torch.lerp", "torch.lerp(x > 0, x < 0, other).float()", "torch.ones(4), torch.tensor(0.75)"),
+        ("aten.div.Tensor_mode", "x // other", "*torch.tensor([[-(2**31)], [-1]], dtype=torch.int32)"),
+    ],
+)
+def test_a_bug_is_located_in_a_graph_with_collectives(verdict, operator, source, inputs):
+    found = verdict(BETWEEN_COLLECTIVES.format(source, inputs)).failure.location
+    assert (found.operator, found.source) == (operator, f"y = {source}"), found
 
 
 # A pass that spoils `cos` only in a large graph, as a bug in the reuse of memory does.

@@ -294,8 +294,9 @@ class Comparison:
                 return discrepancy
             if self.above:
                 continue
-            if discrepancy.nature == "strides":
-                channel.send(LaidOut(self.visit.name, discrepancy.detail))
+            if discrepancy.nature == "strides" and discrepancy.detail not in self.record.warned:
+                self.record.warned.add(discrepancy.detail)
+                channel.send(LaidOut(self.visit.name, discrepancy.detail, self.visit.number))
             # Most results of a graph are nothing that the program sees.
             if worth_a_warning and self.level == "call" and intended not in self.record.warned:
                 self.record.warned.add(intended)

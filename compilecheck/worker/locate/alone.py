@@ -33,6 +33,7 @@ from compilecheck.worker.locate.runs import Run, copies
 Compiled = Callable[..., Any]
 # Given a piece, how to compile it, and whether to differentiate it: the symptom, or None if it works.
 Symptom = Callable[[Piece, Callable[[], Compiled], bool], str | None]
+BEFORE_INDUCTOR = ("aot_eager", "aot_eager_decomp_partition")
 _CRASH_SECONDS = 60
 _TORCHS_BACKENDS = ("inductor", "aot_eager", "aot_eager_decomp_partition", "cudagraphs")
 

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from compilecheck.protocol.outcomes import UserLine
-from compilecheck.worker.locate import alone, kernels, origins, pieces
+from compilecheck.worker.locate import alone, kernels, origins, pieces, ranks
 from compilecheck.worker.locate.alone import Bench, Symptom
 from compilecheck.worker.locate.findings import Group
 from compilecheck.worker.locate.runs import Run, copies
@@ -26,9 +26,8 @@ _SHARED_BYTES = 1 << 16
 
 def narrow(run: Run, symptom: Symptom, deadline: float) -> Group | None:
     run = replace(run, launch=run.launch or _unbuilt(run))
-    values = pieces.MadeUp(run.graph) if run.inputs is None else pieces.evaluate(run)
-    bench = Bench(run, values, symptom, deadline)
-    everything = pieces.operations(run.graph.nodes)
+    bench = Bench(run, _values(run), symptom, deadline)
+    everything = [node for node in pieces.operations(run.graph.nodes) if not ranks.may_talk(run.graph, node)]
     groups: list[list[Any]] = []
     for hint in [launched(run)] if run.launch else _at_work(run):
         lines = set(origins.on_the_lines_of(hint, everything))
@@ -39,6 +38,14 @@ def narrow(run: Run, symptom: Symptom, deadline: float) -> Group | None:
             if found := each.fails(nodes):
                 return Group(each, each.smallest(nodes), found, run.launch.kernel if run.launch else None)
     return None
+
+
+def _values(run: Run) -> pieces.Values:
+    is_dynamos = run.graph.backend is not None
+    if run.inputs is None or (is_dynamos and ranks.talks(run.graph)):
+        return pieces.MadeUp(run.graph)
+    with contextlib.nullcontext() if is_dynamos else ranks.unconnected():
+        return pieces.evaluate(run)
 
 
 def launched(run: Run) -> list[Any]:
@@ -112,6 +119,7 @@ def crashing(run: Run) -> Run | None:
             with (
                 contextlib.suppress(Exception),
                 run.as_it_ran(),
+                ranks.unconnected(),
                 kernels.following(run.graph, starting, lambda *_: None),
             ):
                 run.graph.wrapper.call(copies(run.inputs or []))

@@ -19,6 +19,7 @@ class Group:
     proved: bool = True  # it was seen to fail when it was compiled by itself
     in_place: bool = False  # it was tried by itself, and did not
     named: list[Any] | None = None  # the nodes that go wrong, if the others only make that plain to the rules
+    is_promised: bool = True  # torch promises what they get wrong, as it does not for strides
 
     def culprit(self) -> Culprit:
         nodes = self.named or self.nodes
@@ -38,7 +39,7 @@ class Group:
             self.kernel,
             self.stage,
             self.in_place,
-            self.bench.backend_is_torchs and all(map(pieces.is_torchs, self.nodes)),
+            self.is_promised and self.bench.backend_is_torchs and all(map(pieces.is_torchs, self.nodes)),
         )
 
     @property

@@ -15,11 +15,23 @@ from compilecheck.worker import channel
 from compilecheck.worker.compare.context import is_distributed
 from compilecheck.worker.compare.observer import Observer
 from compilecheck.worker.compare.surroundings import CannotReplay
-from compilecheck.worker.locate import alone, custom_operators, errors, parting, pieces, recording, wrong_values
+from compilecheck.worker.locate import (
+    alone,
+    custom_operators,
+    errors,
+    parting,
+    passes,
+    pieces,
+    recording,
+    traits,
+    wrong_values,
+)
 from compilecheck.worker.locate.alone import Bench, Symptom
 from compilecheck.worker.locate.findings import Group, Progress
 from compilecheck.worker.locate.runs import Run, Runs
 from compilecheck.worker.patches import Patches
+
+_OTHER_STRIDES = "torch.compile does not promise eager's strides. Use reshape in place of view, or make a copy."
 
 
 def install(patches: Patches, observer: Observer) -> list[Runs]:
@@ -27,6 +39,7 @@ def install(patches: Patches, observer: Observer) -> list[Runs]:
     locators = [_Locator(observer, probe) for probe in observer.job.probes if isinstance(probe, Locate)]
     for locator in locators:
         patches.enter_context(channel.before_finish(locator.finishing))
+        passes.install(patches, locator.runs)
     return [locator.runs for locator in locators]
 
 
@@ -37,16 +50,18 @@ def _end_only_the_piece(outcome: Outcome) -> NoReturn:
 class _Locator:
     def __init__(self, observer: Observer, wanted: Locate) -> None:
         self._observer, self._wanted, self._device = observer, wanted, observer.device
-        self.runs = Runs(wanted, observer, self._before_crash)
+        self.runs = Runs(wanted, observer, self._before_run)
         observer.share_twins(self.runs.twin_ran)
 
     def finishing(self, outcome: Outcome) -> None:
-        if not isinstance(outcome, Mismatch | CompiledError | Overflow) or self._wanted.expect == "crash":
+        if not isinstance(outcome, Mismatch | CompiledError | Overflow) or self._wanted.expect in ("crash", "strides"):
             return
         if self._observer.has_blamed_a_branch:  # no operator is at fault then
             return
         channel.send(Locating(outcome))
-        if isinstance(outcome, Mismatch):
+        if isinstance(outcome, Mismatch) and self._wanted.trait:
+            self._search(self._find_trait, self.runs.kept, self._wanted.trait)
+        elif isinstance(outcome, Mismatch):
             self._search(self._find_wrong_value, outcome.discrepancy.part == "gradient")
         elif isinstance(outcome, Overflow):
             self._search(self._narrow, self.runs.kept[-1:], alone.overflows(self._device.settle), True)
@@ -56,9 +71,19 @@ class _Locator:
             failed = sorted((run for run in failed if run.scope is failed[-1].scope), key=lambda run: not run.parent)
             self._search(self._narrow, failed, alone.raises(outcome.traceback))
 
-    def _before_crash(self, run: Run) -> None:
-        if crashed := errors.crashing(run):
+    def _before_run(self, run: Run) -> None:
+        """The process of a command tells us neither of a crash nor of an error in its own code."""
+        if self._wanted.expect == "crash" and run.graph.wrapper and (crashed := errors.crashing(run)):
             self._search(self._narrow, [crashed], alone.crashes, True)
+        elif self._wanted.expect == "strides" and run.graph.backend is not None:
+            self.runs.paused = self._search(self._find_trait, [run], "strides")
+
+    def _find_trait(self, progress: Progress, deadline: float, runs: list[Run], trait: str) -> None:
+        progress.call = self._wanted.first_call
+        progress.group = next(filter(None, (traits.narrow(run, trait, deadline) for run in runs)), None)
+        if progress.group and trait == "strides":
+            channel.send(Blame(None, _OTHER_STRIDES))
+        self._check_custom_operators(progress, runs, backward=False)
 
     def _find_wrong_value(self, progress: Progress, deadline: float, gradient: bool) -> None:
         progress.call = self._wanted.first_call
@@ -115,17 +140,19 @@ class _Locator:
             return False
         return True
 
-    def _search(self, find: Callable[..., None], *args: object) -> None:
-        """In a new thread, which is free of the modes and the exception that the failing call is in the midst of."""
+    def _search(self, find: Callable[..., None], *args: object) -> bool:
+        """Whether it found a culprit. A new thread is free of the failing call's modes, and of its exception."""
         self.runs.paused = True
         card = torch.cuda.current_device() if torch.cuda.is_initialized() else -1
-        thread = threading.Thread(target=self._report, args=(lambda *first: find(*first, *args), card))
+        progress = Progress()
+        thread = threading.Thread(target=self._report, args=(lambda *first: find(*first, *args), progress, card))
         with channel.before_finish(_end_only_the_piece):
             thread.start()
             thread.join()
+        return bool(progress.group or progress.known)
 
-    def _report(self, find: Callable[[Progress, float], None], card: int) -> None:
-        progress, culprit = Progress(), None
+    def _report(self, find: Callable[[Progress, float], None], progress: Progress, card: int) -> None:
+        culprit = None
         with torch.cuda.device(card), torch.compiler.set_stance("default"), self._observer.looking_away():
             try:
                 find(progress, time.monotonic() + self._wanted.seconds)
@@ -137,6 +164,6 @@ class _Locator:
             with contextlib.suppress(Exception):
                 culprit = progress.group.culprit() if progress.group else progress.known
             channel.send(Located(progress.call, culprit, None if culprit else progress.note, progress.layers))
-            if progress.group and progress.group.proved and self._wanted.record_in:
+            if progress.group and progress.group.proved and progress.group.is_promised and self._wanted.record_in:
                 with contextlib.suppress(Exception, alone.Ended):  # the diagnoses then work on the program itself
                     channel.send(recording.record(progress.group, self._wanted.record_in))

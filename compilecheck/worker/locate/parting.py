@@ -16,6 +16,11 @@ from compilecheck.worker.locate.runs import Run
 _SAMPLE = 4096
 
 
+def _holds_values(tensor: torch.Tensor) -> bool:
+    """Forward-mode autograd works out its shapes on tensors that hold none."""
+    return not (tensor.is_meta or tensor._is_zerotensor())
+
+
 def _sums(tensor: torch.Tensor) -> tuple[float, float]:
     """The size of a sample, and a sum of it that depends on its order."""
     values = tensor.detach().flatten()[:: 1 + 2 * (tensor.numel() // _SAMPLE)]
@@ -35,7 +40,7 @@ class _Values(TorchDispatchMode):
         return self._note(op(*args, **(kwargs or {})))
 
     def _note(self, values: Any) -> Any:
-        for each in tensors_in(values):
+        for each in filter(_holds_values, tensors_in(values)):
             self._seen[each.shape, each.dtype].add(_sums(each))
         return values
 
@@ -63,7 +68,7 @@ def _first_stranger(run: Run, pythons: _Values) -> Any:
 
     def note(node: Any, value: Any) -> Any:
         is_unwritten = "empty" in pieces.operator_of(node)
-        if not is_unwritten and not all(map(pythons.has, tensors_in(value))):
+        if not is_unwritten and not all(map(pythons.has, filter(_holds_values, tensors_in(value)))):
             strangers.add(node)
         return value
 

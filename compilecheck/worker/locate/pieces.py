@@ -72,10 +72,6 @@ def is_given(node: Any) -> bool:
     return is_random(node) or (is_distributed() and not is_torchs(node))
 
 
-def talks(graph: Graph) -> bool:
-    return any("c10d" in str(node.target) for node in graph.nodes)
-
-
 def with_neighbours(graph: Graph, chosen: Sequence[Any]) -> list[Any]:
     """They decide how the nodes are laid out and fused. Views between them do not count as a step."""
     found, pending = set(chosen), list(chosen)

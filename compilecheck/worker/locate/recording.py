@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from compilecheck.protocol.locating import Recorded, RecordedPart
-from compilecheck.worker.hooks import choices, graph_capture
-from compilecheck.worker.locate import origins, pieces
+from compilecheck.worker.hooks import choices, graph_capture, variables
+from compilecheck.worker.locate import origins, pieces, ranks
 from compilecheck.worker.locate.alone import Bench
 from compilecheck.worker.locate.findings import Group
 from compilecheck.worker.locate.runs import copies
@@ -28,7 +28,8 @@ def _changed_settings() -> list[str]:
     with contextlib.suppress(RuntimeError):  # raised if the program has used the newer switches
         if (precision := torch.get_float32_matmul_precision()) != "highest":
             lines.append(f"torch.set_float32_matmul_precision({precision!r})")
-    for config, key, value in choices.changed_settings():
+    by_variables = [setting for _, settings in variables.chosen() for setting in settings]
+    for config, key, value in choices.changed_settings(by_variables):
         if key != "fallback_random":
             lines.append(f"{config.__name__}.{key} = {value!r}")
     return lines
@@ -38,7 +39,7 @@ def record(group: Group, folder: str) -> Recorded:
     parts = [_part(group.bench, group.nodes, folder)]
     run = group.bench.run
     # The user's own operators say more to a reader than ATen's.
-    if (parent := run.parent) is not None and not (pieces.talks(run.graph) or pieces.talks(parent.graph)):
+    if (parent := run.parent) is not None and not (ranks.talks(run.graph) or ranks.talks(parent.graph)):
         with contextlib.suppress(Exception):
             operations = pieces.operations(parent.graph.nodes)
             # One of torch's own modules that is compiled by itself has no lines.

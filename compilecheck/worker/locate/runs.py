@@ -1,6 +1,7 @@
 """Keeps the graphs of the calls that are about to fail, with copies of their inputs."""
 
 import contextlib
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -39,6 +40,7 @@ class Run:
     rounds: tuple[bool, bool] = (False, False)  # how its kernels round for dropout
     wrong_draw: str | None = None  # the node whose random numbers were found wrong
     autograd_nodes: range = range(0)  # the numbers of those that it made
+    results: list[tuple[Any, weakref.ref[torch.Tensor]]] = field(default_factory=list)  # each with its node
 
     @contextlib.contextmanager
     def as_it_ran(self) -> Iterator[None]:
@@ -62,8 +64,8 @@ def copies(values: Sequence[Any]) -> list[Any]:
 class Runs:
     """The listener for `graph_runs`."""
 
-    def __init__(self, wanted: Locate, observer: Observer, before_crash: Callable[[Run], None]) -> None:
-        self._wanted, self._observer, self._before_crash = wanted, observer, before_crash
+    def __init__(self, wanted: Locate, observer: Observer, before_run: Callable[[Run], None]) -> None:
+        self._wanted, self._observer, self._before_run = wanted, observer, before_run
         self.kept: list[Run] = []
         self.paused = False
         self._open: list[Run] = []  # the graphs of Dynamo that are being compiled or run
@@ -87,8 +89,7 @@ class Runs:
         self.kept = [*self.kept[-_MOST_RUNS:], run]
         if self._wanted.expect != "compile error":
             run.inputs = copies(inputs)
-        if self._wanted.expect == "crash" and graph.wrapper:
-            self._before_crash(run)
+        self._before_run(run)
 
         def starting(launch: kernels.Launch) -> None:
             run.launch = launch
@@ -103,6 +104,9 @@ class Runs:
             run.error = error
             raise
         run.launch = None
+        if graph.backend is not None:
+            returned = zip(graph.nodes[-1].args[0], result)
+            run.results = [(node, weakref.ref(each)) for node, each in returned if isinstance(each, torch.Tensor)]
         if self._wanted.expect != "mismatch":
             run.inputs = None
         return result

@@ -12,7 +12,7 @@ from compilecheck.protocol.jobs import Job
 from compilecheck.protocol.locating import Culprit, Drift
 from compilecheck.worker.compare.rules import Tolerance
 from compilecheck.worker.compare.surroundings import CannotReplay
-from compilecheck.worker.locate import alone, buffers, pieces
+from compilecheck.worker.locate import alone, buffers, pieces, ranks
 from compilecheck.worker.locate.alone import Bench
 from compilecheck.worker.locate.findings import Group, Progress
 from compilecheck.worker.locate.runs import Run
@@ -20,7 +20,6 @@ from compilecheck.worker.locate.runs import Run
 _REGIONS = 4
 _ALONE = 3
 _POINTS = 400
-_BEFORE_INDUCTOR = ("aot_eager", "aot_eager_decomp_partition")
 _GROWS = (
     "No single place is at fault: every kernel is close to eager on its own inputs, and the error grows as it goes."
 )
@@ -60,7 +59,7 @@ class Search:
         suspects.sort(key=lambda each: each.bench.run.graph.is_backward != gradient)
         if self._among_kernels(suspects) or any(map(self._in_place, suspects)):
             return
-        if any(pieces.talks(run.graph) for run in runs):
+        if any(ranks.talks(run.graph) for run in runs):
             progress.note = (
                 "No wrong kernel was found, and Dynamo's graph talks to other ranks, so it cannot run alone."
             )
@@ -134,7 +133,7 @@ class Search:
         nodes = pieces.operations(run.graph.nodes)
         bench = Bench(run, pieces.evaluate(run), self._symptom, self._deadline, gradient)
         bench.dynamic = pieces.is_dynamic(run.graph)
-        for stage in _BEFORE_INDUCTOR:
+        for stage in alone.BEFORE_INDUCTOR:
             if (staged := replace(bench, backend=stage)).fails(nodes):
                 return self._narrow(staged, nodes, stage=stage)
         return with_own_backend and self._narrow(bench, nodes)
