@@ -8,7 +8,7 @@ OTHER_TORCH = $(if $(filter latest,$(TORCH)),--upgrade-package=torch,torch==$(TO
 # uv installs no bytecode, and without any, every import takes several times as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test unit lint corpus reproducers cures models planted long versions faults private stacks cost bench outside card nightly schema
+.PHONY: demo test unit lint corpus reproducers cures lines models planted long versions faults private stacks cost bench outside card nightly schema
 
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -41,6 +41,11 @@ reproducers: $(INSTALLED)
 
 cures: $(INSTALLED)
 	$(BIN)/pytest -n 2 -m '' tests/torch/test_cures.py
+
+# On a GPU: make lines DEVICE=cuda
+lines: $(INSTALLED)
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable '.[stacks]'
+	$(BIN)/python benchmarks/lines.py $(DEVICE) $(OPTIONS)
 
 planted: $(INSTALLED)
 	$(BIN)/python benchmarks/planted.py $(DEVICE)
