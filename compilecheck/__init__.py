@@ -8,7 +8,7 @@ from compilecheck.errors import NoVerdict, UsageError
 if TYPE_CHECKING:
     from compilecheck.api import Report, bisect, check, classify, reduce, sweep, triage
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Case",
     "NoVerdict",
