@@ -15,8 +15,6 @@ import platformdirs
 
 from compilecheck.errors import NoVerdict, UsageError
 
-written: set[str] = set()  # by this process, so that no program is blamed for them
-
 
 def cache() -> Path:
     return Path(os.environ.get("COMPILECHECK_CACHE") or platformdirs.user_cache_dir("compilecheck")).absolute()
@@ -54,7 +52,8 @@ def for_compilers(inside_cache: Path) -> Path:
 
 def for_this_run(purpose: str) -> Path:
     """A new private folder, which the caller removes. One that a killed run has left goes after a day."""
-    (parent := writable_cache() / purpose).mkdir(parents=True, exist_ok=True)
+    parent = writable_cache() / purpose
+    parent.mkdir(parents=True, exist_ok=True)
     for folder in parent.iterdir():
         with contextlib.suppress(OSError):
             if time.time() - folder.stat().st_mtime > 24 * 3600:
@@ -64,9 +63,9 @@ def for_this_run(purpose: str) -> Path:
 
 def check_output(option: str, path: Path, inputs: Iterable[str | Path] = ()) -> None:
     """No output may replace an input."""
-    for each in inputs if path.is_file() else ():
-        with contextlib.suppress(OSError, ValueError):  # an argument that is no file
-            if path.samefile(each):
+    for each in inputs:
+        with contextlib.suppress(OSError, ValueError):  # an argument that is no file, or an output that is new
+            if path.is_file() and path.samefile(each):
                 raise UsageError(f"{option} would replace {path}, and an input is never changed. Choose another path.")
     check_writable(path)
 
@@ -94,7 +93,6 @@ def write_atomically(path: Path, text: str) -> None:
         path.write_bytes(data)
         return
     path = path.resolve()
-    written.add(str(path))
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:

@@ -25,7 +25,7 @@ def traced(request: Request, reach: Reach = "all", cubins: Cubins = "never") -> 
     return request.probing("branch trace", TraceBranches(reach), cubins=cubins)
 
 
-def visits(verdict: Verdict) -> list[Evaluation]:
+def evaluations(verdict: Verdict) -> list[Evaluation]:
     return [Evaluation(**vars(each)) for taken in verdict.attempt.all(BranchesTaken) for each in taken.branches]
 
 
@@ -62,13 +62,10 @@ class Inquiry:
         for reach in self.reaches:
             passing, failing = self.session.oracle.ask_all(self._pair(reach))
             # A pass under force would prove nothing if the size passes here without it.
-            if (self._answer(passing), self._answer(failing)) != (
-                Answer.PASS,
-                Answer.SAME,
-            ):
+            if self._answer(passing) is not Answer.PASS or self._answer(failing) is not Answer.SAME:
                 return None
             boundary.passing_kernels, boundary.failing_kernels = _kernels(passing), _kernels(failing)
-            pair = visits(passing), visits(failing)
+            pair = evaluations(passing), evaluations(failing)
             # A limit that lies right at the boundary needs no other sizes to speak for it.
             direct = [
                 each for each in traces.partings(*pair) if each.is_limit_between(boundary.passing, boundary.failing)
@@ -90,7 +87,7 @@ class Inquiry:
         controls: dict[Answer, list[list[Evaluation]]] = {Answer.PASS: [], Answer.SAME: []}
         for answer, verdict in zip(wanted, self.session.oracle.ask_all(wanted.values())):
             if self._answer(verdict) is answer:
-                controls[answer].append(visits(verdict))
+                controls[answer].append(evaluations(verdict))
         return list(controls.values())
 
     def _first_proven(self, candidates: list[Parting]) -> Cause | None:
@@ -107,8 +104,8 @@ class Inquiry:
         broken = self.session.oracle.ask(self._flipped(self.boundary.passing, parting.passing))
         return self._answer(broken) is not Answer.SAME
 
-    def _flipped(self, size: int, visit: Evaluation) -> Request:
-        branch = Branch(*visit._replace(outcome=not visit.outcome))
+    def _flipped(self, size: int, evaluation: Evaluation) -> Request:
+        branch = Branch(*evaluation._replace(outcome=not evaluation.outcome))
         return self.at(size).probing("forced branch", ForceBranch(branch), cubins=self.cubins)
 
 

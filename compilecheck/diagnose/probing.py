@@ -75,7 +75,7 @@ class SizeTrials:
 
     def limits(self, size: int) -> list[int]:
         try:
-            return traces.limits(cause.visits(self.session.oracle.ask(cause.traced(self.request(size)))), size)
+            return traces.limits(cause.evaluations(self.session.oracle.ask(cause.traced(self.request(size)))), size)
         except OutOfBudget:  # the next trial says so
             return []
 

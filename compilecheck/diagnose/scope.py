@@ -20,10 +20,13 @@ def find(session: Session, found: Finding, known: Sizes | None = None) -> Result
     # Choices before sizes: they are quick, and a budget may not reach the rest.
     params = sorted(found.request.target.params.items(), key=lambda item: item[1].range is not None)
     with session.step("the search for the scope", answer) as result:
-        for name, parameter in (item for item in params if item[0] not in done):
+        for name, parameter in params:
+            if name in done:
+                continue
             if parameter.range is None:
                 flipped = [not parameter.default] if isinstance(parameter.default, bool) else []
-                if (choices := list(dict.fromkeys([parameter.default, *parameter.sweep, *flipped])))[1:]:
+                choices = list(dict.fromkeys([parameter.default, *parameter.sweep, *flipped]))
+                if len(choices) > 1:
                     answer.scope.append(_vary_choice(session, found, name, choices))
             elif size.those_that_matter(session, answer, found, {name: parameter.range}):
                 answer.scope.append(_vary_size(session, result, found, name, parameter.range))
@@ -52,5 +55,7 @@ def _vary_choice(session: Session, found: Finding, name: str, values: list[Value
         Answer.UNKNOWN: "no verdict or another failure with",
     }
     text = "; ".join(f"{words[answer]} {', '.join(map(str, group))}" for answer, group in groups.items() if group)
-    matters = True if groups[Answer.PASS] else None if groups[Answer.UNKNOWN] else False
+    matters: bool | None = bool(groups[Answer.PASS])
+    if not matters and groups[Answer.UNKNOWN]:
+        matters = None
     return Scope(param=name, matters=matters, text=text, passing=groups[Answer.PASS], failing=groups[Answer.SAME])

@@ -8,6 +8,7 @@ from compilecheck.render.document import Block, Table, Text
 from compilecheck.report.model import Report, Trial
 
 _MOST_COLUMNS = 6
+_TORCH, _DEVICE = " torch", " on"  # the space keeps them apart from any parameter
 
 
 def grid(report: Report, trials: list[Trial], most_rows: int | None) -> list[Block]:
@@ -19,7 +20,7 @@ def grid(report: Report, trials: list[Trial], most_rows: int | None) -> list[Blo
     points: list[dict[str, Any]] = []
     for trial in trials:
         place = places.get(trial.environment)
-        points.append(trial.params | ({" torch": place.torch, " on": place.place} if place else {}))
+        points.append(trial.params | ({_TORCH: place.torch, _DEVICE: place.place} if place else {}))
     values = {
         name: list(dict.fromkeys(str(each.get(name, "")) for each in points))
         for point in points[:1] + points[-1:]
@@ -28,8 +29,11 @@ def grid(report: Report, trials: list[Trial], most_rows: int | None) -> list[Blo
     varying = [name for name in values if len(values[name]) > 1]
     fitting = [name for name in varying if len(values[name]) <= _MOST_COLUMNS]
     sizes = [name for name in fitting if type(points[0].get(name)) is int]
-    choices = [" torch"] if " torch" in fitting else (sizes or fitting[::-1]) * (len(varying) > 1)
-    across = next(iter(choices), None)
+    across = None
+    if _TORCH in fitting:
+        across = _TORCH
+    elif fitting and len(varying) > 1:
+        across = sizes[0] if sizes else fitting[-1]
     down = [name for name in varying if name != across]
     rows: dict[tuple[str, ...], dict[str, Trial]] = {}
     for point, trial in zip(points, trials):

@@ -12,6 +12,7 @@ from compilecheck.render import location, markdown, phrases, sections
 from compilecheck.render.document import Block, Code, Text
 from compilecheck.render.findings import findings
 from compilecheck.report.model import Failure, Report
+from compilecheck.report.result import of_trials
 
 # The only variables that a report records.
 _VARIABLES = (
@@ -55,8 +56,8 @@ def title(failure: Failure) -> str:
     """Cut only between words, so never inside a number."""
     culprit = (failure.location and location.culprit(failure.location)) or location.short(failure.operator or "")
     text = location.symptom(failure) + (f" from {culprit}" if culprit else "")
-    if failure.kind not in ("mismatch", "signal"):
-        text += f": {failure.message}" * bool(failure.message)
+    if failure.kind not in ("mismatch", "signal") and failure.message:
+        text += f": {failure.message}"
     return textwrap.shorten(
         f"[torch.compile] {text}", _TITLE_CHARS, placeholder=" ...", break_on_hyphens=False, break_long_words=False
     )
@@ -94,5 +95,6 @@ def _newest(report: Report) -> str:
         return f"The newest nightly build of torch was not tried. Tried: {tried}."
     newest = max(nightlies, key=lambda each: each.torch.partition(".dev")[2])
     own = [trial for trial in report.trials if trial.environment == newest.id and trial.variation is None]
-    result = "fails too" if any(trial.failed for trial in own) else "does not show it"
+    results = {"found": "fails too", "nothing": "does not show it", "unknown": "gave no verdict"}
+    result = results[of_trials(own)]
     return f"The newest nightly build of torch that could be run, {newest.torch}, {result}. Tried: {tried}."

@@ -20,7 +20,7 @@ def performance(report: Report, brief: bool) -> Iterator[Block]:
     if len(timed) > 1 and report.action == "sweep":
         yield from _ratios(timed[: _BRIEF_ROWS if brief else None])
     if trial := _trial_to_explain(report, own):
-        subject = [trial.target] * (report.action == "nightly") + [phrases.point(trial.params)]
+        subject = [trial.target if report.action == "nightly" else "", phrases.point(trial.params)]
         if len(report.environments) > 1:
             subject += [f"on torch {each.torch}" for each in report.environments if each.id == trial.environment]
         yield from details(trial, brief, " ".join(filter(None, subject)) if len(own) > 1 else "")
@@ -98,28 +98,32 @@ def _graph_break(found: GraphBreak, brief: bool) -> list[Block]:
 
 
 def _recompile(found: Recompile) -> list[Block]:
-    times = f"recompiled {'once' if found.count == 1 else phrases.count(found.count, 'time')}"
-    happened = [times] * bool(found.count) + ["hit the recompile limit"] * found.hit_limit
+    happened = []
+    if found.count:
+        happened.append(f"recompiled {'once' if found.count == 1 else phrases.count(found.count, 'time')}")
+    if found.hit_limit:
+        happened.append("hit the recompile limit")
     values = found.values if len(found.values) <= 4 else [*found.values[:3], "..."]
-    each_value = "The new code also fits only one value, so another would compile it again."
-    is_endless = found.outlook == "each value" and (found.count >= _OFTEN or found.hit_limit)
-    outlook = {
-        "dynamic": "This is ordinary: the new code takes other values as well.",
-        "each value": "This will not stop while new values come: the new code also fits only one."
-        if is_endless
-        else each_value,
-        None: "",
-    }[found.outlook]
-    fallback = "Past the limit, such calls run in eager mode." * found.hit_limit
+    fallback = "Past the limit, such calls run in eager mode." if found.hit_limit else ""
     return [
         Text(f"In {found.function}: {', then '.join(happened)}", "" if found.outlook == "dynamic" else "answer"),
         facts(
             *_lines(found),
             ("guard", found.guard),
             ("changed", f"{found.subject}: {', '.join(values)}" if len(values) > 1 else None),
-            ("effect", f"{outlook} {fallback}".strip()),
+            ("effect", f"{_outlook(found)} {fallback}".strip()),
         ),
     ]
+
+
+def _outlook(found: Recompile) -> str:
+    if found.outlook is None:
+        return ""
+    if found.outlook == "dynamic":
+        return "This is ordinary: the new code takes other values as well."
+    if found.count >= _OFTEN or found.hit_limit:
+        return "This will not stop while new values come: the new code also fits only one."
+    return "The new code also fits only one value, so another would compile it again."
 
 
 def _timing(timing: Timing) -> list[Block]:

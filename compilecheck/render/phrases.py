@@ -47,7 +47,9 @@ def coverage(covered: Coverage) -> str:
     text = f"Compared {calls}" if covered.compared == covered.calls else f"Compared {covered.compared:,} of {calls}"
     if covered.gradients:
         text += f" and the gradients of {covered.gradients:,}"
-    text += f", in {count(covered.graphs, 'graph')}" + f" and {covered.processes} processes" * (covered.processes > 1)
+    text += f", in {count(covered.graphs, 'graph')}"
+    if covered.processes > 1:
+        text += f" and {covered.processes} processes"
     return f"{text}. Not compared: {'; '.join(covered.uncompared)}." if covered.uncompared else f"{text}."
 
 
@@ -70,12 +72,8 @@ def runs(seen: dict[int, str]) -> list[tuple[str, str]]:
     found = []
     for label, group in itertools.groupby(sorted(seen), key=seen.__getitem__):
         values = list(group)
-        found.append(
-            (
-                label,
-                ", ".join(map(str, values)) if len(values) <= 3 else f"{values[0]}..{values[-1]} ({len(values)} tried)",
-            )
-        )
+        span = ", ".join(map(str, values)) if len(values) <= 3 else f"{values[0]}..{values[-1]} ({len(values)} tried)"
+        found.append((label, span))
     return found
 
 
@@ -97,7 +95,9 @@ class Legend:
         return f"Failure {self.letter(signature)}".strip()
 
     def style(self, label: str) -> str:
-        return f"failure{self._order[label] % 6}" if label in self._order else label if label.isalpha() else "failure0"
+        if label in self._order:
+            return f"failure{self._order[label] % 6}"
+        return label if label.isalpha() else "failure0"  # a status is its own style
 
     def label(self, label: str) -> Text:
         """For a search's label: a signature or a status."""

@@ -32,7 +32,9 @@ def sightings(report: Report, trials: list[Trial]) -> Iterator[Block]:
 def _row(legend: phrases.Legend, bug: str, group: list[tuple[Failure, Sighting]]) -> list[Text]:
     failure = group[0][0]
     subjects = list(dict.fromkeys(sighting.subject for _, sighting in group))
-    named = subjects[:_MOST_NAMED] + [f"and {len(subjects) - _MOST_NAMED} more"] * (len(subjects) > _MOST_NAMED)
+    named = subjects[:_MOST_NAMED]
+    if len(subjects) > _MOST_NAMED:
+        named.append(f"and {len(subjects) - _MOST_NAMED} more")
     # Where a value is wrong and by how much differs from trial to trial.
     what = failure.exception if failure.kind == "mismatch" else phrases.headline(failure)
     lines = [textwrap.shorten(what, 130, placeholder=" ...")]

@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 from xml.etree import ElementTree
 
 from compilecheck.exits import NO_VERDICT
@@ -37,47 +38,49 @@ def csv(report: Report) -> str:
     return inert(table.to_csv(index=False))
 
 
-def _cases(report: Report) -> Iterator[tuple[str, str, float, str | None, str, str | None]]:
-    """Group, name, seconds, outcome (None for a pass), message and signature."""
-    if report.action in ("nightly", "compare"):  # only what got worse may fail the job
-        for change in report.changes:
-            outcome = "failure" if change.worse else None if change.change == "fixed" else "skipped"
-            yield "changes", change.subject, 0, outcome, change.change, change.after
-        changed = {change.subject for change in report.changes}
-        for subject, result in (report.baseline or {}).get("results", {}).items():
-            if result == "pass" and subject not in changed:
-                yield "unchanged", subject, 0, None, "", None
-        yield (
-            "run",
-            "everything gave a verdict",
-            report.seconds,
-            "error" if report.exit_code == NO_VERDICT or not report.complete else None,
-            " ".join(report.notes),
-            None,
-        )
-        return
+class _TestCase(NamedTuple):
+    group: str
+    name: str
+    outcome: str | None = None  # the name of JUnit's element; a pass has none
+    message: str = ""
+    signature: str | None = None
+    seconds: float = 0
+
+
+def _cases_of_changes(report: Report) -> Iterator[_TestCase]:
+    """Only what got worse may fail the job."""
+    for change in report.changes:
+        if change.change == "fixed":
+            yield _TestCase("changes", change.subject)
+        else:
+            outcome = "failure" if change.worse else "skipped"
+            yield _TestCase("changes", change.subject, outcome, change.change, change.after)
+    changed = {change.subject for change in report.changes}
+    for subject, result in (report.baseline or {}).get("results", {}).items():
+        if result == "pass" and subject not in changed:
+            yield _TestCase("unchanged", subject)
+    problem = "error" if report.exit_code == NO_VERDICT or not report.complete else None
+    yield _TestCase("run", "everything gave a verdict", problem, " ".join(report.notes), seconds=report.seconds)
+
+
+def _cases_of_trials(report: Report) -> Iterator[_TestCase]:
     places = {place.id: phrases.environment(place) for place in report.environments}
     outcomes = {"fail": "failure", "flaky": "failure", "invalid": "skipped", "inconclusive": "error"}
     for trial in report.trials:
         parts = [
             phrases.point(trial.params),
             trial.variation,
-            "fresh" * trial.fresh,
-            "compile-only" * trial.compile_only,
+            "fresh" if trial.fresh else None,
+            "compile-only" if trial.compile_only else None,
         ]
         name = f"{' '.join(filter(None, parts)) or 'as given'} [{places.get(trial.environment, '')}]"
-        yield (
-            trial.target,
-            name,
-            trial.seconds,
-            outcomes.get(trial.status),
-            trial.reason or trial.status,
-            trial.signature,
-        )
-    for failure in [] if report.trials else report.failures:
-        yield "logs", failure.id, 0, "failure", phrases.count(failure.count, "time"), failure.id
+        message = trial.reason or trial.status
+        yield _TestCase(trial.target, name, outcomes.get(trial.status), message, trial.signature, trial.seconds)
+    if not report.trials:
+        for failure in report.failures:
+            yield _TestCase("logs", failure.id, "failure", phrases.count(failure.count, "time"), failure.id)
     if not report.complete:
-        yield "run", "everything that was planned ran", 0, "error", " ".join([INCOMPLETE, *report.notes]), None
+        yield _TestCase("run", "everything that was planned ran", "error", " ".join([INCOMPLETE, *report.notes]))
 
 
 def junit(report: Report) -> str:
@@ -86,7 +89,8 @@ def junit(report: Report) -> str:
         root, "testsuite", name=f"compilecheck {printable(report.action)}", time=str(report.seconds)
     )
     seen: Counter[tuple[str, str]] = Counter()
-    for group, name, seconds, outcome, message, signature in _cases(report):
+    cases = _cases_of_changes(report) if report.action in ("nightly", "compare") else _cases_of_trials(report)
+    for group, name, outcome, message, signature, seconds in cases:
         group, name = printable(group), printable(name)
         seen[group, name] += 1
         if seen[group, name] > 1:  # GitLab shows only one case of a name, even if another one failed

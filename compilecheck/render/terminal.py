@@ -44,16 +44,21 @@ def _table(block: Table, width: int) -> table.Table:
 def _widths(block: Table, width: int) -> list[int] | None:
     """Column widths that break no word, if there are such: `dim=1` above `024` would mislead."""
     columns = list(zip(block.header, *([cell.text for cell in row] for row in block.rows)))
-    widths = [
-        max(cell_len(part) for cell in column for part in (len(cell) > _SHORT and cell.split() or [cell]))
-        for column in columns
-    ]
+    widths = [max(map(_least_width, column)) for column in columns]
     spare = width - sum(widths) - _GAP * (len(widths) - 1)
-    for number, column in enumerate(columns if spare > 0 else []):
+    if spare < 0:
+        return None
+    for number, column in enumerate(columns):
         more = min(spare, max(cell_len(line) for cell in column for line in cell.split("\n")) - widths[number])
         widths[number] += more
         spare -= more
-    return widths if spare >= 0 else None
+    return widths
+
+
+def _least_width(cell: str) -> int:
+    if len(cell) <= _SHORT:
+        return cell_len(cell)
+    return max(map(cell_len, cell.split()), default=cell_len(cell))
 
 
 def _stacked(block: Table) -> Table:
@@ -91,7 +96,9 @@ def show(blocks: Iterable[Block], console: Console) -> None:
                 drawn = _table(block, console.width - _INDENT)
                 _print(console, Padding(drawn, (0, 0, 0, _INDENT), expand=False))
         elif "heading" in block.style:
-            _print(console, text.Text("\n" * bool(number)) + _text(block))
+            if number:
+                console.print()
+            _print(console, _text(block))
         else:
             _print(console, Padding(_text(block), (0, 0, 0, _INDENT), expand=False))
 

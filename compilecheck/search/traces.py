@@ -54,7 +54,7 @@ class Parting:
 
 
 def limits(trace: Trace, size: int) -> list[int]:
-    return list(dict.fromkeys(limit for visit in trace for limit in visit.limits(size)))
+    return list(dict.fromkeys(limit for evaluation in trace for limit in evaluation.limits(size)))
 
 
 def partings(
@@ -68,20 +68,20 @@ def partings(
     controls = [(dict(_numbered(trace)), False) for trace in also_passing]
     controls += [(dict(_numbered(trace)), True) for trace in also_failing]
     found: dict[tuple[str, int], Parting] = {}
-    for key, visit in _numbered(failing):
-        if key not in good or good[key].outcome == visit.outcome:
+    for key, evaluation in _numbered(failing):
+        if key not in good or good[key].outcome == evaluation.outcome:
             continue
-        if all((other[key].outcome == visit.outcome) == fails for other, fails in controls if key in other):
-            found.setdefault(key[:2], Parting(good[key], visit))
+        if all((other[key].outcome == evaluation.outcome) == fails for other, fails in controls if key in other):
+            found.setdefault(key[:2], Parting(good[key], evaluation))
     return list(found.values())
 
 
 def _numbered(trace: Trace) -> Iterator[tuple[tuple[str, int, int], Evaluation]]:
     """Two compiles are lined up by how often each `if` has been met."""
     met: dict[tuple[str, int], int] = {}
-    for visit in trace:
-        count = met[visit.file, visit.line] = met.get((visit.file, visit.line), 0) + 1
-        yield (visit.file, visit.line, count), visit
+    for evaluation in trace:
+        count = met[evaluation.file, evaluation.line] = met.get((evaluation.file, evaluation.line), 0) + 1
+        yield (evaluation.file, evaluation.line, count), evaluation
 
 
 @functools.cache

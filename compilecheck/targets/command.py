@@ -78,8 +78,7 @@ class Command(Target):
 
     @property
     def may_choose_cuda(self) -> bool:
-        modules = [word.replace(".", "/") for flag, word in itertools.pairwise(self.words) if flag == "-m"]
-        names = [*self.words, *(module + end for module in modules for end in (".py", "/__main__.py"))]
+        names = [*self.words, *_module_files(self.words)]
         files = (Path(self.folder or "", name) for name in names if name.endswith((".py", ".sh")))
         return not cuda.told_cpu(self.words) and any(
             os.path.isfile(file) and b"cuda" in file.read_bytes() for file in files
@@ -100,17 +99,19 @@ class Command(Target):
         if os.path.isfile(os.path.join(self.folder or "", word)):
             fix = f"write ./{word}" if os.access(word, os.X_OK) else f"put its interpreter first, as in: bash {word}"
             raise UsageError(f"{word} is a file, but cannot be started as it stands. To run it, {fix}")
-        hint = " Pass the command as separate words, without quotes around it." if " " in word else ""
-        hint = f" To set a variable, start the command with: env {word}" if "=" in word else hint
-        raise UsageError(f"There is no program called '{word}'.{hint or ' Check the spelling and the PATH.'}")
+        hint = "Check the spelling and the PATH."
+        if "=" in word:
+            hint = f"To set a variable, start the command with: env {word}"
+        elif " " in word:
+            hint = "Pass the command as separate words, without quotes around it."
+        raise UsageError(f"There is no program called '{word}'. {hint}")
 
 
 def read(words: Sequence[str], folder: str | None = None) -> Command:
     if not words:
         raise UsageError("Name a target, or give a command after --, such as: compilecheck check -- python train.py")
     privacy.remember(words)
-    modules = [f"{word.replace('.', '/')}.py" for flag, word in itertools.pairwise(words) if flag == "-m"]
-    privacy.remember_program([], [*words, *modules], [folder or os.getcwd()])
+    privacy.remember_program([], [*words, *_module_files(words)], [folder or os.getcwd()])
     names = [found[2] for word in words for found in _PLACEHOLDER.finditer(word) if found[2]]
     command = Command(
         name=shlex.join(words),
@@ -121,6 +122,12 @@ def read(words: Sequence[str], folder: str | None = None) -> Command:
     )
     command._program_path()
     return command
+
+
+def _module_files(words: Sequence[str]) -> list[str]:
+    """Where the modules that follow `-m` lie, if they are the user's."""
+    modules = [word.replace(".", "/") for flag, word in itertools.pairwise(words) if flag == "-m"]
+    return [module + end for module in modules for end in (".py", "/__main__.py")]
 
 
 def _placeholders(words: Sequence[str]) -> list[str]:

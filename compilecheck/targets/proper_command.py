@@ -17,17 +17,12 @@ def proper_command(target: Target, reason: str) -> tuple[str, list[str]] | None:
     packages = list(itertools.takewhile(lambda folder: (folder / "__init__.py").is_file(), path.parents))
     root = packages[-1].parent if packages else path.cwd()
     parts = path.with_suffix("").relative_to(root).parts if path.is_relative_to(root) else ()
-    if parts[1:] and ("relative import" in reason or f"No module named '{parts[0]}'" in reason):
+    if len(parts) > 1 and ("relative import" in reason or f"No module named '{parts[0]}'" in reason):
         there = [] if root == path.cwd() else ["env", "-C", os.path.relpath(root)]
         return "is part of a package, so it needs python -m", [*there, "python", "-m", ".".join(parts), *target.args]
     if re.search(r"\b(RANK|WORLD_SIZE|MASTER_ADDR)\b|LOCAL_RANK", reason):
-        return "expects several ranks, so it needs torchrun", [
-            "torchrun",
-            "--nproc-per-node",
-            "2",
-            relative,
-            *target.args,
-        ]
+        command = ["torchrun", "--nproc-per-node", "2", relative, *target.args]
+        return "expects several ranks, so it needs torchrun", command
     functions = (node.name for node in ast.walk(ast.parse(target.text)) if isinstance(node, ast.FunctionDef))
     if "nothing was compiled" in reason and any(name.startswith("test") for name in functions):
         return "holds tests, so it needs pytest", ["pytest", relative, *target.args]

@@ -6,10 +6,12 @@ import socket
 import string
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from compilecheck import privacy
+from compilecheck.targets import command as commands
 
 
 @pytest.fixture(autouse=True)
@@ -163,3 +165,11 @@ def test_the_scanner_is_not_loaded_for_ordinary_text():
     text = "\n".join(NO_SECRETS[1:2] + NO_SECRETS[3:-1])
     loaded = subprocess.run([sys.executable, "-c", code, text], capture_output=True, text=True, check=True).stdout
     assert "compilecheck.scanner" in loaded and "detect_secrets" not in loaded
+
+
+@pytest.mark.parametrize("file", ["proj/train.py", "proj/train/__main__.py"])
+def test_a_secret_in_the_module_that_a_command_runs(file):
+    Path(file).parent.mkdir(parents=True)
+    Path(file).write_text('DB_PASSWORD = "tiger-lily-77"')
+    commands.read([sys.executable, "-m", "proj.train"])
+    assert privacy.hide("no access with tiger-lily-77") == "no access with REDACTED"

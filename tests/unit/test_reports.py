@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 from support import FORMAT_1, HOSTILE, ROOT
 
 from compilecheck import Report, UsageError
-from compilecheck.render import markdown, tables
+from compilecheck.render import issue, markdown, tables
 from compilecheck.render.findings import findings
 from compilecheck.render.sections import limits, sections
 from compilecheck.report.model import Change, Trial
@@ -73,6 +73,17 @@ def test_compile_only_is_not_said_of_all_trials_when_some_were_simulated(simulat
     for number, trial in enumerate(report.trials):
         trial.simulated, trial.compile_only = number < simulated, number >= simulated
     assert sum(each.text.startswith(start) for each in limits(report)) == 1
+
+
+@pytest.mark.parametrize(
+    ("status", "said"), [("fail", "fails too"), ("pass", "does not show it"), ("inconclusive", "gave no verdict")]
+)
+def test_a_draft_says_what_the_newest_nightly_showed(status, said):
+    report = Report.load(FORMAT_1 / "triage.json")
+    report.command += " --versions 2026-05-01:nightly"
+    report.environments.append(report.environments[0].model_copy(update={"id": "new", "torch": "2.17.0.dev20261201"}))
+    report.trials.append(Trial(environment="new", status=status))
+    assert f"2.17.0.dev20261201, {said}." in issue.draft(report, None)
 
 
 def test_the_published_schema_is_current():
