@@ -5,6 +5,8 @@ INSTALLED = $(VENV)/.installed
 # Another torch for the tests, or `latest`, such as: make long TORCH=2.16.0 VENV=.venv-2.16
 TORCH ?=
 OTHER_TORCH = $(if $(filter latest,$(TORCH)),--upgrade-package=torch,torch==$(TORCH))
+# Every install goes through this, because the constraints would put the pinned torch back.
+INSTALL = $(BIN)/uv pip install --quiet --python $(BIN)/python $(if $(TORCH),$(OTHER_TORCH),--constraint constraints.txt)
 # uv installs no bytecode, and without any, every import takes several times as long.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -13,8 +15,7 @@ unexport PYTHONDONTWRITEBYTECODE
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	test -x $(BIN)/uv || $(BIN)/python -m pip install --quiet --constraint constraints.txt uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev]' \
-		$(if $(TORCH),$(OTHER_TORCH),--constraint constraints.txt)
+	$(INSTALL) --editable '.[dev]'
 	touch $@
 
 demo: $(INSTALLED)
@@ -44,7 +45,7 @@ cures: $(INSTALLED)
 
 # On a GPU: make lines DEVICE=cuda
 lines: $(INSTALLED)
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable '.[stacks]'
+	$(INSTALL) --editable '.[stacks]'
 	$(BIN)/python benchmarks/lines.py $(DEVICE) $(OPTIONS)
 
 planted: $(INSTALLED)
@@ -52,7 +53,7 @@ planted: $(INSTALLED)
 
 # On a GPU: make models OPTIONS='--device cuda'
 models: $(INSTALLED)
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable '.[models]'
+	$(INSTALL) --editable '.[models]'
 	$(BIN)/python tests/models/run.py $(OPTIONS)
 	$(BIN)/python tests/models/run.py --planted $(OPTIONS)
 
@@ -60,18 +61,20 @@ faults: $(INSTALLED)
 	$(BIN)/pytest -m long tests/e2e/test_faults.py
 
 private: $(INSTALLED)
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt accelerate lightning transformers
+	$(INSTALL) accelerate lightning transformers
 	$(BIN)/pytest -m long tests/view
 	$(BIN)/python benchmarks/private_runs.py
 
 versions: $(INSTALLED)
 	$(BIN)/pytest -m long tests/e2e/test_real_builds.py
 
+# The tests of other libraries are skipped without them. Their versions are known only for the pinned torch.
 long: $(INSTALLED)
+	$(if $(TORCH),,$(INSTALL) --editable '.[stacks]' transformers)
 	$(BIN)/pytest -n 2 --dist worksteal -m '' --ignore tests/e2e/test_real_builds.py
 
 stacks: $(INSTALLED)
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable '.[stacks]'
+	$(INSTALL) --editable '.[stacks]'
 	$(BIN)/pytest -m '' tests/torch/test_stacks.py tests/e2e/test_ranks.py
 
 cost: $(INSTALLED)
@@ -87,7 +90,7 @@ outside: $(INSTALLED)
 
 # Needs a GPU. It compares the simulated h100 with it.
 card: $(INSTALLED)
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable '.[models,card]'
+	$(INSTALL) --editable '.[models,card]'
 	$(BIN)/python benchmarks/card/compare.py $$(mktemp -d) $(OPTIONS)
 
 nightly: $(INSTALLED)

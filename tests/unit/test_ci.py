@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -75,15 +76,22 @@ def test_the_annotations_that_github_keeps_show_each_failure_and_count_the_rest(
     assert len(lines) == 9 and any("rare" in line for line in lines) and "23 more" in lines[-1]
 
 
+def installs_of(target, torch):
+    command = ["make", "--dry-run", "--always-make", "-C", ROOT, target, f"TORCH={torch}"]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
+    return "\n".join(line for line in lines if "uv pip install" in line)
+
+
 def test_the_workflow_tests_three_torches_and_the_long_tests_every_week():
     workflow = yaml.safe_load((ROOT / ".github/workflows/test.yml").read_text())
     (job,) = workflow["jobs"].values()
     assert workflow[True]["schedule"]  # YAML reads the key `on` as true
-    installs = []
-    for each in job["strategy"]["matrix"]["include"]:
-        command = ["make", "--dry-run", "--always-make", "-C", ROOT, "long", f"TORCH={each['torch']}"]
-        installs.append(
-            subprocess.run(command, capture_output=True, text=True, check=True).stdout.partition("[dev]'")[2]
-        )
-    words = [text.replace("\\", "").split()[0] for text in installs]
-    assert words == ["torch==2.9.1", "--constraint", "--upgrade-package=torch"]
+    oldest, pinned, newest = (installs_of("long", each["torch"]) for each in job["strategy"]["matrix"]["include"])
+    assert "torch==2.9.1" in oldest and "--upgrade-package=torch" in newest
+    assert "--constraint" in pinned and "[stacks]" in pinned
+
+
+def test_no_make_target_puts_the_pinned_torch_in_place_of_another():
+    targets = re.search(r"^\.PHONY: (.*)", (ROOT / "Makefile").read_text(), re.MULTILINE)[1].split()
+    for target in targets:
+        assert all("torch==2.9.1" in line for line in installs_of(target, "2.9.1").splitlines()), target
