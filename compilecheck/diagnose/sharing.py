@@ -33,6 +33,10 @@ def write_folder(folder: Path, report: Report, files: Mapping[str, str], target:
         report.notes.append(f"Wrote {folder / 'issue.md'} and its attachments. Nothing was posted.")
     elif report.failures:
         report.notes.append(f"No issue for PyTorch was drafted, because the fault is the {report.failures[0].fault}'s.")
+    written = {*files, "report.json", *(["issue.md"] if is_for_pytorch else [])}
+    present = (str(path.relative_to(folder)) for path in files_in(folder) if path.exists())
+    if earlier := sorted(set(present) - written):  # the user may have edited them, so they stay
+        report.notes.append(f"These files in {folder} are from an earlier run: {', '.join(earlier)}.")
     shared = report.savable(clean)
     texts = {name: clean(text) for name, text in files.items()}
     if is_for_pytorch:

@@ -65,7 +65,7 @@ def script(target: SourceFile, params: Params, settings: Settings, on_gpu: bool)
     first, *prelude = ast.parse("\n".join(head)).body
     tree.body = [*futures, first, *imports, *prelude, *rest[len(imports) :]]
     options = settings.overrides.given()
-    compiling = ["torch.compile", *["run"] * isinstance(target, Scenario)]
+    compiling = ["torch.compile", "run"] if isinstance(target, Scenario) else ["torch.compile"]
     for node in ast.walk(tree):
         if isinstance(node, ast.Call) and ast.unparse(node.func) in compiling:
             if any(keyword.arg is None for keyword in node.keywords):

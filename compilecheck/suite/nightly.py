@@ -111,7 +111,7 @@ def _builds(given: Settings, suite: config.Suite) -> list[Settings]:
     if given.python or not names:
         return [given]
     index, packages = given.index or suite.index, given.packages or suite.packages
-    return [replace(given, torch=name or None, index=index, packages=packages) for name in names]
+    return [replace(given, torch=name.strip() or None, index=index, packages=packages) for name in names]
 
 
 def _read(path: Path, number: int, entry: config.ListedTarget) -> Target:

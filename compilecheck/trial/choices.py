@@ -43,7 +43,9 @@ def blame(job: Job, failed: Judgement, run: Run) -> Blame | None:
         if not (enough := next((half for half in halves if _passes_without(half, job, failed, run)), None)):
             break
         needed = enough
-    named = ", ".join(map(_described, needed[:_SHOWN])) + " and more" * (len(needed) > _SHOWN)
+    named = ", ".join(map(_described, needed[:_SHOWN]))
+    if len(needed) > _SHOWN:
+        named += " and more"
     cause = f"The failure needs {named}, which the program chose, and goes away without it. {_advice(needed)}"
     if _is_inside_inductor(failed) and not any(_AT_OWN_RISK.search(each.shown) for each in needed):
         return Blame(None, cause)  # whatever the settings, Inductor owes its graph right kernels

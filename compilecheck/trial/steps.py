@@ -99,7 +99,8 @@ class Steps:
         judgement = self.conclude(replace(job, levels=fewer))
         if judgement.status == "inconclusive":
             return hindered
-        note = f"only the {' and '.join(fewer)} level{'s' * (len(fewer) > 1)} could be compared: {hindered.reason}"
+        noun = "levels" if len(fewer) > 1 else "level"
+        note = f"only the {' and '.join(fewer)} {noun} could be compared: {hindered.reason}"
         return replace(judgement, warnings=[*judgement.warnings, note])
 
 

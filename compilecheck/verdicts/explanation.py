@@ -46,13 +46,13 @@ def _about(wrong: calls.WrongCall) -> list[str]:
     if wrong.direction == "backward":
         earlier = f"{right:,} earlier {'one was' if right == 1 else 'ones were'} compared, and right."
         graph = _GRAPH[wrong.graph].replace("It", "The call", 1)
-        return [f"The backward pass through compiled call {number:,} went wrong.", earlier * bool(right), graph]
+        return [f"The backward pass through compiled call {number:,} went wrong.", earlier if right else "", graph]
     if right < number - 1:
         earlier = f"Of the calls before it, {right:,} {'was' if right == 1 else 'were'} compared, and right."
     else:
         earlier = "The call before it was right." if right == 1 else f"The {right:,} calls before it were right."
-    same = "The same function was right at these very sizes before." * wrong.sizes_were_right
-    return [f"Compiled call {number:,} went wrong.", earlier * bool(right), _GRAPH[wrong.graph], same]
+    same = "The same function was right at these very sizes before." if wrong.sizes_were_right else ""
+    return [f"Compiled call {number:,} went wrong.", earlier if right else "", _GRAPH[wrong.graph], same]
 
 
 def tripped_over(found: Signature, attempt: Attempt) -> calls.LaidOut | None:

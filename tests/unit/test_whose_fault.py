@@ -31,6 +31,8 @@ def test_the_programs_fault_leads_the_output_and_gets_no_draft(cli, workers):
     run = cli("triage", "s.py", "-o", "bug")
     assert run.code == 0 and "No issue for PyTorch was drafted" in run.text
     assert len(Report.load("bug/report.json").trials) == 1 and not Path("bug/issue.md").exists()
+    Path("bug/issue.md").write_text("about another bug")
+    assert "These files in bug are from an earlier run: issue.md." in cli("triage", "s.py", "-o", "bug").text
 
 
 @pytest.mark.parametrize(
