@@ -26,16 +26,16 @@ def record(file: str) -> None:
     from compilecheck.worker.devices.profile import ProfileDevice
     from compilecheck.worker.patches import Patches
 
-    device, patches, launches = ProfileDevice(profiles.load("h100"), "never"), Patches(), []
+    device, patches, launches = ProfileDevice(profiles.load("h100"), Path(file).parent), Patches(), []
     device.prepare(patches)
     device._simulation.start(seconds=1e9)
-    from compilecheck.worker.simulator import wrapper
+    torch.set_default_device("cuda")
 
     def keep(kernel: Any, grid: Any, values: dict[str, Any], types: Any, *_: Any) -> None:
         source = Path(kernel.fn.__code__.co_filename).read_text()
-        launches.append((kernel.fn.__name__, source, grid, copy.deepcopy(plain(values)), types))
+        launches.append((kernel.fn.__name__, source, grid, plain(values), types))
 
-    patches.before(wrapper, "launch", keep)
+    patches.before(device._simulation, "_launch", keep)
     layer = torch.nn.TransformerEncoderLayer(WIDTH, 4, 4 * WIDTH, 0.0, "gelu", batch_first=True, norm_first=True)
     model = torch.nn.Sequential(
         torch.nn.Embedding(VOCABULARY, WIDTH),
@@ -48,7 +48,12 @@ def record(file: str) -> None:
 
 
 def plain(values: dict[str, Any]) -> dict[str, Any]:
-    return {name: value.detach() if torch.is_tensor(value) else value for name, value in values.items()}
+    return {name: _on_cpu(value) if torch.is_tensor(value) else value for name, value in values.items()}
+
+
+def _on_cpu(tensor: torch.Tensor) -> torch.Tensor:
+    empty = torch.empty(0, dtype=tensor.dtype, device="cpu")
+    return empty.set_(tensor.untyped_storage().cpu(), tensor.storage_offset(), tensor.shape, tensor.stride())
 
 
 def replay(file: str) -> None:

@@ -14,6 +14,7 @@ _RULES = [
     for stage, pattern in {
         "cpp_compile": r"_inductor/(cpp_builder|cpu_vec_isa)\.py|codecache\.py:(_worker_compile_cpp|load_fn)",
         "triton_compile": r"^triton/(compiler|backends/\w+/compiler)|triton_heuristics\.py:_?precompile"
+        r"|triton_heuristics\.py:_make_launchers"
         r"|compile_tasks\.py:_worker_compile_triton|async_compile\.py:triton",
         "runtime": r"output_code\.py:__call__|runtime_wrappers\.py:(runtime_wrapper|backward|_backward_impl)$"
         r"|cudagraph_trees\.py",

@@ -160,11 +160,6 @@ class LeftSimulation(Event):
 
 
 @dataclass(frozen=True)
-class MixedDevices(Event):
-    """A call works on CPU and CUDA tensors, and a GPU profile compiles all of it for CUDA."""
-
-
-@dataclass(frozen=True)
 class SkippedKernel(Event):
     """A Triton kernel was not launched, so its outputs hold no values."""
 

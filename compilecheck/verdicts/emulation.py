@@ -11,9 +11,9 @@ from compilecheck.verdicts.judgement import Judgement, inconclusive
 from compilecheck.verdicts.signature import Signature
 
 _ABOUT_VALUES = re.compile(r"(?i)^(Assertion|Value|Overflow|Zero|SystemExit)|index|nan")
-_ABOUT_DEVICES = re.compile(r"(?i)cpu|cuda|not ?implemented")
-_STAND_INS = "/compilecheck/worker/devices/cuda_"
-_MIXED = "a compiled call mixes CPU and CUDA tensors, and all of it was compiled for CUDA"
+_ABOUT_DEVICES = re.compile(r"(?i)^(?!.*on the same device).*(cpu|cuda|not ?implemented)")
+_NO_CARD = re.compile(r"CUDA (driver|GPUs|error)|NVIDIA driver|compiled with CUDA")
+_STAND_INS = re.compile(r"/compilecheck/worker/devices/card/(?!timing|triton_driver)")
 
 
 def simulated(attempt: Attempt) -> bool:
@@ -29,8 +29,6 @@ def only_compiled(attempt: Attempt) -> bool:
 
 def warnings(attempt: Attempt) -> list[str]:
     said = [f"only compiled, because {each.reason}" for each in attempt.all(events.LeftSimulation)]
-    if attempt.last(events.MixedDevices):
-        said.append(_MIXED)
     if attempt.decisive.eager.on_cpu and not simulated(attempt) and not only_compiled(attempt):
         said.append("the program made its compiled calls on CPU tensors, so the CPU was checked, and not CUDA")
     return said
@@ -79,10 +77,10 @@ def doubt(judgement: Judgement, attempt: Attempt) -> Judgement:
         return judgement
     found, reason, outcome = judgement.signature, judgement.reason or "", attempt.outcome
     what = f"{found.exception}: {found.message}" if found else reason.removeprefix("eager fails too: ")
-    if found and attempt.last(events.MixedDevices):
-        return inconclusive(f"{_MIXED}, so this needs a real GPU ({what})")
-    if found and isinstance(outcome, outcomes.CompiledError) and _STAND_INS in outcome.traceback:
-        return inconclusive(f"the error comes through a stand-in for CUDA's attention or autocast ({what})")
+    if isinstance(outcome, outcomes.Raised) and _STAND_INS.search(outcome.traceback):
+        return inconclusive(f"the error comes through a part of the simulated GPU, which may be its cause ({what})")
+    if isinstance(outcome, outcomes.Raised) and _NO_CARD.search(outcome.traceback):  # whatever words were put on it
+        return inconclusive(f"something asked for the card itself, which the simulated GPU cannot give ({what})")
     if isinstance(outcome, outcomes.ScriptError):
         # If no kernel filled its outputs, a complaint about values means nothing.
         if _ABOUT_DEVICES.search(what) or (attempt.last(events.SkippedKernel) and _ABOUT_VALUES.search(what)):

@@ -202,11 +202,11 @@ def test_library_calls_and_constants(simulate):
     assert trial.status == "pass" and trial.simulated, trial
 
 
-def test_a_call_on_both_devices_can_pass_but_not_fail(simulate):
+def test_a_call_on_both_devices_is_compiled_for_each(simulate):
     script = "torch.compile(lambda x: x.sin().cpu() + torch.ones(8))(torch.ones(8, device='cuda'))"
     trial = simulate(script).trial
-    assert trial.status == "pass" and trial.simulated and "mixes CPU and CUDA" in trial.warnings[0]
-    assert simulate(script, ("tl_math.sin", "tl_math.cos")).trial.status == "inconclusive"
+    assert trial.status == "pass" and trial.simulated and not trial.warnings, trial
+    assert simulate(script, ("tl_math.sin", "tl_math.cos")).trial.kind == "mismatch"
 
 
 @pytest.mark.parametrize("args, on_gpu", [((), True), (("--on", "cuda"), True), (("--on", "cpu"), False)])
@@ -239,7 +239,7 @@ def test_an_error_that_the_missing_card_caused_is_not_the_compilers(verdict):
     script = """
         def custom_pass(graph):
             try:
-                torch.cuda.init()
+                torch.cuda.current_blas_handle()
             except Exception as error:
                 raise ValueError("the shapes do not match") from error
 

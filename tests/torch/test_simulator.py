@@ -239,7 +239,7 @@ def test_an_access_out_of_bounds_names_its_buffer_and_line(numbers, argument, me
 
 
 def test_a_view_may_reach_its_whole_storage_and_unwritten_memory_shows():
-    target = memory.unwritten((5,), (1,), torch.float32)
+    target = memory.unwritten((5,), (1,), torch.float32, "cpu")
     run(copy, (1,), torch.arange(5.0)[2:], target, -2, 5, 4)
     assert target[:4].tolist() == [0, 1, 2, 3] and target[4].isnan()
 

@@ -68,8 +68,9 @@ def arm(folder: str, imports: "ImportHook") -> None:
 
     process = sys.modules["multiprocessing"].current_process().name
     sys.modules["torch"].manual_seed(order.task.seed + seed_offset(os.environ, process))
-    # The program's first tensor must already be redirected, and a workaround is pasted at its top.
-    if order.task.redirects_cuda or any(isinstance(probe, Setup) for probe in order.task.probes):
+    # The program's first tensor must already find its device, and a workaround is pasted at its top.
+    job = order.task
+    if job.redirects_cuda or job.device.emulated or any(isinstance(probe, Setup) for probe in job.probes):
         fire()
     for name in _ENTRIES:
         imports.after(name, set_triggers)

@@ -84,7 +84,6 @@ class Copier:
             if key not in self._storages:
                 whole = tensor.new_empty(0).set_(storage)
                 self._storages[key] = whole.to(self.device or tensor.device, dtype, copy=True).untyped_storage()
-                redirect.inherit(self._storages[key], storage)
             copy = tensor.new_empty(0, dtype=dtype, device=self.device or tensor.device)
             copy.set_(self._storages[key], tensor.storage_offset(), tensor.shape, tensor.stride())
             return torch.nn.Parameter(copy, requires_grad=False) if isinstance(tensor, torch.nn.Parameter) else copy

@@ -15,10 +15,9 @@ from compilecheck.worker.hooks.guard_zones import GuardZones
 from compilecheck.worker.patches import Patches
 
 
-class OnCpuTensors(Device):
-    """A device on which the program's tensors are in main memory, whatever the program calls it."""
-
-    placement: redirect.Placement | None = None
+class CpuDevice(Device):
+    def __init__(self) -> None:
+        self._zones, self._redirects_cuda = GuardZones(), False
 
     def warm_up(self) -> None:
         from torch._inductor.codecache import CppPythonBindingsCodeCache as kernels
@@ -32,21 +31,14 @@ class OnCpuTensors(Device):
             torch.compile(lambda x: (torch.sin(x) + 1).sum(0))(torch.ones(3, 5))
 
     def enter(self, patches: Patches, job: Job) -> None:
-        if job.names_cuda:
-            self.placement, self.tensors_on = redirect.install(patches), cuda.STAND_IN
-
-    def rewrite(self, tree: ast.Module) -> ast.Module:
-        return cuda.redirect(tree) if self.placement else tree
-
-
-class CpuDevice(OnCpuTensors):
-    def __init__(self) -> None:
-        self._zones = GuardZones()
-
-    def enter(self, patches: Patches, job: Job) -> None:
         if job.guard_zones:
             self._zones.install(patches)
-        super().enter(patches, job)
+        if job.names_cuda:
+            redirect.install(patches)
+            self._redirects_cuda, self.tensors_on = True, cuda.STAND_IN
+
+    def rewrite(self, tree: ast.Module) -> ast.Module:
+        return cuda.redirect(tree) if self._redirects_cuda else tree
 
     def guard_memory(self, on: bool) -> None:
         self._zones.on = on

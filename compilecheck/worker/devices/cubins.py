@@ -34,8 +34,10 @@ class Cubins:
         while self._unbuilt:
             name, source, backward = self._unbuilt.pop(0)
             channel.send(BuildingKernel("backward" if backward else "forward"))
+            tuner = getattr(PyCodeCache.load(source), name)
             with _assembling_once():
-                getattr(PyCodeCache.load(source), name).precompile(warm_cache_only=True)
+                tuner.precompile(warm_cache_only=True)
+            tuner._make_launchers()  # fails as on the card, if each config needs more of it than there is
         channel.send(BuildingKernel(None))
 
 

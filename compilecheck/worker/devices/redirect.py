@@ -1,4 +1,4 @@
-"""Runs a program that names CUDA on CPU tensors, and keeps track of which are meant to be on the CPU."""
+"""Runs a program that names CUDA on the CPU, for the user who asks for that with `--device cpu`."""
 
 import contextlib
 import sys
@@ -7,24 +7,14 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils import _pytree as pytree
 
 from compilecheck.targets import cuda
 from compilecheck.worker.devices import rewriting
 from compilecheck.worker.patches import Patches
 
-_TAG = "_compilecheck_on_cpu"
-
 
 class Placement(TorchFunctionMode):
-    """Sends devices that only appear at run time to the CPU, and tags deliberate CPU tensors.
-
-    Once the program has asked for CUDA, a tensor counts as CUDA unless it is known not to be.
-    """
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.seen: set[bool] | None = None  # during a call: whether each tensor that it made is on the CPU
+    """Sends devices that only appear at run time to the CPU."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
@@ -35,30 +25,7 @@ class Placement(TorchFunctionMode):
             kwargs["device"] = _off_gpu(kwargs["device"])
         if name in ("to", "_parse_to", "device"):
             args = tuple(map(_off_gpu, args))
-        result = func(*args, **kwargs)
-        if not isinstance(result, torch.Tensor | tuple | list) or name == "__get__":
-            return result
-        inputs = [leaf for leaf in pytree.tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
-        devices = [kwargs.get("device"), *(args[1:2] if name == "to" else ())]
-        device = next((each for each in devices if isinstance(each, str | torch.device)), None)
-        if name == "cpu" or not cuda.Requests.made:
-            on_cpu = True
-        elif device is not None:
-            on_cpu = isinstance(device, str) and device is not cuda.STAND_IN
-        else:
-            on_cpu = all(map(is_on_cpu, inputs)) and (bool(inputs) or not _default_is_cuda())
-        if inputs and result is inputs[0] and name in ("to", "cpu") and on_cpu != is_on_cpu(result):
-            result = result.clone()  # a move between devices is a copy
-            if self.seen is not None and on_cpu and result.dim():
-                self.seen.add(False)
-        for tensor in pytree.tree_leaves(result):
-            if isinstance(tensor, torch.Tensor):
-                with contextlib.suppress(RuntimeError):
-                    setattr(tensor.untyped_storage(), _TAG, on_cpu)
-                # CPU scalars mix freely with CUDA tensors, and checkpointing makes an empty one for itself.
-                if self.seen is not None and (not on_cpu or (tensor.dim() and 0 not in tensor.shape)):
-                    self.seen.add(on_cpu)
-        return result
+        return func(*args, **kwargs)
 
 
 def _off_gpu(value: Any) -> Any:
@@ -67,30 +34,13 @@ def _off_gpu(value: Any) -> Any:
     return cuda.STAND_IN if names_gpu else value
 
 
-def _default_is_cuda() -> bool:
-    return getattr(sys.modules.get("torch.utils._device"), "CURRENT_DEVICE", None) is not None
-
-
-def is_on_cpu(tensor: torch.Tensor) -> bool:
-    try:
-        return getattr(tensor.untyped_storage(), _TAG, False)
-    except RuntimeError:  # a wrapper without storage
-        return False
-
-
-def install(patches: Patches) -> Placement:
+def install(patches: Patches) -> None:
     rewriting.of_imports()
     patches.callback(sys.meta_path.remove, rewriting.Finder)
     placement = Placement()
     placement.__enter__()
     patches.callback(_remove, placement)
     patches.set(cuda.Requests, "made", False)
-    return placement
-
-
-def inherit(copy: Any, original: Any) -> None:
-    """Give a copied storage its original's place."""
-    setattr(copy, _TAG, getattr(original, _TAG, False))
 
 
 def is_active() -> bool:

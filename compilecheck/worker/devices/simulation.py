@@ -12,7 +12,7 @@ from compilecheck.frames import frames_in, is_library
 from compilecheck.protocol.events import Direction, LeftSimulation, Simulated
 from compilecheck.protocol.outcomes import BadKernel, LaunchedKernel, UserLine
 from compilecheck.worker import channel
-from compilecheck.worker.devices import fake_cuda
+from compilecheck.worker.devices.card import graphs
 from compilecheck.worker.simulator.budget import Budget
 from compilecheck.worker.simulator.errors import KernelFault, OutOfBounds, Unsupported
 
@@ -22,9 +22,11 @@ _GENERATED_NAME = re.compile(r"'(buf\d+|[su]\d+|z[uf]+\d+)\w*'")
 class Simulation:
     def __init__(self) -> None:
         self.running, self._budget = False, Budget()
+        self.candidates, self._candidates_budget = 0, Budget(work=0)  # of Inductor's autotuner
 
     def start(self, seconds: float) -> None:
         self.running, self._budget = True, Budget(seconds=seconds)
+        self._candidates_budget = Budget(seconds=seconds / 2)
 
     def give_up(self, error: Exception) -> None:
         """For the rest of the trial: later values would depend on those that are missing now."""
@@ -40,7 +42,7 @@ class Simulation:
         try:
             from compilecheck.worker.simulator import launch
 
-            launch.launch_as_called(kernel, grid, args, kwargs, self._budget)
+            self._launch(kernel, *launch.as_called(kernel, grid, args, kwargs))
         except (KernelFault, Unsupported, ImportError) as error:
             if channel.current_phase() == "compare":  # a trial run in float64, say, which is free to fail
                 raise
@@ -57,12 +59,32 @@ class Simulation:
         channel.send(LaunchedKernel(_definition(kernel.fn.__code__), _direction()))
         return True
 
+    def launch_candidate(self, kernel: Any, grid: Any, values: dict[str, Any], types: dict[str, Any]) -> None:
+        """Check the accesses of a kernel that the autotuner tries. No result depends on it, so it may be left out."""
+        from compilecheck.worker.simulator import launch
+
+        self.candidates += 1
+        if not self.running:
+            return
+        try:
+            launch.launch(kernel, grid, values, types, self._candidates_budget)
+        except Unsupported as error:
+            channel.not_compared(f"the accesses of some of the autotuner's candidates, because {error}")
+        except KernelFault as fault:
+            channel.send(Simulated())
+            _report(fault, fault.argument, None, generated=True)
+
+    def _launch(self, kernel: Any, grid: Any, values: dict[str, Any], types: dict[str, Any], asserts: bool) -> None:
+        from compilecheck.worker.simulator import launch
+
+        graphs.launch(lambda: launch.launch(kernel, grid, values, types, self._budget, asserts), values.values())
+
     def load(self, lowering: Any, path: str, tuners: dict[str, Any], constants: dict[str, Any], graph: Any) -> Any:
         """The module of Inductor's wrapper. Its `call` runs `graph` instead, once the simulator has given up."""
         from compilecheck.worker.simulator import wrapper
 
-        kernels = {name: wrapper.Kernel(tuner, self._budget) for name, tuner in tuners.items()}
-        module = wrapper.load(path, kernels, {name: fake_cuda.values_of(each) for name, each in constants.items()})
+        kernels = {name: wrapper.Kernel(tuner, self._launch) for name, tuner in tuners.items()}
+        module = wrapper.load(path, kernels, constants)
         overwritten = {*lowering.mutated_input_idxs, *((lowering.is_backward and lowering.bw_donated_idxs) or ())}
         lines = {buffer.get_name(): line for buffer in lowering.buffers if (line := _user_line(buffer))}
         simulated = module.call
@@ -80,7 +102,7 @@ class Simulation:
         if not self.running:
             return graph(*args)
         storages = [args[index].untyped_storage() for index in overwritten]
-        saved, random_state = [storage.clone() for storage in storages], torch.get_rng_state()
+        saved, random_state = [storage.clone() for storage in storages], torch.cuda.get_rng_state()
         channel.send(Simulated())
         try:
             return simulated(list(args))
@@ -90,7 +112,7 @@ class Simulation:
             problem = error
         for storage, copy in zip(storages, saved):
             storage.resize_(copy.nbytes()).copy_(copy)
-        torch.set_rng_state(random_state)
+        torch.cuda.set_rng_state(random_state)
         results = graph(*args)  # an error that is the program's own, such as a bad index, is raised here too
         if isinstance(problem, KernelFault) and self.running:
             written = [name for argument, name in problem.buffers.items() if "out_ptr" in argument]

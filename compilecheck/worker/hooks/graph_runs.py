@@ -15,7 +15,6 @@ from torch.utils.weak import WeakIdKeyDictionary
 from compilecheck.worker.patches import Patches
 
 _numbers = itertools.count()
-_originals = WeakIdKeyDictionary()
 _INLINED = ("activation_checkpoint", "invoke_subgraph")
 
 
@@ -37,7 +36,6 @@ class Graph:
     is_backward: bool = False
     is_inference: bool = False
     is_cached: bool = False  # its code came from a cache or a file
-    is_for_cuda: bool = False  # although its tensors are on the CPU
     visible: Sequence[int] | None = None  # the results that are not merely saved for backward, if that is known
     overwritten: set[int] = field(default_factory=set)  # the inputs that the kernels leave results in
     config: dict[str, Any] = field(default_factory=dict)  # Inductor's, with the mode and the options applied
@@ -58,11 +56,6 @@ def install(patches: Patches, listeners: Sequence[Listener]) -> None:
     watch = _Watch(listeners)
     watch.dynamo(patches)
     watch.inductor(patches)
-
-
-def note_original(moved: Any, original: Any) -> None:
-    """Inductor is about to get `moved`, a copy of the graph for a GPU that is only simulated."""
-    _originals[moved] = original
 
 
 class _Watch:
@@ -116,8 +109,8 @@ class _Watch:
         def compile_inner(module: Any, inputs: Any, *args: Any, **options: Any) -> Any:
             for outer in self._compiling:
                 outer.was_lowered = True
-            graph = _copy(_originals.get(module, module))
-            graph.is_for_cuda, graph.config = module in _originals, config.get_config_copy()
+            graph = _copy(module)
+            graph.config = config.get_config_copy()
             graph.is_backward, graph.is_inference = bool(options.get("is_backward")), bool(options.get("is_inference"))
             if not graph.is_inference:
                 graph.visible = module.graph.output_node().meta.get("user_visible_output_idxs") or None

@@ -7,32 +7,47 @@ import torch
 
 from compilecheck.protocol.events import SkippedKernel
 from compilecheck.worker import channel
-from compilecheck.worker.devices import redirect
 from compilecheck.worker.patches import Patches
 
 
 def install(patches: Patches, simulate: Callable[[Any, Any, Any, dict[str, Any]], bool]) -> None:
+    from triton.compiler.errors import CompileTimeAssertionFailure
     from triton.runtime.autotuner import Autotuner
+    from triton.runtime.errors import OutOfResources, PTXASError
     from triton.runtime.jit import JITFunction
 
     launch = JITFunction.run
 
     def compile_and_simulate(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
-        if any(redirect.is_on_cpu(each) for each in (*args, *kwargs.values()) if isinstance(each, torch.Tensor)):
+        if warmup:
+            return launch(kernel, *args, grid=grid, warmup=True, **kwargs)
+        if any(map(_is_out_of_reach, (*args, *kwargs.values()))):
             raise ValueError("a Triton kernel cannot read a tensor that was left in host memory")
         compiled = None
         if channel.current_phase() in ("eager", "script"):  # a kernel that never compiles is not torch's bug
             compiled = launch(kernel, *args, grid=grid, warmup=True, **kwargs)
-        if not warmup and not simulate(kernel, grid, args, kwargs):
+            compiled._init_handles()  # Triton holds it against the card's limits
+        if not simulate(kernel, grid, args, kwargs):
             channel.send(SkippedKernel())
         return compiled
 
-    def first_config(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+    def first_that_fits(tuner: Any, *args: Any, **kwargs: Any) -> Any:
         tuner.nargs = dict(zip(tuner.arg_names, args))
-        config = tuner.best_config = (tuner.prune_configs(kwargs) if tuner.early_config_prune else tuner.configs)[0]
-        if config.pre_hook:
-            config.pre_hook(tuner.nargs | kwargs | config.all_kwargs())
-        return tuner.fn.run(*args, **kwargs, **config.all_kwargs())
+        configs = tuner.prune_configs(kwargs) if len(tuner.configs) > 1 else tuner.configs
+        for config in configs:
+            tuner.best_config = config
+            if config.pre_hook:
+                config.pre_hook(tuner.nargs | kwargs | config.all_kwargs())
+            try:
+                return tuner.fn.run(*args, **kwargs, **config.all_kwargs())
+            except (OutOfResources, CompileTimeAssertionFailure, PTXASError):
+                if config is configs[-1]:
+                    raise
+        return None
 
     patches.set(JITFunction, "run", compile_and_simulate)
-    patches.set(Autotuner, "run", first_config)
+    patches.set(Autotuner, "run", first_that_fits)
+
+
+def _is_out_of_reach(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.is_cpu and bool(value.data_ptr()) and not value.is_pinned()

@@ -45,7 +45,7 @@ _COMPILER_MODULES = (
 
 def set_up(wanted: devices.Device, toolchain: str) -> Device:
     """Its patches last as long as the process."""
-    patches, device = Patches(), _device_for(wanted)
+    patches, device = Patches(), _device_for(wanted, Path(toolchain))
     private_caches.skip_hashing_triton(patches)
     device.prepare(patches)
     shared_toolchain.install(patches, Path(toolchain))
@@ -78,7 +78,7 @@ def _look_up_overloads() -> None:
             getattr(packet, overload)
 
 
-def _device_for(wanted: devices.Device) -> Device:
+def _device_for(wanted: devices.Device, toolchain: Path) -> Device:
     if isinstance(wanted, devices.GpuProfile):
-        return ProfileDevice(wanted.card)
+        return ProfileDevice(wanted.card, toolchain)
     return GpuDevice() if isinstance(wanted, devices.Gpu) else CpuDevice()

@@ -29,7 +29,7 @@ exec {name} "$@"
 
 def offer(order: Order, folder: str) -> None:
     Path(folder, ORDER_FILE).write_bytes(messages.encode(order))
-    if isinstance(order.task, Job) and order.task.redirects_cuda:
+    if isinstance(order.task, Job) and order.task.redirects_cuda and not order.task.device.emulated:
         Path(folder, "redirects-cuda").touch()
     os.environ["COMPILECHECK_TRIAL"] = folder
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [ON_PATH, os.environ.get("PYTHONPATH")]))

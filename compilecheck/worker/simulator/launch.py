@@ -48,13 +48,13 @@ def launch(
         raise Unsupported(f"the simulator cannot run the kernel {name} ({type(error).__name__}: {error})") from error
 
 
-def launch_as_called(kernel: Any, grid: Any, args: Any, kwargs: dict[str, Any], budget: Budget) -> None:
-    """Run `kernel[grid](*args, **kwargs)`, with the types that Triton's active driver gives the arguments."""
+def as_called(kernel: Any, grid: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any, Any, bool]:
+    """For `kernel[grid](*args, **kwargs)`: its grid, values and types, and whether its assertions are on."""
     bind = kernel.device_caches[0][-1]
     values, kinds, _ = bind(*args, **kwargs)
     types = {name: kind[0] for name, kind in zip(values, kinds)}
     asserts = bool(kwargs.get("debug", kernel.debug))
-    launch(kernel, grid(values) if callable(grid) else grid, values, types, budget, asserts)
+    return grid(values) if callable(grid) else grid, values, types, asserts
 
 
 def _argument(name: str, value: Any, kind: Any, memory: Memory) -> Any:

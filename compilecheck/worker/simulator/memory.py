@@ -44,8 +44,8 @@ class Memory:
     def address_of(self, name: str, tensor: torch.Tensor) -> int:
         """The whole storage is in bounds: a kernel may reach any part of it through a view."""
         storage = tensor.untyped_storage()
-        if storage.device.type != "cpu":
-            raise Unsupported(f"the argument {name} has no memory on the CPU")
+        if storage.device.type == "meta":
+            raise Unsupported(f"the argument {name} has no memory")
         raw = (ctypes.c_uint8 * storage.nbytes()).from_address(storage.data_ptr())
         key = len(self._buffers) + 1
         self._buffers[key] = buffer = _Buffer(name, tensor, (key << _SHIFT) + _MIDDLE, np.frombuffer(raw, np.uint8))
@@ -117,9 +117,9 @@ class Memory:
             yield items, positions, chosen
 
 
-def unwritten(size: Any, stride: Any, dtype: torch.dtype) -> torch.Tensor:
+def unwritten(size: Any, stride: Any, dtype: torch.dtype, device: Any) -> torch.Tensor:
     """New memory, filled so that reading it before writing it gives the same wrong value every time."""
-    tensor = torch.empty_strided(size, stride, dtype=dtype, device="cpu")
+    tensor = torch.empty_strided(size, stride, dtype=dtype, device=device)
     # All ones is NaN in every floating type. For integers it would be -1, which is a valid index.
     byte = 0xFF if dtype.is_floating_point or dtype.is_complex else 1 if dtype == torch.bool else 0x5B
     ctypes.memset(tensor.data_ptr(), byte, tensor.untyped_storage().nbytes())

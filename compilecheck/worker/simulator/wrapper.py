@@ -1,9 +1,9 @@
-"""Runs the Python that Inductor generated for CUDA, with CPU tensors in the place of the card's."""
+"""Runs the Python that Inductor generated for CUDA, with the simulator in the place of its kernels."""
 
 import ast
-import contextlib
-import re
+import functools
 import types
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,19 +11,16 @@ import torch
 import triton.language as tl
 
 from compilecheck.worker.simulator import memory
-from compilecheck.worker.simulator.budget import Budget
 from compilecheck.worker.simulator.errors import KernelFault, Unsupported
-from compilecheck.worker.simulator.launch import launch
 
 _LIBRARY = ("torch.ops.aten.", "torch.ops.prims.", "torch.ops.higher_order.")
-_NO_EFFECT = {"torch.cuda._DeviceGuard", "torch.cuda.set_device", "torch.cuda.synchronize", "assert_alignment"}
 
 
 class Kernel:
     """Stands in for Inductor's autotuner of one kernel, and always takes its first config."""
 
-    def __init__(self, tuner: Any, budget: Budget) -> None:
-        self.function, self.budget, self.meta = tuner.fn, budget, tuner.inductor_meta
+    def __init__(self, tuner: Any, launch: Callable[..., None]) -> None:
+        self.function, self.launch, self.meta = tuner.fn, launch, tuner.inductor_meta
         self.config = tuner.configs[0] if tuner.configs else tuner.compile_results[0].config
         self.types = tuner.triton_meta["signature"]
         compiled_in = tuner.triton_meta["constants"] | self.config.kwargs
@@ -51,7 +48,7 @@ class Kernel:
         for name in self.passed:
             _check_type(values[name], kinds[name])
         try:
-            launch(self.function, grid, values, kinds, self.budget, self.meta.get("assert_indirect_indexing", True))
+            self.launch(self.function, grid, values, kinds, self.meta.get("assert_indirect_indexing", True))
         except KernelFault as fault:
             fault.buffers = dict(zip(names, buffers))
             raise
@@ -71,11 +68,11 @@ def _laid_out(tensor: torch.Tensor, size: Any, stride: Any, *about: Any) -> torc
         if not tensor.numel() or all(n == 1 or a == b for n, a, b in zip(size, tensor.stride(), stride)):
             return tensor
         if operator.startswith(_LIBRARY):
-            return memory.unwritten(size, stride, tensor.dtype).copy_(tensor)
+            return memory.unwritten(size, stride, tensor.dtype, tensor.device).copy_(tensor)
     raise Unsupported(f"on the CPU, a tensor ({operator}) has another shape or layout than Inductor expects for CUDA")
 
 
-class _OnCpu(ast.NodeTransformer):
+class _Simulated(ast.NodeTransformer):
     def __init__(self, kernels: dict[str, Kernel]) -> None:
         self.kernels = kernels
 
@@ -83,17 +80,9 @@ class _OnCpu(ast.NodeTransformer):
         is_kernel = any("triton" in ast.unparse(decorator) for decorator in node.decorator_list)
         return None if is_kernel else self.generic_visit(node)
 
-    def visit_ImportFrom(self, node: ast.ImportFrom) -> ast.AST | None:
-        return None if node.names[0].asname == "get_raw_stream" else node
-
     def visit_Assign(self, node: ast.Assign) -> ast.AST | None:
         replaced = ast.unparse(node.targets[0]) in (*self.kernels, "empty_strided_cuda")
         return None if replaced else self.generic_visit(node)
-
-    def visit_Constant(self, node: ast.Constant) -> ast.AST:
-        if isinstance(node.value, str) and re.fullmatch(r"cuda(:\d+)?", node.value):
-            node.value = "cpu"
-        return node
 
     def visit_Expr(self, node: ast.Expr) -> ast.AST:
         call = node.value
@@ -109,11 +98,7 @@ class _OnCpu(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
         name = ast.unparse(node.func)
-        if name in _NO_EFFECT:
-            node.func, node.args = ast.Name("_no_effect", ast.Load()), []
-        elif name in ("device", "torch.device"):
-            node.keywords = [each for each in node.keywords if each.arg != "index"]
-        elif name.removesuffix(".run") in self.kernels:
+        if name.removesuffix(".run") in self.kernels:
             buffers = tuple(ast.unparse(_viewed(argument)) for argument in node.args)
             node.keywords.append(ast.keyword("buffers", ast.Constant(buffers)))  # type: ignore[arg-type]
         return node
@@ -129,12 +114,10 @@ def load(path: str, kernels: dict[str, Kernel], constants: dict[str, Any]) -> An
     vars(module).update(
         __file__=path,
         _laid_out=_laid_out,
-        _no_effect=contextlib.nullcontext,
-        get_raw_stream=lambda index: 0,
-        empty_strided_cuda=memory.unwritten,
+        empty_strided_cuda=functools.partial(memory.unwritten, device="cuda"),
         **kernels,
     )
-    tree = ast.fix_missing_locations(_OnCpu(kernels).visit(ast.parse(Path(path).read_bytes())))
+    tree = ast.fix_missing_locations(_Simulated(kernels).visit(ast.parse(Path(path).read_bytes())))
     exec(compile(tree, path, "exec", dont_inherit=True), vars(module))
     vars(module).update(constants)  # the wrapper sets their names to None
     return module

@@ -171,7 +171,7 @@ class Twin:
             (size, seed, kind), bounds = args, (0, 0)
         else:
             (*bounds, size, seed), kind = args, "randint"
-        by_triton = self._graph.is_for_cuda or operators.example(node).is_cuda
+        by_triton = operators.example(node).is_cuda
         count = torch.Size(size).numel()
         threshold = operators.threshold_of(node)
         cut = threshold and Cut(*threshold, *self._variant.rounds)
