@@ -27,21 +27,28 @@ def holds_all_of(new, old):
     return new == old
 
 
+@pytest.fixture(params=[FORMAT_1, FORMAT_1 / "release-0.1.0"], ids=["earliest", "0.1.0"])
+def released(request):
+    """A folder of files that an earlier compilecheck wrote."""
+    return request.param
+
+
 @pytest.mark.parametrize("name", ["sweep.json", "triage.json", "nightly.json"])
-def test_a_released_report_opens_whole_in_every_format(cli, name):
-    saved = FORMAT_1 / name
+def test_a_released_report_opens_whole_in_every_format(cli, released, name):
+    saved = released / name
     assert holds_all_of(json.loads(Report.load(saved).model_dump_json()), json.loads(saved.read_text()))
     for form in ("table", "md", "html", "junit", "csv"):
         run = cli("report", saved, "--format", form)
         assert run.code == 0 and Report.load(saved).trials[-1].target in run.out
 
 
-def test_a_released_log_and_baseline_open_whole():
-    from_log, saved = trial_log.as_report(FORMAT_1 / "sweep.trials.jsonl"), Report.load(FORMAT_1 / "sweep.json")
+def test_a_released_log_and_baseline_open_whole(released):
+    from_log, saved = trial_log.as_report(released / "sweep.trials.jsonl"), Report.load(released / "sweep.json")
+    assert from_log.complete
     assert sorted(each.model_dump_json() for each in from_log.trials) == sorted(
         each.model_dump_json() for each in saved.trials
     )
-    assert baseline.load(FORMAT_1 / "baseline.json").text() == (FORMAT_1 / "baseline.json").read_text()
+    assert baseline.load(released / "baseline.json").text() == (released / "baseline.json").read_text()
 
 
 @pytest.mark.parametrize("width", [30, 40, 60])
