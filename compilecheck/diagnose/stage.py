@@ -9,10 +9,11 @@ from compilecheck.diagnose.session import Session
 from compilecheck.frames import frames_in
 from compilecheck.protocol.events import CompiledWith, Loaded
 from compilecheck.protocol.probes import KernelWrites, SteerSteps, Step, WatchMutations
-from compilecheck.report.model import Failure
+from compilecheck.report.model import Failure, Location
 from compilecheck.report.record import Line
 from compilecheck.report.result import Result
 from compilecheck.report.searches import Ablation, Mutation
+from compilecheck.running import locations
 from compilecheck.running.request import Request, Verdict
 from compilecheck.search import ordered
 from compilecheck.search.answers import Answer
@@ -132,12 +133,25 @@ def _narrow(
             ablation.culprit = _title(name, suspects)
             ablation.direction = suspects[-1].direction or ablation.direction
             ablation.user_line = _user_line(suspects[-1].stack, listed.attempt.last(Loaded)) or ablation.user_line
+            if len(suspects) == 1 and name in ("lowerings", "decomposition"):
+                _locate(found, suspects[0], listed.attempt.last(Loaded))
             return [*reversed(own[: change.after]), *own[change.after :]]
     if found.failure.stage == "decomposition" and "decomposition" in by_subsystem:
         last = by_subsystem["decomposition"][-1]
         ablation.subsystem, ablation.culprit = "decomposition", _title("decomposition", [last])
         return [last]
     return by_subsystem.get("lowerings", [])[::-1]
+
+
+def _locate(found: Finding, step: Step, loaded: Loaded | None) -> None:
+    """For the headline of a failure whose own search has named neither an operator nor a line."""
+    failure, location = found.failure, found.failure.location or Location()
+    if location.operators or location.file or failure.fault in ("program", "cache"):
+        return
+    failure.operator, location.note = failure.operator or step.name, None
+    if not found.is_stand_in and (line := _user_line(step.stack, loaded)):
+        locations.put_line(location, line)
+        failure.location = location
 
 
 def _title(subsystem: str, suspects: list[Step]) -> str:

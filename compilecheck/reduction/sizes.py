@@ -47,12 +47,28 @@ def name_sizes(source: str, first_that_runs: FirstThatRuns) -> tuple[str, dict[s
 
 
 def _tied_to(axis: _Axis, equal: Sequence[_Axis], source: str, first_that_runs: FirstThatRuns) -> list[_Axis]:
-    """The fewest axes that can change together with this one. If that stays unknown, all of its size."""
+    """The fewest axes that can change together with this one. Axes that were not seen to be tied stay apart."""
     subsets = (each for count in range(len(equal)) for each in itertools.combinations(equal, count))
     choices = [[axis, *others] for others in itertools.islice(subsets, _MOST_TRIES)]
+    choices += [[axis, *equal]] if equal else []
     other = str(axis.size + min(axis.size, 16))  # a size that was a multiple of some block mostly stays one
     found = first_that_runs([_written(source, dict.fromkeys(choice, other)) for choice in choices])
-    return [axis, *equal] if found is None else choices[found]
+    return [axis] if found is None else choices[found]
+
+
+def as_dimension(source: str, name: str) -> str | None:
+    """What a size of a graph's script is to its operator, if it has only one."""
+    tree = ast.parse(source)
+    function = next((each for each in tree.body if isinstance(each, ast.FunctionDef) and each.name == "f"), None)
+    axes = [
+        f"{owner}.shape[{number}]"
+        for owner, shape in shapes(tree)
+        for number, node in enumerate(shape)
+        if ast.unparse(node) == name
+    ]
+    if not (axes and function and len(function.body) == 2 and isinstance(first := function.body[0], ast.Assign)):
+        return None
+    return f"{' and '.join(axes)} in {ast.unparse(first.value)}"
 
 
 def _written(source: str, texts: dict[_Axis, str]) -> str:

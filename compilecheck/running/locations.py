@@ -33,17 +33,17 @@ def add(entry: Entry, request: Request, judgement: Judgement, catalogue: Catalog
         _describe(failure.location, culprit)
         if culprit.origin.line:
             failure.user_line = _line(culprit.origin.line, request)
-            _put_line(failure.location, failure.user_line)
+            put_line(failure.location, failure.user_line)
         named = replace(found, operator=found.operator or " ".join(culprit.essential))
         failure.known = catalogue.lookup(named, failure.identity, culprit.dtype)
         failure.operator = failure.operator or failure.location.operator
     elif failure.user_line and _is_named_by_torch(judgement):
         failure.location = failure.location or Location(call=judgement.attempt.decisive.tally.calls + 1)
-        _put_line(failure.location, failure.user_line)
+        put_line(failure.location, failure.user_line)
     blame, has_line = blame_of(judgement), failure.location and failure.location.file
     if blame and (line := blame.line or (None if has_line else blame.chosen_at)):
         failure.location = Location(call=failure.explanation.call if failure.explanation else None)
-        _put_line(failure.location, _line(line, request))
+        put_line(failure.location, _line(line, request))
     if failure.location and (failure.location.file or failure.fault == "program"):
         failure.location.note = None
     if failure.fault == "program":
@@ -78,7 +78,7 @@ def _line(line: UserLine, request: Request) -> Line:
     return Line(file=file, line=line.line, source=line.source)
 
 
-def _put_line(location: Location, line: Line) -> None:
+def put_line(location: Location, line: Line) -> None:
     inside = Path(line.file).is_relative_to(Path.cwd())
     location.file = os.path.relpath(line.file) if inside else line.file
     location.line, location.source = line.line, line.source

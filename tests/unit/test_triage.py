@@ -14,7 +14,7 @@ from compilecheck.protocol.answers import Exited
 from compilecheck.protocol.attempt import Attempt, Process
 from compilecheck.protocol.jobs import RunPlain
 from compilecheck.protocol.outcomes import Finished
-from compilecheck.protocol.probes import Setup, Step
+from compilecheck.protocol.probes import Setup, SteerSteps, Step
 from compilecheck.report.build import Run
 from compilecheck.report.searches import Search
 from compilecheck.running.runner import LocalRunner
@@ -95,6 +95,20 @@ def test_settings_are_passed_over_only_if_a_workaround_is_known_and_all_together
     report = cli("bisect", "s.py", "--workarounds", "--json", "-").report
     assert len(report["workarounds"]) == found
     assert ("pattern_matcher=False" in [trial["variation"] for trial in report["trials"]]) == tried_singly
+
+
+def test_the_operator_that_the_search_for_the_stage_finds_goes_into_the_headline(cli, workers):
+    stack = f'File "{Path("s.py").resolve()}", line 3, in f\n    return x.sin()\n'
+    steps = [Step("lowerings", "aten.cos.default"), Step("lowerings", "aten.sin.default", "forward", stack)]
+
+    def events_of(job):
+        is_cut = any(isinstance(probe, SteerSteps) and probe.subsystem for probe in job.probes)
+        return PASSES if is_cut or job.overrides.backend not in (None, "inductor") else [*steps, *crashes()]
+
+    Path("s.py").write_text(SCRIPT)
+    workers(events_of)
+    first, second, *_ = cli("bisect", "s.py", "--stage").out.splitlines()
+    assert first.startswith("FAIL  KeyError from aten.sin in") and second.strip() == "in s.py:3"
 
 
 def test_a_triage_that_its_budget_cut_short_has_no_verdict(cli, plain_python):
