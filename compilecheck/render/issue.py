@@ -14,7 +14,7 @@ from compilecheck.render.findings import findings
 from compilecheck.report.model import Failure, Report
 from compilecheck.report.result import of_trials
 
-# The only variables that a report records.
+# The only variables that a report records, besides those that the failure was seen to need.
 _VARIABLES = (
     "OMP_NUM_THREADS",
     "ATEN_CPU_CAPABILITY",
@@ -41,7 +41,9 @@ def draft(report: Report, collect_env: str | None) -> str:
         description.append(Text("No script was found that shows it without the rest of the program."))
     description += [*findings(_as_seen_by_others(report)), *_simulation(report)]
     error = (reproducer and reproducer.error) or failure.traceback or phrases.headline(failure)
-    settings = " ".join(f"{name}={os.environ[name]}" for name in _VARIABLES if name in os.environ)
+    given = [f"{name}={os.environ[name]}" for name in _VARIABLES if name in os.environ]
+    needed = re.findall(r"(\w+=\S*) in the environment", failure.cause or "")
+    settings = " ".join(dict.fromkeys([*given, *needed]))
     versions: list[Block] = [Text(_newest(report)), Code(collect_env or place, "", "collect_env")]
     parts = {
         "🐛 Describe the bug": _OWN_WORDS + markdown.write(description),

@@ -51,4 +51,20 @@ def test_a_real_wrong_value_in_a_package(verdict):
     # The wrong value is 0 on some processors and 1 on others.
     assert found.trial.status == "fail" and found.failure.message.endswith(", eager 11")
     assert found.failure.explanation.text.endswith("It ran an AOTInductor package.")
-    assert found.failure.location.note.startswith("The call ran no graph of torch.compile")
+    assert (found.failure.location.operator, found.failure.location.source) == ("aten.amin.default", "return p.amin()")
+
+
+@pytest.mark.long
+def test_a_wrong_value_in_a_package_is_located_in_its_layer(verdict):
+    script = """
+        class Angle(torch.nn.Module):
+            def forward(self, x):
+                return x.acosh()
+        net = torch.nn.Sequential(torch.nn.Linear(4, 16), torch.nn.ReLU(), torch.nn.Sequential(Angle())).double()
+        net[0].weight.data.abs_()
+        x = torch.full((2, 4), 1e200, dtype=torch.float64)
+        path = torch._inductor.aoti_compile_and_package(torch.export.export(net, (x,)), package_path="net.pt2")
+        torch._inductor.aoti_load_package(path)(x)
+    """
+    found = verdict(script).failure.location
+    assert (found.operator, found.module, found.source) == ("aten.acosh.default", "2.0", "return x.acosh()"), found

@@ -57,6 +57,8 @@ def test_the_location_leads_the_output_and_matches_the_catalogue(cli, workers):
     draft = issue.draft(report.model_copy(update={"notes": ["raise --budget"]}), None)
     assert "wrong gradient from aten.avg" in draft.partition("\n")[0] and "--budget" not in draft
     assert "IN YOUR OWN WORDS" in draft and "nightly build of torch was not tried" in draft
+    report.failures[0].cause = "The failure needs TORCHINDUCTOR_MEMORY_PLANNING=1 in the environment, which ..."
+    assert "TORCHINDUCTOR_MEMORY_PLANNING=1\n```" in issue.draft(report, None)
 
 
 def test_nightly_calls_a_second_bug_in_one_function_new(cli, workers):

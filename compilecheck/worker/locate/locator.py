@@ -19,6 +19,7 @@ from compilecheck.worker.locate import (
     alone,
     custom_operators,
     errors,
+    packages,
     parting,
     passes,
     pieces,
@@ -88,9 +89,13 @@ class _Locator:
     def _find_wrong_value(self, progress: Progress, deadline: float, gradient: bool) -> None:
         progress.call = self._wanted.first_call
         search = wrong_values.Search(self._observer.job, deadline, self._wanted.known, progress)
+        call = self._observer.wrong_as_a_whole
+        if call and (packaged := packages.run_of(call, progress.call)):
+            search.in_exported(packaged)
+            return
         search.run(self.runs.kept, gradient)
         self._check_custom_operators(progress, self.runs.kept, gradient)
-        if (call := self._observer.wrong_as_a_whole) and not (progress.group or progress.known):
+        if call and not (progress.group or progress.known):
             with contextlib.suppress(Exception, CannotReplay):
                 if blame := parting.blame(call, self.runs.kept):
                     channel.send(blame)

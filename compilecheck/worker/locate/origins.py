@@ -19,7 +19,7 @@ from compilecheck.protocol.locating import Origin
 from compilecheck.protocol.outcomes import UserLine
 
 _PLUMBING = re.compile(r"/torch/_dynamo/eval_frame|/compilecheck/worker/(?!samples/)")
-_WRAPPERS = re.compile(r"(^|\.)(_orig_mod|_checkpoint_wrapped_module|_fsdp_wrapped_module)(?=\.|$)")
+_WRAPPERS = re.compile(r"(^|\.)(_orig_mod|_export_root|_checkpoint_wrapped_module|_fsdp_wrapped_module)(?=\.|$)")
 
 
 class Scope:

@@ -69,6 +69,11 @@ class Search:
                 return
         progress.note = _GROWS if suspects and not any(each.regions for each in suspects) else _NOT_ALONE
 
+    def in_exported(self, run: Run) -> None:
+        bench = Bench(run, pieces.evaluate(run), self._symptom, self._deadline)
+        if not self._narrow(bench, pieces.operations(run.graph.nodes)):
+            self._progress.note = "The package's graph was right when torch.compile's Inductor compiled it."
+
     def _suspects(self, runs: list[Run]) -> Iterator[_Suspect]:
         for run in (each for each in runs if each.graph.wrapper and each.inputs is not None):
             with contextlib.suppress(Exception, CannotReplay):  # the slower way needs no buffers

@@ -33,6 +33,11 @@ class _Source:
         except Exception:  # a model may hold a lock or a file; the exported graph never does
             self._module = copy.deepcopy(exported.module())
 
+    @property
+    def packaged_module(self) -> Any:
+        """For the search for a culprit."""
+        return self._module
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         before = dict(self._module.named_buffers())
         buffers = {name: buffer.clone() for name, buffer in before.items()}
