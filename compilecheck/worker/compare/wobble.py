@@ -120,30 +120,33 @@ class Wobble(TorchDispatchMode):
 
     def _cancel_differently(self, op: Any, args: Any, output: Any) -> None:
         """A fused multiply-add never rounds its product, so terms that cancel exactly in eager leave a remainder."""
-        name = op.overloadpacket.__name__
+        if not _is_float(output):
+            return
+        name, eps = op.overloadpacket.__name__, _eps_of_sums(output)
         if name in ("add", "sub"):
             terms = [each.abs() * self._products[each] for each in args if _is_float(each) and each in self._products]
-        elif name.endswith("norm_backward") and _is_float(output):  # here the cancelling happens inside the operator
+        elif name.endswith("norm_backward"):  # here the cancelling happens inside the operator
             named = dict(zip((argument.name for argument in op._schema.arguments), args))
             factors = [named[each] for each in ("weight", "rstd", "save_invstd") if each in named]
             gain = math.prod(each.abs().max() for each in factors if _is_float(each) and each.numel())
-            terms = [args[0].abs() * gain * (output == 0)] if args[0].shape == output.shape else []
+            if args[0].shape != output.shape:
+                return
+            terms = [args[0].abs() * gain * (output == 0)]
+            # The mean that it takes off is rounded once for many elements, so no later sum averages that out.
+            output.add_((self._noise(output.new_empty(())) * eps * gain * args[0]).nan_to_num(0, 0, 0).to(output.dtype))
         else:
             return
         for term in terms:
-            eps = torch.finfo(torch.promote_types(output.dtype, torch.float32)).eps
             output.add_((self._noise(output) * eps * term).nan_to_num(0, 0, 0).to(output.dtype))
 
     def _add_in_another_order(self, output: torch.Tensor, sizes: torch.Tensor) -> None:
         """A sum's rounding errors go by the size of its terms, however little is left of them in the result."""
-        eps = torch.finfo(torch.promote_types(output.dtype, torch.float32)).eps
-        output.add_((self._noise(output) * eps / 4 * sizes).nan_to_num(0, 0, 0).to(output.dtype))
+        output.add_((self._noise(output) * _eps_of_sums(output) / 4 * sizes).nan_to_num(0, 0, 0).to(output.dtype))
 
     def _shift_channels(self, output: torch.Tensor) -> None:
         """A mean that is rounded differently moves its whole channel one way, which no later sum averages out."""
         size = output.abs().mean([0, *range(2, output.dim())], keepdim=True)
-        eps = torch.finfo(torch.promote_types(output.dtype, torch.float32)).eps
-        output.add_((self._noise(size) * 8 * eps * size).nan_to_num(0, 0, 0).to(output.dtype))
+        output.add_((self._noise(size) * 8 * _eps_of_sums(output) * size).nan_to_num(0, 0, 0).to(output.dtype))
 
     def _choose_again(self, op: Any, args: Any, kwargs: dict[str, Any], selection: Selection) -> Any:
         values, dim = selection.values, selection.dim
@@ -152,6 +155,11 @@ class Wobble(TorchDispatchMode):
         indices = result[-1] if isinstance(result, tuple) else result
         indices.copy_(order[indices])
         return result
+
+
+def _eps_of_sums(output: torch.Tensor) -> float:
+    """Half precision is added up in float32."""
+    return torch.finfo(torch.promote_types(output.dtype, torch.float32)).eps
 
 
 def _with_other_algorithm(op: Any, args: Any, result: torch.Tensor) -> torch.Tensor:
