@@ -62,7 +62,7 @@ class Runs:
     def __init__(self, session: Session, scratch: Path, timeout: float) -> None:
         self.session, self.scratch, self.timeout = session, scratch, timeout
         self.forks = multiprocessing.get_context("forkserver")
-        self.forks.set_forkserver_preload(["plain_runs"])
+        self.forks.set_forkserver_preload(["outside", "plain_runs"])
         self.placing = threading.Lock()
 
     def python(self, script: Path, **variables: str) -> tuple[str, str]:
@@ -141,6 +141,8 @@ def main() -> int:
     os.environ.setdefault("OMP_NUM_THREADS", "2")
     os.environ |= {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"}  # or no fork could use the GPU
     os.environ |= {"TORCHINDUCTOR_COMPILE_THREADS": "1"} | ({"CUDA_VISIBLE_DEVICES": ""} if options.cpu else {})
+    # The server of forks finds what it is to import only there.
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]))
     settings = Settings(jobs=options.jobs, timeout=options.timeout, device="cpu" if options.cpu else "auto")
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,

@@ -66,10 +66,13 @@ class SameDraws(TorchDispatchMode):
 
     supports_higher_order_operators = True
 
-    def __init__(self, graphs: Sequence[GraphDraws], rounds: bool = True) -> None:
-        """Unless it `rounds`, numbers stay in float32 as they do inside a kernel."""
+    def __init__(self, graphs: Sequence[GraphDraws], rounds: bool, judges: bool) -> None:
+        """Unless it `rounds`, numbers stay in float32 as they do inside a kernel.
+
+        One that `judges` holds their distribution against that of eager's own numbers.
+        """
         super().__init__()
-        self._graphs, self._rounds = list(graphs), rounds
+        self._graphs, self._rounds, self._judges = list(graphs), rounds, judges
         self._left: list[Draw] = []  # of the graph that is being served
         self._after: generators.State = ()
         # A checkpoint sets the generators back in order to draw the same numbers again.
@@ -99,12 +102,13 @@ class SameDraws(TorchDispatchMode):
         key = (before, op, tuple(_drawn(op, own).shape))
         if not (key in self._served or self._left or self._starts_graph(before)):
             return own
-        eagers = _sorted_sample(_drawn(op, own))
+        eagers = _sorted_sample(_drawn(op, own)) if self._judges else None
         self._taken, self._again = [], list(self._served[key][0]) if key in self._served else None
         fed = self._feed(op, args, kwargs)
         if key not in self._served:
             self._served[key] = self._taken, after if self._left else self._after
-            if any(each.stream for each in self._taken) and _differ(_sorted_sample(_drawn(op, fed)), eagers):
+            is_judged = eagers is not None and any(each.stream for each in self._taken)
+            if is_judged and _differ(_sorted_sample(_drawn(op, fed)), eagers):
                 self.other_distribution = f"the numbers that stand for {op} follow another distribution than in eager"
         generators.set_state(self._served[key][1])
         return fed
@@ -183,10 +187,10 @@ def _sorted_sample(tensor: torch.Tensor) -> torch.Tensor:
     if tensor.is_complex() or tensor.is_nested or not tensor.numel():
         return torch.empty(0, device="cpu")
     flat = tensor.detach().reshape(1) if tensor.dim() == 0 else samples.evenly(tensor, _SAMPLE).of(tensor.detach())
-    return flat.cpu().double().sort().values
+    return flat.double().sort().values
 
 
-def _differ(ours: torch.Tensor, theirs: torch.Tensor) -> bool:
+def _differ(ours: torch.Tensor, theirs: Any) -> bool:
     """The test of Kolmogorov and Smirnov, with room for the coarse steps of half precision."""
     if not len(ours) or len(ours) != len(theirs):
         return False

@@ -66,7 +66,8 @@ def noise(centre: torch.Tensor, others: list[torch.Tensor]) -> torch.Tensor:
 def typical(tensor: torch.Tensor) -> float:
     """The median size. Mask values such as -1e9 fill whole tensors, but are no measure of scale."""
     sizes = finite(tensor.flatten()[:: tensor.numel() // _SAMPLE | 1]).abs()
-    sizes = sizes[sizes > 0]
-    if sizes.numel() and (ordinary := sizes[sizes < sizes.max()]).numel():
-        sizes = ordinary
-    return float(sizes.median()) if sizes.numel() else 0.0
+    if not sizes.numel():
+        return 0.0
+    top = sizes.max()
+    ordinary = sizes.where((sizes > 0) & (sizes < top), torch.nan).nanmedian()
+    return float(top.where(ordinary.isnan(), ordinary))

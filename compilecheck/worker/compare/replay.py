@@ -79,10 +79,10 @@ class Call:
     ) -> Results:
         """The results of the call, or with `cotangents` the gradients that those produce."""
         first, self._replayed = not self._replayed, True
-        starts = 0
+        starts, is_plain = 0, mode is None and cotangents is None and not widen
         while True:
             try:
-                same_draws = SameDraws(self.draws, rounds=not widen) if self.draws and not own_draws else None
+                same_draws = SameDraws(self.draws, not widen, is_plain) if self.draws and not own_draws else None
                 return self._run(function, cotangents, mode, widen, same_draws)
             except Written:
                 if not first:
