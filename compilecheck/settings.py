@@ -47,6 +47,7 @@ class Settings:
     resume: bool = False
     in_place: bool = False
     writable: Sequence[str] = ()
+    trust: bool = False
     show_output: bool = False
     budget: float | None = None
     max_trials: int | None = None
@@ -120,7 +121,7 @@ class Settings:
         for name in ("dynamic", "fullgraph"):
             if (value := getattr(self, name)) is not None:
                 words.append(f"--{name}" if value else f"--no-{name}")
-        switches = ("compile_only", "strict", "every_call", "warm_cache")
+        switches = ("compile_only", "strict", "every_call", "warm_cache", "trust")
         words += [f"--{name.replace('_', '-')}" for name in switches if getattr(self, name)]
         words += ["--calls", str(self.calls)] * bool(self.calls)
         words += [word for package in self.packages for word in ("--with", package)]

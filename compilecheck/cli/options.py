@@ -34,7 +34,8 @@ def _complete_target(incomplete: str) -> list[str]:
 
 
 _TARGET = typer.Argument(
-    help="A script, notebook or scenario; its arguments go after --. Without one, a whole command goes after --.",
+    help="A script, notebook, scenario or bug report (- for standard input); its arguments go after --. "
+    "Without one, a whole command goes after --.",
     autocompletion=_complete_target,
     show_default=False,
 )
@@ -89,6 +90,9 @@ _SETTINGS = {
     "max_trials": _option(_LIMITS, int, "--max-trials", "N", "Then stop, with the best answer so far."),
     "in_place": _option(_WHERE, bool, "--in-place", None, "Let every trial change your real files."),
     "writable": _option(_WHERE, list[str], "--writable", "PATH", "Let the writes in this folder be real."),
+    "trust": _option(
+        _WHERE, bool, "--trust", None, "Run a bug report's code as your own, with your files and network."
+    ),
     "show_output": _option(_WHERE, bool, "--show-output", None, "Show what the program prints, on standard error."),
     "resume": _option(_LIMITS, bool, "--resume", None, "Reuse the finished trials of an earlier run."),
 }

@@ -56,6 +56,24 @@ class Display(Progress):
     def notice(self, text: str) -> None:
         self._console.print(inert(printable(text)), style="yellow", soft_wrap=True)
 
+    def program(self, title: str, source: str) -> None:
+        self._console.print(inert(printable(title)), style="bold", soft_wrap=True)
+        for number, line in enumerate(source.rstrip("\n").split("\n"), 1):
+            self._console.print(inert(printable(f"{number:4}  {line}".rstrip())), soft_wrap=True)
+
+    def agrees(self, question: str) -> bool:
+        if not self._console.is_terminal:
+            return False
+        self._live.stop()
+        try:
+            with open("/dev/tty") as keyboard:  # standard input may have held the report
+                self._console.print(f"{question} [y/N] ", end="")
+                return keyboard.readline().strip().lower() in ("y", "yes")
+        except OSError:
+            return False
+        finally:
+            self._live.start()
+
     def found(self, text: str) -> None:
         self._console.print(inert(printable(f"found: {text}")), style="cyan", soft_wrap=True)
 

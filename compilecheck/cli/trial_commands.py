@@ -28,7 +28,10 @@ def _params(texts: list[str] | None) -> dict[str, list[Any]]:
 def _named(context: typer.Context, target: str | None) -> str:
     """With no TARGET, what follows `--` is the target."""
     from compilecheck.targets import reading
+    from compilecheck.targets.posted import target as posted
 
+    if target == posted.STANDARD_INPUT:
+        return posted.saved_input()
     if target is None:
         target, context.obj.script_args = reading.after_dashes(context.obj.script_args)
     return target
@@ -43,15 +46,31 @@ def _inputs(target: str, args: list[str]) -> list[str | Path]:
 
 @with_settings()
 def check(
-    context: typer.Context, settings: Settings, target: Target = None, param: Params = None, json: Json = None
+    context: typer.Context,
+    settings: Settings,
+    target: Target = None,
+    versions: Annotated[str | None, Option(metavar="A:B", help="For a bug report: find where it was fixed.")] = None,
+    param: Params = None,
+    json: Json = None,
 ) -> None:
     """Does compiled agree with eager?"""
     from compilecheck.cli.delivery import carry_out
     from compilecheck.diagnose import sweep as run
+    from compilecheck.targets.posted import target as posted
 
     target = _named(context, target)
     params, args = _params(param), context.obj.script_args
-    carry_out(context, settings, lambda session: run.check(session, target, params, args), json, target)
+    if versions and not posted.NAME.fullmatch(target):
+        raise UsageError("check takes --versions only for a bug report. For a program, use bisect --versions.")
+
+    def command(session: "Session") -> "Result[Any]":
+        if not versions:
+            return run.check(session, target, params, args)
+        from compilecheck.diagnose import bisect as bisecting
+
+        return bisecting.bisect(session, target, params, args, versions=versions)
+
+    carry_out(context, settings, command, json, target)
 
 
 @with_settings()

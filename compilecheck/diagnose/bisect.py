@@ -36,7 +36,10 @@ def bisect(
             )
         from compilecheck.diagnose import versions as by_version  # uv and packaging are slow to import
 
-        return by_version.bisect_program(session, name, params, args, versions)
+        by_version.split_range(versions)
+        names = session.names_in(name, params, args)
+        results = [by_version.bisect_program(session, each, params, args, versions) for each in names]
+        return next((each for each in results if each.conclusion != "nothing"), results[0])
     by_stage = by_stage or with_workarounds
     base = session.open(name, params, args)
     sizes = None

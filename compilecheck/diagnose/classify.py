@@ -38,9 +38,7 @@ def classify(names: Sequence[str]) -> Result[Errors]:
                 raise UsageError(f"More than {MOST_FAILURES:,} distinct errors. Classify fewer logs at a time.")
             failure = failures.get(found.id)
             if failure is None or (failure.user_line is None and found.user_frame):
-                fuller = failure_of(found, error.as_text(), catalogue)
-                if not found.in_compiler or machine_fault(error):
-                    fuller.stage, fuller.direction = "outside_compiler", None
+                fuller = _failure(found, error, catalogue)
                 fuller.count, fuller.logs = (failure.count, failure.logs) if failure else (0, [])
                 failure = failures[found.id] = fuller
             failure.count += 1
@@ -52,6 +50,23 @@ def classify(names: Sequence[str]) -> Result[Errors]:
     any_found = any(each.stage != "outside_compiler" for each in ordered)
     conclusion: Conclusion = "unknown" if logs.unread else "found" if any_found else "nothing"
     return Result("the reading of the logs", Errors(ordered, notes), conclusion, finished=not notes)
+
+
+def in_text(text: str) -> list[Failure]:
+    """The distinct errors that a bug report quotes, the compiler's first."""
+    catalogue = Catalogue()
+    errors = {
+        found.id: (found, error) for found, error in _without_echoes(("", each) for each in parse.errors_in(text))
+    }
+    failures = [_failure(found, error, catalogue) for found, error in errors.values()]
+    return sorted(failures, key=lambda each: each.stage == "outside_compiler")
+
+
+def _failure(found: Signature, error: parse.Error, catalogue: Catalogue) -> Failure:
+    failure = failure_of(found, error.as_text(), catalogue)
+    if not found.in_compiler or machine_fault(error):
+        failure.stage, failure.direction = "outside_compiler", None
+    return failure
 
 
 def _rests_on_cropped_source(found: Signature, error: parse.Error) -> bool:

@@ -16,5 +16,12 @@ class Progress:
     def notice(self, text: str) -> None:
         """Something that the user should know before the work goes on."""
 
+    def program(self, title: str, source: str) -> None:
+        """Code that is about to run, and that the user did not write."""
+
+    def agrees(self, question: str) -> bool:
+        """No, if there is nobody to ask."""
+        return False
+
     def found(self, text: str) -> None:
         """An answer that need not wait for the report."""

@@ -38,6 +38,9 @@ class Candidates:
         plain = replace(plain, timeout=timeout)
         plain = plain.with_limits(self.found.request.limits)
         target = recording.of_text(source, place.device.generates_cuda, self.writes_files)
+        # What a stranger's program has recorded is still a stranger's code.
+        program = self.found.request.target
+        target = replace(target, seal=program.seal, nearest_profile=program.nearest_profile)
         # A wrong value is known by its function's name, which the script does not keep.
         recipe = place.recipe.for_recordings
         signs = self.from_recording and failure.kind == "mismatch" and failure.id != signature.CORRUPTION

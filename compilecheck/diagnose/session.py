@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from compilecheck.diagnose.places import Places
+from compilecheck.diagnose.posted import Question
 from compilecheck.diagnose.progress import Progress
 from compilecheck.errors import UsageError
 from compilecheck.report.build import Run, build
@@ -20,6 +21,7 @@ from compilecheck.running.request import Request
 from compilecheck.running.runner import LocalRunner, Runner, Terminal
 from compilecheck.settings import Settings
 from compilecheck.targets import reading
+from compilecheck.targets.posted import target as posted
 from compilecheck.targets.target import Target
 
 T = TypeVar("T")
@@ -40,6 +42,7 @@ class Session:
         self._exits = contextlib.ExitStack()
         self._log = trial_log.TrialLog(log, lambda: build(run), settings.resume) if log else None
         self._earlier_logs, self._stdin = earlier_logs, stdin
+        self._question: Question | None = None  # if the target is a bug report
 
     def __enter__(self) -> "Session":
         with self._exits as exits:
@@ -68,6 +71,9 @@ class Session:
     def carry_out(self, command: Callable[["Session"], Result[Any]]) -> None:
         with self:
             self.run.end(command(self))
+            if self._question:
+                self._question.settle(self.oracle.ledger)
+                self.run.conclusion = self._question.conclusion(self.run.action, self.run.conclusion)
 
     def report(self) -> Report:
         """What has been found so far, even if the session could not start."""
@@ -105,13 +111,37 @@ class Session:
 
     def read(self, name: str, params: dict[str, list[Any]], args: Sequence[str]) -> Target:
         """The target that this run is about."""
+        if self._question and name in self._question.programs:
+            return self._question.programs[name]
         target = reading.read(name, tuple(args)).knowing(params)
-        self.run.target = target.name
-        return target
+        self.run.target = name if isinstance(target, posted.Posted) else target.name
+        if not isinstance(target, posted.Posted):
+            return target
+        self._question = Question(target, self.settings)
+        self.run.results.append(Result("the reading of the report", self._question.answer, finished=True))
+        self._question.admit(self.progress, self.oracle.culprits.record_in)
+        return self._question.programs[target.name]
+
+    def names_in(self, name: str, params: dict[str, list[Any]], args: Sequence[str]) -> list[str]:
+        """The names of a bug report's programs that have these parameters. Any other target is one program."""
+        if not posted.NAME.fullmatch(name):
+            return [name]
+        first = self.read(name, params, args)
+        assert self._question
+        fitting = [each.name for each in self._question.programs.values() if params.keys() <= each.params.keys()]
+        return fitting or [first.name]
 
     def open(self, name: str, params: dict[str, list[Any]], args: Sequence[str] = ()) -> Request:
         """A request for the target's own point, good until the session ends."""
         if "," in (self.settings.torch or ""):
             raise UsageError("This command takes one --torch. To compare several, use sweep or bisect --versions.")
+        first, *others = names = self.names_in(name, params, args)
+        requests = (self._request(each, params, args) for each in names)
+        if self._question and others:
+            with self.step("the choice among the report's programs", None):
+                return self._question.most_telling(self.oracle, requests)
+        return self._request(first, params, args)
+
+    def _request(self, name: str, params: dict[str, list[Any]], args: Sequence[str]) -> Request:
         target, where = self._exits.enter_context(self.places.on(self.read(name, params, args), self.settings))
         return Request(target, where, target.point(params))

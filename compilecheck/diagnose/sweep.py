@@ -34,7 +34,7 @@ def check(session: Session, name: str, params: dict[str, list[Any]], args: Seque
     def trials(target: Target, where: Place) -> list[Verdict]:
         return run_grid(session, target, where, [target.point(params)], Purpose.CHECK)
 
-    return _run(session, session.read(name, params, args), Grid(), trials)
+    return _run(session, _programs(session, name, params, args), Grid(), trials)
 
 
 def sweep(
@@ -55,7 +55,7 @@ def sweep(
             session.note(f"Nothing was varied. Give values, such as -p {target.sizes[0]}=7,8,9.")
         return run_grid(session, target, where, _own_part(grid, answer, [target.digest, grid]))
 
-    result = _run(session, session.read(name, params, args), answer, trials)
+    result = _run(session, _programs(session, name, params, args), answer, trials)
     if shard and result.finished and not session.oracle.ledger.trials:
         session.note("The grid has fewer points than there are shards, so this shard is empty.")
         result.conclusion = "nothing"
@@ -86,13 +86,20 @@ def _run_sample(session: Session, target: Scenario, where: Place, params: dict[s
         answer.sightings += sampling.sightings(session, sample)
 
 
+def _programs(session: Session, name: str, params: dict[str, list[Any]], args: Sequence[str]) -> list[Target]:
+    return [session.read(each, params, args) for each in session.names_in(name, params, args)]
+
+
 def _run(
-    session: Session, read: Target, answer: Grid, trials: Callable[[Target, Place], list[Verdict]]
+    session: Session, programs: list[Target], answer: Grid, trials: Callable[[Target, Place], list[Verdict]]
 ) -> Result[Grid]:
     verdicts: list[Verdict] = []
     with session.step(f"the {session.run.action}", answer) as result:
-        for target, where in session.places.each_torch(read):
-            verdicts += trials(target, where)
+        for read in programs:
+            for target, where in session.places.each_torch(read):
+                if read is not programs[-1] and "," not in (session.settings.torch or ""):
+                    session.places.keep_warm(where.recipe)
+                verdicts += trials(target, where)
     result.conclusion = of_trials(session.oracle.ledger.trials)
     if result.conclusion == "nothing":
         for request in {verdict.request.place: verdict.request for verdict in verdicts}.values():
@@ -100,7 +107,7 @@ def _run(
     if failed := next((verdict for verdict in verdicts if verdict.trial.failed), None):
         answer.next_command = _next_command(failed, verdicts)
     elif verdicts and (proper := proper_command(verdicts[0].request.target, verdicts[0].trial.reason or "")):
-        session.note(f"{read.name} {proper[0]}.")
+        session.note(f"{programs[0].name} {proper[0]}.")
         answer.next_command = command_line(["check", *session.settings.flags(), "--", *proper[1]])
     return result
 

@@ -1,6 +1,7 @@
 """`triage`: every diagnosis within one budget, and the files that a bug report needs."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,6 +17,7 @@ from compilecheck.report.result import Result
 from compilecheck.report.searches import Reduction
 from compilecheck.running import placement
 from compilecheck.running.request import Request
+from compilecheck.targets.posted.target import Posted
 from compilecheck.targets.values import Dim
 
 _BUDGET = 540.0
@@ -41,6 +43,8 @@ def triage(session: Session, base: Request, files: dict[str, str], versions: str
     first = finding.establish(session, base)
     if (found := first.answer) is None:
         finding.note_if_fixed(session, base)
+        if versions and isinstance(base.target, Posted):  # then the question is where it was fixed
+            return _search_versions(session, base, versions)
         return first
     if found.failure.fault in ("program", "cache"):  # its cause says what to change, and there is no bug to report
         return first
@@ -72,12 +76,16 @@ def triage(session: Session, base: Request, files: dict[str, str], versions: str
         if sizes and sized.is_stand_in:
             terms.trace(session, found, reducing.sizes, sizes.searches)
     if versions:
-        from compilecheck.diagnose import versions as by_version
-
         with _part(session, "the search over versions", 1):
-            params: dict[str, list[Any]] = {name: [value] for name, value in subject.request.params.items()}
-            by_version.bisect(session, subject.request.target, params, versions)
+            _search_versions(session, subject.request, versions)
     return first
+
+
+def _search_versions(session: Session, request: Request, versions: str) -> Result[Any]:
+    from compilecheck.diagnose import versions as by_version
+
+    params: dict[str, list[Any]] = {name: [value] for name, value in request.params.items()}
+    return by_version.bisect(session, request.target, params, versions)
 
 
 def _name_script(reduction: Reduction | None, files: dict[str, str]) -> None:
@@ -90,7 +98,8 @@ def _collect(session: Session, found: Finding, files: dict[str, str]) -> None:
     session.progress.step("collecting logs")
     attempt = session.oracle.ask(found.request.probing("collecting logs", KeepArtifacts())).attempt
     for number, code in enumerate(attempt.all(GeneratedCode)):
-        files[f"generated/{number:02}_{code.name}.py"] = code.text
+        name = re.sub(r"[^\w.-]", "_", code.name)  # a stranger's program can send any name
+        files[f"generated/{number:02}_{name}.py"] = code.text
     if trace := attempt.last(TraceLog):
         files["torch_trace/dedicated_log_torch_trace.log"] = without_variables(trace.text)
     else:

@@ -32,6 +32,15 @@ class Writes(Message):
         return not self.harmless and (bool(self.real_in) or not self.private)
 
 
+@dataclass(frozen=True)
+class Seal(Message):
+    """A stranger's code gets no network, and no files but these and the software that it runs on."""
+
+    readable: Sequence[str] = ()
+    writable: Sequence[str] = ()
+    private: Sequence[str] = ()  # the user's own folders, which no folder of software may take in
+
+
 @dataclass(frozen=True, kw_only=True)
 class Task(Message):
     timeout: float = 300
@@ -130,6 +139,7 @@ class Job(Task):
     probes: Sequence[Probe] = ()
     function: str | None = None  # the name under which a wrong value is signed, if not the function's own
     stand_in: StandIn | None = None
+    sealed: bool = False
 
     @property
     def redirects_cuda(self) -> bool:
@@ -161,3 +171,4 @@ class Startup(Message):
     toolchain: str
     warms_up: bool = True
     op_db: bool = False  # its trials will need torch's operator samples
+    seal: Seal | None = None

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from compilecheck.exits import FOUND, NO_VERDICT, NOTHING_TO_EXPLAIN
-from compilecheck.render import location, phrases, verdict
+from compilecheck.render import location, phrases, posted, verdict
 from compilecheck.render.document import Block, Code, Labelled, Table, Text, facts
 from compilecheck.render.findings import findings
 from compilecheck.render.grid import grid
@@ -33,6 +33,7 @@ def sections(report: Report, brief: bool = False) -> list[Block]:
     only_the_table = brief and report.action == "sweep" and report.sampled  # it has all the failures
     blocks = [
         *_title(report),
+        *posted.answer(report, brief),
         *(() if only_the_table else _locations(report, brief)),
         *_verdicts(report, brief),
         *findings(report, brief),
@@ -61,6 +62,12 @@ def _short_answer(report: Report) -> Iterator[Block]:
     failures = _own_failures(report)
     several = len({each.identity or each.id for each in failures}) > 1
     has_grid = len(own) > 1 and (report.action in ("check", "sweep") or len(report.environments) > 1)
+    yield from posted.answer(report, brief=True)
+    if report.issue and not report.trials:
+        yield from (Labelled("Note", [note], "warning") for note in report.notes)
+        return
+    if report.issue and len(own) == len(report.issue.programs):  # the lines above have said it
+        has_grid = False
     yield from verdict.of_failures(report, failures[:_BRIEF_FAILURES], several or has_grid)
     if not failures:
         yield verdict.without_failure(report, own)

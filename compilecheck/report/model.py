@@ -264,6 +264,34 @@ class Check(Record):
     fix: str | None = None
 
 
+IssueOutcome = Literal["reproduces", "fails differently", "does not reproduce", "cannot tell"]
+
+
+class PostedProgram(Record):
+    """One program of a bug report, as it ran."""
+
+    target: str
+    source: str
+    added: list[str] = []
+    """The lines of `source` that the report lacks, such as imports."""
+    outcome: IssueOutcome
+
+
+class Issue(Record):
+    """Whether a bug report is still true."""
+
+    outcome: IssueOutcome = "cannot tell"
+    environment: str | None = None
+    """Where that holds: the newest torch that was tried."""
+    torch: str | None = None
+    """The reporter's."""
+    gpu: str | None = None
+    """The reporter's."""
+    posted: list[Failure] = []
+    """The errors in its text."""
+    programs: list[PostedProgram] = []
+
+
 class Report(Record):
     """What a command found. Fields that do not apply are empty."""
 
@@ -285,6 +313,8 @@ class Report(Record):
     environments: list[Environment] = []
     trials: list[Trial] = []
     failures: list[Failure] = []
+    issue: Issue | None = None
+    """If the target is a bug report."""
     sampled: list[str] = []
     """The targets whose trials were drawn from their variations. Their invalid trials count as set aside."""
     sightings: list[Sighting] = []

@@ -17,8 +17,8 @@ from compilecheck.errors import UsageError
 from compilecheck.protocol import messages
 from compilecheck.protocol.attempt import Attempt, News
 from compilecheck.protocol.devices import Device
-from compilecheck.protocol.jobs import Order, Startup
-from compilecheck.running import interruption
+from compilecheck.protocol.jobs import Order, Seal, Startup
+from compilecheck.running import interruption, sealing
 
 _BOOT = Path(__file__).parent.parent / "worker" / "boot.py"
 # These would let a trial read or write the user's caches, or obey a bisection left half done.
@@ -44,6 +44,7 @@ class Recipe:
     imports_torch: bool = True  # false for the worker of a command, whose own processes do
     warms_up: bool = True  # false for a parent whose trials must be the first compile of their interpreter
     op_db: bool = False
+    seal: Seal | None = None
 
     @property
     def for_recordings(self) -> "Recipe":
@@ -61,6 +62,8 @@ def bytecode_folder() -> Path:
 
 def _environment(recipe: Recipe, scratch: str) -> dict[str, str]:
     variables = {name: value for name, value in os.environ.items() if not name.startswith(_UNSET)}
+    if recipe.seal:
+        variables = sealing.variables(variables, scratch)
     variables |= {f"TORCHINDUCTOR_{name}_REMOTE_CACHE": "0" for name in _REMOTE_CACHES}
     variables |= {
         "TMPDIR": scratch,
@@ -90,15 +93,22 @@ class Worker:
     def __init__(self, recipe: Recipe, fresh: bool) -> None:
         self.fresh = fresh
         self._scratch = tempfile.mkdtemp(prefix="compilecheck-")
+        self._seal, self._toolchain = recipe.seal, str(recipe.toolchain)
+        if self._seal:
+            self._seal = replace(self._seal, readable=[*self._seal.readable, self._toolchain])
+            self._toolchain = f"{self._scratch}/toolchain"
+            sealing.borrow_toolchain(recipe.toolchain, self._toolchain)
+            os.mkdir(f"{self._scratch}/kernels")
         self._link, theirs = socket.socketpair()
         startup = messages.encode(
             Startup(
                 recipe.device if recipe.imports_torch else None,
                 fresh,
                 self._scratch,
-                str(recipe.toolchain),
+                self._toolchain,
                 recipe.warms_up and not fresh,
                 recipe.op_db,
+                self._seal,
             )
         )
         self._lock = threading.Lock()
@@ -127,6 +137,9 @@ class Worker:
         return bool(hangup.poll(wait * 1000))
 
     def run(self, order: Order, cancel: threading.Event, listen: Listener) -> Attempt:
+        if self._seal:  # it shares nothing with other workers, and the user's input is not for it
+            kernels = order.built_kernels and f"{self._scratch}/kernels"
+            order = replace(order, toolchain=self._toolchain, built_kernels=kernels, stdin=None, compile_threads=1)
         try:
             if self.fresh:
                 return _exchange(self._link, order, cancel, listen)

@@ -8,7 +8,7 @@ import shutil
 import sys
 import threading
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -138,7 +138,9 @@ def choose(runner: Runner, python: str, settings: Settings, target: Target) -> P
             raise UsageError(f"torch {build.torch} is too old: compilecheck supports 2.9 and later.")
     # A command or a trainer finds a GPU by itself, as it would without us.
     may_take_gpu = target.finds_its_gpu and settings.device == "auto" and build.cuda and runner.gpu_count()
-    device = _device(runner, build, settings) if may_take_gpu or wants_gpu(settings, target.names_cuda) else Cpu()
+    profile = settings.gpu_profile or target.nearest_profile or profiles.DEFAULT
+    on_gpu = may_take_gpu or wants_gpu(settings, target.names_cuda)
+    device = _device(runner, build, settings, profile) if on_gpu else Cpu()
     card = device.card if isinstance(device, GpuProfile) else None
     versions = [build.torch, build.git_version, build.tritons, build.python]
     environment = Environment(
@@ -148,21 +150,32 @@ def choose(runner: Runner, python: str, settings: Settings, target: Target) -> P
         device=device.name,
         triton=next(iter(build.tritons.values()), None),
         git_version=build.git_version,
-        gpu=Path(settings.gpu_profile or profiles.DEFAULT).stem if card else None,
+        gpu=Path(profile).stem if card else None,
     )
     # Named after the environment's folder, so that pruning one finds what was cached for it.
     key = f"{Path(python).parent.parent.name.lstrip('.')}-{_digest(build.location, *versions)}"
     recipe = Recipe(python, device, key, build.has_bytecode, imports_torch=not target.own_process)
+    if target.seal and not settings.trust:
+        _fill_shared_caches(runner, recipe, device)
+        recipe = replace(recipe, seal=target.seal)
     return Place(recipe, device, environment, settings)
 
 
-def _device(runner: Runner, build: Installed, settings: Settings) -> Device:
+def _fill_shared_caches(runner: Runner, recipe: Recipe, device: Device) -> None:
+    """A sealed worker cannot add to them, and without them each of its starts would take several times as long."""
+    if not (done := recipe.toolchain / f"filled-for-{device.name}").exists():
+        with runner.keeping_warm(recipe):
+            runner.run(recipe, Identify(), False, threading.Event())
+        folders.write_atomically(done, "")
+
+
+def _device(runner: Runner, build: Installed, settings: Settings, profile: str) -> Device:
     if settings.gpu_profile:
-        return GpuProfile(profiles.load(settings.gpu_profile))
+        return GpuProfile(profiles.load(profile))
     count = runner.gpu_count() if build.cuda else 0
     if settings.gpu_index is not None and settings.gpu_index >= count:
         raise UsageError(f"There is no {settings.device}: torch can use {count} GPUs here. Try --device cuda.")
-    return Gpu() if count else GpuProfile(profiles.BUILT_IN[profiles.DEFAULT])
+    return Gpu() if count else GpuProfile(profiles.load(profile))
 
 
 def _digest(*parts: Any) -> str:

@@ -87,6 +87,8 @@ class Request:
 
     @property
     def _writes(self) -> Writes:
+        if self.place.recipe.seal:  # it holds without a view too
+            return Writes(private=True)
         writes = self.settings.writes_of(self.target.is_the_users)
         if self.chased.stand_in and self.settings.in_place:
             # --in-place is for the program itself. A copy that has lost lines or arguments could write anywhere.
@@ -95,7 +97,7 @@ class Request:
 
     def _warm_caches(self) -> tuple[str, ...]:
         """A check judges what the user's own run would do. A search must not depend on earlier runs."""
-        if not (self.settings.warm_cache or self.purpose is Purpose.CHECK):
+        if self.place.recipe.seal or not (self.settings.warm_cache or self.purpose is Purpose.CHECK):
             return ()
         caches = folders.compiler_caches()
         has_graphs = any(os.path.isdir(os.path.join(caches[0], name)) for name in ("fxgraph", "aotautograd"))
@@ -127,6 +129,7 @@ class Request:
             probes=self.probes,
             function=(stand_in and stand_in.function) or self.target.subject_at(self.params),
             stand_in=stand_in,
+            sealed=self.place.recipe.seal is not None,
             timeout=settings.timeout or self.target.timeout or DEFAULT_TIMEOUT + (self.limits.max_compile_seconds or 0),
             patient=not (settings.timeout or self.target.timeout),
             memory_limit=parse_bytes(settings.memory_limit) if settings.memory_limit else None,

@@ -211,9 +211,13 @@ class LocalRunner:
 
 
 def _cold_parent(recipe: Recipe) -> Recipe | None:
-    """Where no generated code runs natively, a fork changes nothing, so fresh trials share one new interpreter."""
-    is_simulated = recipe.imports_torch and recipe.device and recipe.device.emulated
-    return replace(recipe, warms_up=False) if is_simulated else None
+    """Where no generated code runs natively, a fork changes nothing, so fresh trials share one new interpreter.
+
+    A sealed trial needs the fork too, to leave behind the threads that imports have started.
+    """
+    if recipe.imports_torch and recipe.device and (recipe.device.emulated or recipe.seal):
+        return replace(recipe, warms_up=False)
+    return None
 
 
 def _reads_the_clock(task: Task) -> bool:

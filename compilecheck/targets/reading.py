@@ -12,6 +12,7 @@ from compilecheck import privacy
 from compilecheck.errors import UsageError, suggest
 from compilecheck.targets import command, cuda, local_imports, notebook
 from compilecheck.targets.built_in import built_in_folder, built_in_names
+from compilecheck.targets.posted import target as posted
 from compilecheck.targets.scenario import Scenario, defines_scenario
 from compilecheck.targets.script import Script, parameter_for
 from compilecheck.targets.slots import slots
@@ -31,6 +32,8 @@ def read(name: str, args: tuple[str, ...] = ()) -> Target:
     privacy.remember(args)
     if name == command.COMMAND:
         return command.read(args)
+    if posted.NAME.fullmatch(name):
+        return posted.read(name, args)
     file, function = name, ""
     if name in built_in_names():
         file = str(built_in_folder() / f"{name}.py")
@@ -65,7 +68,7 @@ def from_source(name: str, path: Path, text: str, args: tuple[str, ...] = ()) ->
     try:
         tree = ast.parse(text, str(path))
     except (SyntaxError, ValueError, RecursionError) as error:
-        hint = " For a log, use classify." if path.suffix != ".py" else ""
+        hint = " For a log, use classify. A bug report must end in .md, .txt or .json." if path.suffix != ".py" else ""
         raise UsageError(f"{name} is not valid Python: {error}.{hint}") from None
     neighbours = local_imports.neighbours(tree, path)
     privacy.remember_program([text, *neighbours.values()], args, [Path.cwd(), path.parent])

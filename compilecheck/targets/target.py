@@ -14,6 +14,7 @@ from typing import Any, ClassVar
 from compilecheck.authoring import Value
 from compilecheck.errors import UsageError, suggest
 from compilecheck.protocol.answers import Parameter
+from compilecheck.protocol.jobs import Seal
 from compilecheck.protocol.limits import Limits
 from compilecheck.protocol.programs import Program, Source
 from compilecheck.targets import values
@@ -35,6 +36,8 @@ class Target(abc.ABC):
     limits: Limits = Limits()
     known: str | None = None  # the catalogue entry that it is about
     variations: bool = False  # a sweep draws from countless points, of which some are bound to make no sense
+    seal: Seal | None = None  # if a stranger wrote it
+    nearest_profile: str | None = None  # to the card that it is about
 
     how_to_add_a_size: ClassVar[str]
     own_process: ClassVar[bool] = False  # it starts its own interpreter, and chooses its own device

@@ -11,7 +11,7 @@ from compilecheck.protocol.jobs import Job
 from compilecheck.protocol.probes import CaptureGraphs
 from compilecheck.verdicts import coverage, emulation, limits, signature, stoppages, tracing
 from compilecheck.verdicts.judgement import Judgement, WorkerFault, error_in, inconclusive, summary
-from compilecheck.verdicts.machine_faults import OUT_OF_MEMORY, machine_fault
+from compilecheck.verdicts.machine_faults import KEPT_OUT, OUT_OF_MEMORY, is_kept_out, machine_fault
 from compilecheck.verdicts.signature import Signature
 
 
@@ -43,6 +43,8 @@ def _blocked(attempt: Attempt, job: Job) -> Judgement | None:
     if not isinstance(outcome := attempt.outcome, outcomes.Raised):
         return None
     text, error = outcome.traceback, error_in(outcome.traceback)
+    if job.sealed and is_kept_out(text):
+        return inconclusive(f"{KEPT_OUT} ({summary(text)})")
     if fault := machine_fault(error):
         return inconclusive(f"{fault} ({summary(text)})", transient=True, may_be_ours=fault == OUT_OF_MEMORY)
     if error.exception.endswith("InvalidBackend") and job.overrides.backend:

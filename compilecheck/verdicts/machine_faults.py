@@ -33,6 +33,16 @@ _MACHINE = [
 ]
 # Inductor may call this an OutOfMemoryError, but it is the compiler that chose a kernel too large for the card.
 _KERNEL_TOO_LARGE = re.compile(r"out of resource: ")
+KEPT_OUT = (
+    "the program needs the network, a socket or a file that a report's code is kept from. "
+    "If you have read it and trust it, add --trust"
+)
+_REFUSED = re.compile(r"Permission denied|failure in name resolution|OfflineMode|couldn't connect to")
+
+
+def is_kept_out(traceback: str) -> bool:
+    """Whether a sealed program's error comes from its seal."""
+    return bool(_REFUSED.search(traceback))
 
 
 def machine_fault(error: parse.Error) -> str | None:

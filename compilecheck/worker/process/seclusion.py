@@ -6,7 +6,7 @@ from pathlib import Path
 from compilecheck.protocol.jobs import Order, RunPlain, Writes
 from compilecheck.protocol.outcomes import Finished
 from compilecheck.worker import channel
-from compilecheck.worker.process import real_folders
+from compilecheck.worker.process import real_folders, seal
 from compilecheck.worker.view import entering, outsiders
 from compilecheck.worker.view.layout import Layout, record_refusal
 
@@ -21,7 +21,16 @@ _TRACKERS_OFF = {
 
 
 def enter(order: Order, folder: str) -> None:
-    """Ends this process, unless its writes are now as private as the task asks."""
+    """Ends this process, unless it is now as secluded as the task asks."""
+    if seal.is_closed():
+        os.mkdir(empty := f"{folder}/work")
+        os.chdir(empty)
+    _keep_writes_private(order, folder)
+    if seal.is_closed():
+        seal.tighten()
+
+
+def _keep_writes_private(order: Order, folder: str) -> None:
     # A reproducer may be what is left of the user's source. If that could not run privately, it ran with --in-place.
     writes = Writes(private=True) if isinstance(order.task, RunPlain) else order.task.writes
     if not writes.private:

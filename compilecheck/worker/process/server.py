@@ -24,7 +24,7 @@ from compilecheck.protocol.events import Ended, Started
 from compilecheck.protocol.jobs import Order, Startup
 from compilecheck.protocol.outcomes import BrokenInstall
 from compilecheck.worker import channel, descendants
-from compilecheck.worker.process import monitor, tasks
+from compilecheck.worker.process import monitor, seal, tasks
 from compilecheck.worker.programs import ending
 from compilecheck.worker.view import layout, sockets, tracer
 
@@ -37,6 +37,21 @@ def main(fd: int, startup_text: str) -> None:
     link = socket.socket(fileno=fd)
     link.set_inheritable(False)
     descendants.adopt_orphans()
+    if startup.seal:  # in a child, because a sealed process could not remove the folders
+        os.waitpid(_spawn(lambda: _keep(link, startup)), 0)
+    else:
+        _keep(link, startup)
+    descendants.end_descendants()
+    for folder in (layout.memory_stores_of(startup.scratch), startup.scratch):
+        shutil.rmtree(folder, ignore_errors=True)
+    os._exit(0)
+
+
+def _keep(link: socket.socket, startup: Startup) -> None:
+    """Until the controller hangs up, or no trial can be served any more."""
+    if startup.seal:
+        descendants.end_with_parent()
+        seal.close(startup.seal, startup.scratch)
     listener = sockets.listen(startup.scratch, layout.TRACERS)
     trials = _spawn(lambda: _serve_trials(link, listener, startup))
     tracers = _spawn(lambda: _serve_tracers(link, listener))
@@ -45,10 +60,6 @@ def main(fd: int, startup_text: str) -> None:
     while not hangup.poll(200) and not os.waitpid(trials, os.WNOHANG)[0]:
         if os.waitpid(tracers, os.WNOHANG)[0]:
             tracers = _spawn(lambda: _serve_tracers(link, listener))
-    descendants.end_descendants()
-    for folder in (layout.memory_stores_of(startup.scratch), startup.scratch):
-        shutil.rmtree(folder, ignore_errors=True)
-    os._exit(0)
 
 
 def _spawn(work: Callable[[], None]) -> int:

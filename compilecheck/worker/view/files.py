@@ -176,6 +176,8 @@ class Files:
             raise error(errno.ENOTEMPTY)
         if replaced:
             self._require_removable(replaced, _is_folder(moved))
+        if self.is_real(moved) and _is_in(moved, self._devices) and not _is_in(moved, self._real):
+            raise error(errno.EXDEV)  # a copy would show the program what only its tracer may read
         if _is_in(moved, self._kept):
             raise self.refusal(new, f"moving {os.fsdecode(moved)} there would lose it")
         for folder in (old.folder, new.folder):
