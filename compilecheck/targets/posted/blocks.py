@@ -149,14 +149,15 @@ def _statement(lines: list[str], start: int) -> tuple[int, str | None]:
         elif not following or not (_UNFINISHED.search(tree.msg) or _only_decorates(text)):
             break
         end += 1
-    return _end_of_indented(lines, start, depth) if _OPENING.match(line) else start + 1, None
+    has_body = _OPENING.match(line) or line.rstrip().endswith(("(", "[", "{"))
+    return _end_of_indented(lines, start, depth) if has_body else start + 1, None
 
 
 def _end_of_indented(lines: list[str], last: int, depth: int) -> int:
     for position in range(last + 1, len(lines)):
         if _is_empty(lines[position]):
             continue
-        if _indent(lines[position]) <= depth:
+        if _indent(lines[position]) <= depth or _FRAME.match(lines[position]):
             break
         last = position
     return last + 1

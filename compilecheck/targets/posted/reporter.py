@@ -3,13 +3,13 @@
 import re
 
 _VERSION = r"v?(\d\.\d{1,2}(?:\.\d(?:\.dev\d{8}|a0|rc\d)?)?(?:\+[\w.]*\w)?)\b"
-# The more telling come first.
+# The more telling come first. A version in a sentence is as often one that works.
 _TORCH = [
     re.compile(pattern + _VERSION, re.IGNORECASE)
     for pattern in (
-        r"PyTorch version: *",
+        r"PyTorch version(?: \(\w+\?\))?: *",
         r"\b(?:py)?torch(?:[ .]_*version_*)?[`*]* *(?::|==?|\|)[ `*'\"]*",
-        r"\b(?:py)?torch[ -]",
+        r"(?m)^[-*• ]*(?:py)?torch +",
     )
 ]
 _CARD = [re.compile(r"\bGPU 0: *(\S.*)"), re.compile(r"(?i)\b(?:GPUs?|GPU type|device|hardware)[`*]*:[ `*]*(\S.*)")]
