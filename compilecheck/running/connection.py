@@ -79,8 +79,9 @@ def _environment(recipe: Recipe, scratch: str) -> dict[str, str]:
         variables.setdefault("GOMP_SPINCOUNT", "10000")
     variables |= recipe.device.variables if recipe.device else {}
     if not recipe.has_bytecode:  # compiling torch's source anew would double every start
-        del variables["PYTHONDONTWRITEBYTECODE"]
         variables["PYTHONPYCACHEPREFIX"] = str(bytecode_folder())
+        if not recipe.seal:  # later runs load that bytecode, so a stranger may only read it
+            del variables["PYTHONDONTWRITEBYTECODE"]
     return variables
 
 

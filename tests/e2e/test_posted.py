@@ -44,7 +44,8 @@ def test_each_program_gets_its_own_answer(cli):
     outcomes = ["reproduces", "fails differently", "does not reproduce", "cannot tell", "cannot tell"]
     assert [each["outcome"] for each in issue["programs"]] == outcomes
     assert (ran.code, issue["outcome"]) == (1, "reproduces")
-    assert all("--trust" in trial["reason"] for trial in ran.report["trials"][3:])
+    for trial in ran.report["trials"][3:]:
+        assert "--trust" in trial["reason"]
     assert "Added: import torch" in ran.err and "raise ValueError('something else')" in ran.err
 
 
