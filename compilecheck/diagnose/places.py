@@ -130,6 +130,12 @@ class Places:
 
     def each_torch(self, target: Target) -> Iterator[tuple[Target, Place]]:
         """One place after another, for a `--torch` that lists several."""
-        for spec in self._settings.torch.split(",") if self._settings.torch else [None]:
-            with self.on(target, replace(self._settings, torch=spec and spec.strip())) as found:
+        for settings in self.settings_for_each_torch():
+            with self.on(target, settings) as found:
                 yield found
+
+    def settings_for_each_torch(self) -> list[Settings]:
+        listed = self._settings.torch
+        return (
+            [replace(self._settings, torch=each.strip()) for each in listed.split(",")] if listed else [self._settings]
+        )

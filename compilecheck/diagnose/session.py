@@ -134,7 +134,7 @@ class Session:
     def open(self, name: str, params: dict[str, list[Any]], args: Sequence[str] = ()) -> Request:
         """A request for the target's own point, good until the session ends."""
         if "," in (self.settings.torch or ""):
-            raise UsageError("This command takes one --torch. To compare several, use sweep or bisect --versions.")
+            raise UsageError("This command takes one --torch. To compare several, use check or bisect --versions.")
         first, *others = names = self.names_in(name, params, args)
         requests = (self._request(each, params, args) for each in names)
         if self._question and others:

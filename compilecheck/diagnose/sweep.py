@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
-from compilecheck.diagnose import sampling
+from compilecheck.diagnose import sampling, side_by_side
 from compilecheck.diagnose.finding import note_if_fixed
 from compilecheck.diagnose.session import Session
 from compilecheck.report.model import Params, Sighting
@@ -15,6 +15,7 @@ from compilecheck.running.budget import OutOfBudget
 from compilecheck.running.placement import Place
 from compilecheck.running.request import Request, Verdict
 from compilecheck.settings import command_line
+from compilecheck.targets.posted import target as posted
 from compilecheck.targets.proper_command import proper_command
 from compilecheck.targets.scenario import Scenario
 from compilecheck.targets.target import Target
@@ -30,11 +31,17 @@ class Grid:
     sightings: list[Sighting] = field(default_factory=list)
 
 
-def check(session: Session, name: str, params: dict[str, list[Any]], args: Sequence[str] = ()) -> Result[Grid]:
+def check(session: Session, name: str, params: dict[str, list[Any]], args: Sequence[str] = ()) -> Result[Any]:
+    programs = _programs(session, name, params, args)
+    # Of a bug report, the question is only where it reproduces.
+    if len(session.places.settings_for_each_torch()) > 1 and not posted.NAME.fullmatch(name):
+        result = side_by_side.check(session, programs[0], params)
+        return _concluded(session, programs[0], result, result.answer.verdicts)
+
     def trials(target: Target, where: Place) -> list[Verdict]:
         return run_grid(session, target, where, [target.point(params)], Purpose.CHECK)
 
-    return _run(session, _programs(session, name, params, args), Grid(), trials)
+    return _run(session, programs, Grid(), trials)
 
 
 def sweep(
@@ -100,6 +107,11 @@ def _run(
                 if read is not programs[-1] and "," not in (session.settings.torch or ""):
                     session.places.keep_warm(where.recipe)
                 verdicts += trials(target, where)
+    return _concluded(session, programs[0], result, verdicts)
+
+
+def _concluded(session: Session, read: Target, result: Result[Any], verdicts: list[Verdict]) -> Result[Any]:
+    answer = result.answer
     result.conclusion = of_trials(session.oracle.ledger.trials)
     if result.conclusion == "nothing":
         for request in {verdict.request.place: verdict.request for verdict in verdicts}.values():
@@ -107,7 +119,7 @@ def _run(
     if failed := next((verdict for verdict in verdicts if verdict.trial.failed), None):
         answer.next_command = _next_command(failed, verdicts)
     elif verdicts and (proper := proper_command(verdicts[0].request.target, verdicts[0].trial.reason or "")):
-        session.note(f"{programs[0].name} {proper[0]}.")
+        session.note(f"{read.name} {proper[0]}.")
         answer.next_command = command_line(["check", *session.settings.flags(), "--", *proper[1]])
     return result
 

@@ -4,6 +4,7 @@
 from compilecheck.protocol import (
     answers,
     attempt,
+    caches,
     calls,
     devices,
     events,
@@ -11,16 +12,19 @@ from compilecheck.protocol import (
     jobs,
     limits,
     locating,
+    memory,
     outcomes,
     probes,
     programs,
     timing,
     tracing,
+    turns,
 )
 
 __all__ = [
     "answers",
     "attempt",
+    "caches",
     "calls",
     "devices",
     "events",
@@ -28,9 +32,11 @@ __all__ = [
     "jobs",
     "limits",
     "locating",
+    "memory",
     "outcomes",
     "probes",
     "programs",
     "timing",
     "tracing",
+    "turns",
 ]

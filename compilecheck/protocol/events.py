@@ -33,6 +33,7 @@ class Started(Event):
     patient: bool = False
     echo: bool = False
     unwinds: bool = False  # some of the program's writes are real, so it must not be killed in the middle of one
+    since: float = 0  # by the monotonic clock
 
 
 @dataclass(frozen=True)

@@ -140,6 +140,7 @@ class Job(Task):
     function: str | None = None  # the name under which a wrong value is signed, if not the function's own
     stand_in: StandIn | None = None
     sealed: bool = False
+    is_quiet: bool = False  # the user has seen what the program prints
 
     @property
     def redirects_cuda(self) -> bool:

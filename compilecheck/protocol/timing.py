@@ -11,6 +11,7 @@ from compilecheck.protocol.probes import Probe
 
 _RISK = 0.001  # that the true median lies outside its interval
 FEWEST_ROUNDS = 12  # with fewer, not even the two extreme rounds give that confidence
+BLOCK_SECONDS = 0.001  # shorter than a time slice, so that even on a busy machine some blocks run undisturbed
 
 
 @dataclass(frozen=True)
@@ -39,22 +40,29 @@ class Timed(Event):
     kernels: Mapping[str, float] = field(default_factory=dict)  # each one's share of the compiled call's time
 
     @property
-    def _ratios(self) -> list[float]:
-        return sorted(compiled / eager for compiled, eager in zip(self.compiled, self.eager))
-
-    @property
     def ratio(self) -> float:
-        return statistics.median(self._ratios)
+        return statistics.median(compiled / eager for compiled, eager in zip(self.compiled, self.eager))
 
     @property
     def interval(self) -> tuple[float, float]:
-        """The sign test's interval for the median ratio, which assumes nothing about the shape of the noise.
+        return ratio_interval(self.eager, self.compiled)
 
-        A busy machine can hinder one side in most rounds, so it is widened to hold the ratio of the fastest rounds.
-        """
-        ratios, rounds = self._ratios, len(self.eager)
-        spare = 0
-        while 2 * sum(math.comb(rounds, k) for k in range(spare + 2)) / 2**rounds <= _RISK:
-            spare += 1
-        fastest = min(self.compiled) / min(self.eager)
-        return min(ratios[spare], fastest), max(ratios[-1 - spare], fastest)
+
+def median_interval(values: Sequence[float]) -> tuple[float, float]:
+    """The sign test's interval, which assumes nothing about the shape of the noise."""
+    ordered, count = sorted(values), len(values)
+    spare, outside = 0, 1 + count  # the ways in which at most `spare` + 1 of the values lie on one side
+    while 2 * outside / 2**count <= _RISK:
+        spare += 1
+        outside += math.comb(count, spare + 1)
+    return ordered[spare], ordered[-1 - spare]
+
+
+def ratio_interval(base: Sequence[float], other: Sequence[float]) -> tuple[float, float]:
+    """For the median ratio of two sides' times, round by round.
+
+    A busy machine can hinder one side in most rounds, so it is widened to hold the ratio of the fastest rounds.
+    """
+    low, high = median_interval([theirs / ours for ours, theirs in zip(base, other)])
+    fastest = min(other) / min(base)
+    return min(low, fastest), max(high, fastest)

@@ -41,7 +41,9 @@ def findings(report: Report, brief: bool = False) -> Iterator[Block]:
         sides = (legend.label(side or "pass").text for side in (change.signature_before, change.signature_after))
         subject = f"{change.target} " if report.action == "nightly" else ""
         when = f"after {change.before}, by {change.after}" if change.untested else f"in {change.after}"
-        yield Text(f"{subject}{change.change} {when}  ({change.before}: {', now '.join(sides)})", "answer")
+        has_failure = change.signature_before or change.signature_after
+        before = f"{change.before}: {', now '.join(sides)}" if has_failure else f"the build before is {change.before}"
+        yield Text(f"{subject}{change.change} {when}  ({before})", "answer")
         yield facts(("no verdict", ", ".join(change.untested)), ("commits", phrases.short_url(change.compare_url)))
     if reduction := report.reduction:
         yield Text("Reproducer" if reduction.verified else "Smaller script, not seen to fail alone", "heading")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import jinja2
 
-from compilecheck.render import layer_plot, phrases
+from compilecheck.render import build_plot, layer_plot, phrases
 from compilecheck.render.document import inert, printable
 from compilecheck.render.sections import sections
 from compilecheck.report.model import Report
@@ -120,6 +120,7 @@ def write(report: Report) -> str:
             blocks=blocks,
             charts=_charts(report),
             layer_plots=layer_plot.plots(report),
+            build_plots=build_plot.plots(report),
             links=_links(report),
         ),
         markup=True,

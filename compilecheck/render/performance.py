@@ -7,8 +7,9 @@ from pathlib import PureWindowsPath
 
 from compilecheck.render import phrases
 from compilecheck.render.document import Block, Table, Text, facts, printable
+from compilecheck.report import units
 from compilecheck.report.model import Report, Trial
-from compilecheck.report.performance import GraphBreak, Placed, Recompile, Timing
+from compilecheck.report.performance import CacheMiss, GraphBreak, Placed, Recompile, SecondStart, Timing
 
 _BRIEF_ITEMS, _BRIEF_HINTS, _BRIEF_CHARS, _BRIEF_ROWS = 5, 3, 240, 40
 _OFTEN = 3  # a flag or a mode has only two or three values
@@ -19,7 +20,7 @@ def performance(report: Report, brief: bool) -> Iterator[Block]:
     timed = [trial for trial in own if trial.timings and not trial.fresh]
     if len(timed) > 1 and report.action == "sweep":
         yield from _ratios(timed[: _BRIEF_ROWS if brief else None])
-    if trial := _trial_to_explain(report, own):
+    if (trial := _trial_to_explain(report, own)) and (trial.failed or not report.builds):
         subject = [trial.target if report.action == "nightly" else "", phrases.point(trial.params)]
         if len(report.environments) > 1:
             subject += [f"on torch {each.torch}" for each in report.environments if each.id == trial.environment]
@@ -59,6 +60,8 @@ def details(trial: Trial, brief: bool, at: str = "") -> Iterator[Block]:
     yield from section("Recompiles", [_recompile(each) for each in trial.recompiles])
     slowest = sorted(trial.timings, key=lambda each: -each.ratio)
     yield from section("Run time", [_timing(each) for each in slowest])
+    if (second := trial.second_start) and (second.misses or not brief):
+        yield from section("Second start", [[_second_start(second, brief)]])
     if trial.kind == "limit" and trial.time_spent:
         shares = [(phrases.stage(stage), f"{share:.0%}") for stage, share in trial.time_spent.items()]
         yield from section("Compile time", [[facts(*shares)]])
@@ -126,6 +129,18 @@ def _outlook(found: Recompile) -> str:
     return "The new code also fits only one value, so another would compile it again."
 
 
+def cache_miss(miss: CacheMiss) -> str:
+    return f"{miss.function} (graph {miss.graph}, {miss.cache}): {miss.reason}"
+
+
+def _second_start(second: SecondStart, brief: bool) -> Table:
+    return facts(
+        ("compiling took", None if second.compile_seconds is None else f"{second.compile_seconds:.1f} s"),
+        ("not compared", second.unchecked),
+        *(("cache miss", cache_miss(each)) for each in second.misses[: _BRIEF_ITEMS if brief else None]),
+    )
+
+
 def _timing(timing: Timing) -> list[Block]:
     # Where compiled is the faster, nobody has to look for the kernel to blame.
     kernels = [f"{share:4.0%} {phrases.shortened(name)}" for name, share in timing.kernels.items() if timing.ratio > 1]
@@ -137,7 +152,7 @@ def _timing(timing: Timing) -> list[Block]:
             ("inputs", inputs),
             (
                 "with backward" if timing.backward else "one call",
-                f"{_seconds(timing.compiled_seconds)} compiled, {_seconds(timing.eager_seconds)} eager",
+                f"{units.duration(timing.compiled_seconds)} compiled, {units.duration(timing.eager_seconds)} eager",
             ),
             ("peak memory", _memory(timing)),
             ("kernels", "\n".join(kernels)),
@@ -158,14 +173,4 @@ def _ratios(trials: list[Trial]) -> Iterator[Block]:
 def _memory(timing: Timing) -> str | None:
     if timing.compiled_peak_bytes is None or timing.eager_peak_bytes is None:
         return None
-    return f"{_bytes(timing.compiled_peak_bytes)} compiled, {_bytes(timing.eager_peak_bytes)} eager"
-
-
-def _seconds(seconds: float) -> str:
-    scale, unit = (1, "s") if seconds >= 0.9995 else (1e3, "ms") if seconds >= 0.0009995 else (1e6, "us")
-    return f"{seconds * scale:.3g} {unit}"
-
-
-def _bytes(number: int) -> str:
-    power = min(3, max(0, number.bit_length() - 1) // 10)
-    return f"{number / 1024**power:.{1 if power else 0}f} {('B', 'KiB', 'MiB', 'GiB')[power]}"
+    return f"{units.size(timing.compiled_peak_bytes)} compiled, {units.size(timing.eager_peak_bytes)} eager"

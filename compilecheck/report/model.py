@@ -10,7 +10,8 @@ from pydantic import Field, ValidationError, model_validator
 from compilecheck import privacy, reading
 from compilecheck.authoring import Value
 from compilecheck.errors import UsageError
-from compilecheck.report.performance import GraphBreak, Recompile, Timing
+from compilecheck.report.builds import Build
+from compilecheck.report.performance import GraphBreak, MemoryGrowth, Recompile, SecondStart, Timing
 from compilecheck.report.record import Line, Record
 from compilecheck.report.searches import (
     Ablation,
@@ -116,6 +117,9 @@ class Trial(Record):
     recompiles: list[Recompile] = []
     timings: list[Timing] = []
     """Calls are timed only under a limit on the slowdown."""
+    memory_growth: MemoryGrowth | None = None
+    """None if the program made too few steps to tell."""
+    second_start: SecondStart | None = None
 
     @property
     def failed(self) -> bool:
@@ -327,6 +331,8 @@ class Report(Record):
     ablation: Ablation = Field(default_factory=Ablation)
     workarounds: list[Workaround] = []
     transitions: list[Transition] = []
+    builds: list[Build] = []
+    """For several torch builds side by side. Each is held against the first."""
     reduction: Reduction | None = None
     changes: list[Change] = []
     baseline: dict[str, Any] | None = None
@@ -357,6 +363,7 @@ class Report(Record):
         for trial in self.trials:
             row: dict[str, Any] = trial.model_dump(
                 exclude={"graph_breaks", "recompiles", "timings", "params", "warnings", "environment"}
+                | {"memory_growth", "second_start"}
             )
             if trial.coverage:
                 row |= trial.coverage.model_dump(include={"graph_breaks", "recompiles"})

@@ -60,3 +60,33 @@ class Timing(Record):
     compiled_peak_bytes: int | None = None
     kernels: dict[str, float] = {}
     """The costliest kernels of the compiled call, each with its share of the time."""
+
+
+class MemoryGrowth(Record):
+    """How the memory that the program holds went on from step to step, after its last compile."""
+
+    steps: int
+    bytes_per_step: int = 0
+    """0 unless it rose steadily up to the end."""
+    on_gpu: bool = False
+    in_eager: bool | None = None
+    """Whether it grows without the compiler too. None if that is not known."""
+
+
+class CacheMiss(Record):
+    """A graph that a second start had to compile again."""
+
+    function: str
+    graph: str
+    """torch's own number for the compile, such as 0/1."""
+    cache: str
+    reason: str
+
+
+class SecondStart(Record):
+    """The program once more, up to its last compile, on the caches that the first start filled."""
+
+    compile_seconds: float | None = None
+    misses: list[CacheMiss] = []
+    unchecked: str | None = None
+    """Why its results were not compared, if they were not."""

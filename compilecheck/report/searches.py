@@ -128,7 +128,7 @@ class Transition(Record):
     target: str = ""
     before: str
     after: str
-    change: Literal["broke", "fixed", "changed"]
+    change: Literal["broke", "fixed", "changed", "got slower", "needs more memory", "recovered"]
     signature_before: str | None = None
     signature_after: str | None = None
     untested: list[str] = []

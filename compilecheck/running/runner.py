@@ -12,9 +12,11 @@ from typing import Protocol
 
 from compilecheck import folders, machine
 from compilecheck.protocol.attempt import Attempt
+from compilecheck.protocol.caches import KeepCaches
 from compilecheck.protocol.jobs import Job, Order, Task
 from compilecheck.protocol.outcomes import BrokenInstall
 from compilecheck.protocol.timing import TimeCalls
+from compilecheck.protocol.turns import TakeTurns
 from compilecheck.running.connection import Cancelled, Listener, Recipe, Worker, bytecode_folder
 from compilecheck.running.piped_input import PipedInput
 from compilecheck.running.turns import AttemptQueue
@@ -134,6 +136,8 @@ class LocalRunner:
     def run(self, recipe: Recipe, task: Task, fresh: bool, cancel: threading.Event, gpu: str | None = None) -> Attempt:
         with contextlib.ExitStack() as stack:
             others = stack.enter_context(self._queue.take(_reads_the_clock(task), cancel))
+            if isinstance(task, Job) and task.device.takes_gpu and _takes_turns(task):
+                gpu = machine.gpus()[task.gpu_index or 0].id  # they wait for each other, so none may wait for a slot
             if isinstance(task, Job) and task.device.takes_gpu and gpu is None:
                 with self._lock:
                     slots = self._slots = self._slots or GpuSlots(machine.gpus())
@@ -157,7 +161,7 @@ class LocalRunner:
 
     def _order(self, recipe: Recipe, task: Task, fresh: bool, gpu: str | None, is_alone: bool) -> Order:
         # A fresh trial rests on no other, and a timed one has to do all its work.
-        shares_kernels = isinstance(task, Job) and not fresh and not _reads_the_clock(task)
+        shares_kernels = isinstance(task, Job) and not (fresh or _reads_the_clock(task) or _has_own_caches(task))
         threads = 1
         # A lone trial compiles as the user's own run does. Their memory limit is not meant for compilers.
         if is_alone and not task.memory_limit:
@@ -168,7 +172,7 @@ class LocalRunner:
             str(recipe.toolchain),
             task.memory_limit or self._memory,
             gpu,
-            echo=self._terminal.echo and isinstance(task, Job),
+            echo=self._terminal.echo and isinstance(task, Job) and not task.is_quiet,
             shipped=self._remote,
             built_kernels=self._kernels_of(recipe) if shares_kernels else None,
             compile_threads=threads,
@@ -224,6 +228,14 @@ def _reads_the_clock(task: Task) -> bool:
     return isinstance(task, Job) and (
         task.limits.max_compile_seconds is not None or any(isinstance(probe, TimeCalls) for probe in task.probes)
     )
+
+
+def _takes_turns(job: Job) -> bool:
+    return any(isinstance(probe, TakeTurns) for probe in job.probes)
+
+
+def _has_own_caches(job: Job) -> bool:
+    return any(isinstance(probe, KeepCaches) and probe.is_timed for probe in job.probes)
 
 
 def _has_damaged_bytecode(attempt: Attempt) -> bool:

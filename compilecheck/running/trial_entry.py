@@ -70,6 +70,8 @@ def entry_for(request: Request, key: str, concluded: Judgement, catalogue: Catal
         graph_breaks=tracing.graph_breaks(attempt.processes)[:_MOST_DETAILS],
         recompiles=tracing.recompiles(attempt.processes)[:_MOST_DETAILS],
         timings=[limits.timing_of(each) for each in concluded.timed],
+        memory_growth=concluded.memory,
+        second_start=concluded.second_start,
     )
     # Which files a command reads is unknown, so nothing tells whether its verdict still holds.
     return Entry(

@@ -5,6 +5,7 @@ import enum
 
 class Purpose(enum.Enum):
     CHECK = "the user's own run, which starts from their compiler caches"
+    BUILD = "the user's own run under one of several torch builds, which starts with empty caches"
     POINT = "a point that the user asked about"
     SEARCH = "a point that a search chose"
     VARIATION = "the failing point with something changed, such as a backend or a workaround"
@@ -21,9 +22,9 @@ class Purpose(enum.Enum):
     @property
     def keeps_attempt(self) -> bool:
         """Whether its events stay in memory, for the one who asked."""
-        return self in (Purpose.PROBE, Purpose.PROOF)
+        return self in (Purpose.PROBE, Purpose.PROOF, Purpose.BUILD)
 
     @property
     def confirms_known(self) -> bool:
         """Whether a failure is run again although this run has confirmed its signature at another point."""
-        return self in (Purpose.CHECK, Purpose.POINT)
+        return self in (Purpose.CHECK, Purpose.BUILD, Purpose.POINT)

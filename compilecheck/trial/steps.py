@@ -1,4 +1,4 @@
-"""The steps of a trial, in their order: run, control, time, confirm and locate, blame, and if need be compare less."""
+"""The steps of a trial, in their order: run, control, follow up a pass, confirm and locate, blame, compare less."""
 
 from dataclasses import dataclass, field, replace
 
@@ -8,8 +8,8 @@ from compilecheck.protocol.attempt import Attempt
 from compilecheck.protocol.coverage import CodeRan
 from compilecheck.protocol.jobs import Job
 from compilecheck.protocol.timing import Timed
-from compilecheck.trial import caches, choices, confirming
-from compilecheck.trial.control import Run, judged
+from compilecheck.trial import caches, choices, confirming, leaks, second_start
+from compilecheck.trial.control import Run, attempted, judged
 from compilecheck.trial.purpose import Purpose
 from compilecheck.verdicts import limits
 from compilecheck.verdicts.culprits import Culprits
@@ -28,12 +28,18 @@ class Steps:
     culprits: Culprits | None = None  # with these, the rerun of a failure also looks for its culprit
 
     def conclude(self, job: Job) -> Judgement:
-        judgement = judged(job, self.run)
-        if judgement.status != "pass" and caches.were_used(job, judgement):
-            return self._try_empty_caches(job, judgement)
+        with second_start.keeping(job, self.purpose) as (job, keep):
+            first = replace(job, probes=(*job.probes, keep)) if keep else job
+            judgement = judged(job, self.run, attempted(first, self.run))
+            if judgement.status != "pass" and caches.were_used(job, judgement):
+                return self._try_empty_caches(job, judgement)
+            if judgement.status == "pass" and keep:
+                judgement = second_start.judge(job, keep, judgement, self.run)
+        if judgement.status == "pass":
+            judgement = leaks.judge(job, judgement, self.run)
         if judgement.status == "pass":
             judgement = self._time(job, judgement)
-        if judgement.signature:
+        if judgement.signature and not judgement.failed_attempts:  # those two steps confirm their own
             judgement = self._confirm(job, judgement)
         if judgement.may_be_ours:
             judgement = self._compare_less(job, judgement)
@@ -47,6 +53,7 @@ class Steps:
     def _time(self, job: Job, passed: Judgement) -> Judgement:
         judgement, timing = limits.too_slow(job, passed.attempt, self.run)
         warnings = dict.fromkeys([*passed.warnings, *(each.text for each in timing.all(events.Warned))])
+        judgement = replace(judgement, memory=passed.memory, second_start=passed.second_start)
         return replace(judgement, attempt=passed.attempt, warnings=list(warnings), timed=timing.all(Timed))
 
     def _confirm(self, job: Job, failed: Judgement) -> Judgement:

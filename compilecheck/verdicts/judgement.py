@@ -10,6 +10,7 @@ from compilecheck.protocol.faults import Blame, Chose
 from compilecheck.protocol.locating import Located
 from compilecheck.protocol.timing import Timed
 from compilecheck.report.model import Status
+from compilecheck.report.performance import MemoryGrowth, SecondStart
 from compilecheck.verdicts import signature
 from compilecheck.verdicts.signature import Signature
 
@@ -42,6 +43,8 @@ class Judgement:
     located: Located | None = None
     choices: Sequence[Chose] = ()  # the program's own, which the failure may need
     blame: Blame | None = None
+    memory: MemoryGrowth | None = None
+    second_start: SecondStart | None = None
 
     @property
     def name(self) -> str:

@@ -11,9 +11,11 @@ from typing import Any
 
 import torch
 
-from compilecheck.protocol import faults, locating, probes
+from compilecheck.protocol import caches, faults, locating, probes
+from compilecheck.protocol.memory import ReadMemory
 from compilecheck.protocol.messages import ProtocolError
 from compilecheck.protocol.timing import TimeCalls
+from compilecheck.protocol.turns import TakeTurns
 from compilecheck.worker.hooks import (
     artifacts,
     branch_trace,
@@ -23,6 +25,7 @@ from compilecheck.worker.hooks import (
     frame_compiles,
     graph_capture,
     graph_sizes,
+    kept_caches,
     kernel_analysis,
     kernel_names,
     mutation_analysis,
@@ -50,6 +53,8 @@ class Probes:
         match probe:
             case probes.Setup(code):
                 exec(code, {"torch": torch})
+            case caches.KeepCaches():
+                kept_caches.install(patches, probe)
             case probes.CacheIn(folder):
                 private_caches.share(patches, folder)
             case probes.EagerForward():
@@ -70,7 +75,9 @@ class Probes:
             case probes.CaptureGraphs():
                 self.backend = graph_capture.backend
                 unfinished_graphs.install(patches)
-            case TimeCalls():
+            case ReadMemory():
+                pass  # the observer reads it
+            case TimeCalls() | TakeTurns():
                 pass  # the trial has a stopwatch in the observer's place
             case locating.Locate():
                 pass  # it needs the rules of comparison, so the trial installs it

@@ -15,6 +15,7 @@ from compilecheck.protocol.messages import ProtocolError
 from compilecheck.protocol.outcomes import Finished, Outcome, ScriptError, Unsupported
 from compilecheck.protocol.programs import CommandRun, NotebookRun, ScenarioRun, ScriptRun
 from compilecheck.protocol.timing import TimeCalls
+from compilecheck.protocol.turns import TakeTurns
 from compilecheck.worker import channel, environment
 from compilecheck.worker.compare.observer import Observer
 from compilecheck.worker.devices.base import Device
@@ -26,6 +27,7 @@ from compilecheck.worker.programs import notebook, scenario, script
 from compilecheck.worker.programs.source import Loader
 from compilecheck.worker.routes.aot_inductor import AotInductor
 from compilecheck.worker.routes.torch_compile import TorchCompile
+from compilecheck.worker.timing.in_turns import InTurns
 from compilecheck.worker.timing.stopwatch import Stopwatch
 
 
@@ -42,10 +44,7 @@ def observe(patches: Patches, job: Job, order: Order, device: Device, folder: st
         patches.set(inductor_config._config["compile_threads"], "default", order.compile_threads)  # on every thread
     channel.send(environment.of_trial(job.device.takes_gpu))
     try:
-        is_timed = any(isinstance(probe, TimeCalls) for probe in job.probes)
-        observer = (Stopwatch if is_timed else Observer)(
-            job, device, Probes(patches, job.probes, folder, order.toolchain)
-        )
+        observer = _observer_for(job, device, Probes(patches, job.probes, folder, order.toolchain))
         observer.install(patches, locator.install(patches, observer))
         route = TorchCompile(observer)
         route.install(patches)
@@ -56,6 +55,15 @@ def observe(patches: Patches, job: Job, order: Order, device: Device, folder: st
     except Exception as error:
         channel.finish(Unsupported(channel.describe(error)))
     return route
+
+
+def _observer_for(job: Job, device: Device, probes: Probes) -> Observer:
+    for probe in job.probes:
+        if isinstance(probe, TimeCalls):
+            return Stopwatch(job, device, probes, probe)
+        if isinstance(probe, TakeTurns):
+            return InTurns(job, device, probes, probe)
+    return Observer(job, device, probes)
 
 
 def run(job: Job, order: Order, device: Device, loader: Loader, folder: str) -> Outcome:

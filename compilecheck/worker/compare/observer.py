@@ -14,6 +14,7 @@ from compilecheck.worker import channel
 from compilecheck.worker.compare.backward import BackwardPasses
 from compilecheck.worker.compare.call import CallLevel
 from compilecheck.worker.compare.context import Context, is_distributed
+from compilecheck.worker.compare.footprint import Footprint
 from compilecheck.worker.compare.graph import GraphLevel
 from compilecheck.worker.compare.kernels.level import KernelLevel
 from compilecheck.worker.devices import redirect
@@ -34,6 +35,7 @@ class Observer:
         self._calls = CallLevel(context, passes)
         self._graphs = GraphLevel(context, passes)
         self._kernels = KernelLevel(context, passes)
+        self._footprint = Footprint(job, context.schedule)
 
     def install(self, patches: Patches, further: Sequence[graph_runs.Listener]) -> None:
         """The `further` listeners stand between the levels and the compiled code."""
@@ -63,6 +65,7 @@ class Observer:
     def run_call(self, original: Any, compiled: Any, reference: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if mode := self._context.turns.mode:
             return (original if mode == "eager" else compiled)(*args, **kwargs)
+        self._footprint.before_call(original, args, kwargs)
         if self.job.role == "eager_only":
             return self._run_eager_only(original, args, kwargs)
         return self._calls.run(original, compiled, reference, args, kwargs)
@@ -129,6 +132,7 @@ class Observer:
 
     def _dynamo_compiles(self, compile_frame: Callable[[], Any]) -> Any:
         self._calls.dynamo_compiles()
+        self._footprint.compiles(self.current_call)
         if not self._context.is_idle or channel.current_phase() != "script":
             return compile_frame()
         if redirect.is_active():  # Dynamo traces that, and so compiles another program than the user's

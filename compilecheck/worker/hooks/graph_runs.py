@@ -87,7 +87,7 @@ class _Watch:
         def call_user_compiler(output: Any, module: Any, *args: Any, **kwargs: Any) -> Any:
             graph = _copy(module)
             graph.backend, graph.input_names = output.compiler_fn, _input_names(module)
-            graph.function = _function_of(output)
+            graph.function = function_of(output)
             names = {"L": output.local_scope, "G": output.global_scope}
             compiled = self._compile(graph, names, lambda: call_backend(output, module, *args, **kwargs))
             # These keep what the backend returns, to export or to save it.
@@ -158,7 +158,7 @@ def _key_of(compiled: Any) -> str:
     return f"{compiled.cache_key} {compiled._fx_graph_cache_key if compiled.constants else ''}"
 
 
-def _function_of(output: Any) -> str:
+def function_of(output: Any) -> str:
     """The class of a module whose method this is, or else the function's own name."""
     scope, name = output.local_scope, output.root_tx.f_code.co_name
     owner = scope.get("fn" if name == "inner" else "self")  # Dynamo enters torch's own modules through a wrapper

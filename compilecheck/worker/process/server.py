@@ -15,6 +15,7 @@ import select
 import shutil
 import signal
 import socket
+import time
 import traceback
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -101,7 +102,9 @@ def _obey(prepared: "Device | BrokenInstall | None", link: socket.socket, folder
     if isinstance(prepared, BrokenInstall):
         channel.finish(prepared)
     task = order.task
-    channel.send(Started(task.timeout, order.memory_limit, task.patient, order.echo, task.writes.last))
+    channel.send(
+        Started(task.timeout, order.memory_limit, task.patient, order.echo, task.writes.last, time.monotonic())
+    )
     ending.prepare()
     outcome = tasks.run(order, prepared, folder)
     channel.send(Ended())
