@@ -213,3 +213,16 @@ def test_a_kill_leaves_nothing(machine, monkeypatch):
     script = "while :; do rm -r ../ckpt; mkdir ../ckpt; echo x > ../ckpt/model; echo $TMPDIR > out/started; done"
     signalled(machine, signal.SIGKILL, "--writable", "out", "--", "sh", "-c", script)
     assert snapshot("../ckpt") == before and os.listdir("../../tmp") == ["other"]
+
+
+@pytest.mark.parametrize("options", [[], ["--in-place"]])
+def test_sockets_fit_below_a_long_temporary_folder(options):
+    """The workers of a DataLoader hand over their tensors through such a socket."""
+    os.mkdir(long := os.path.abspath("../" + "long" * 20))
+    code = (
+        "import os, tempfile; from multiprocessing.connection import Client, Listener; "
+        "listener = Listener(); Client(listener.address); print('reached', os.path.realpath(tempfile.gettempdir()))"
+    )
+    ran = run([], "check", *options, "--", "python", "-c", code, TMPDIR=long)
+    assert f"reached {long}/" in ran.err
+    assert os.listdir(long) == []

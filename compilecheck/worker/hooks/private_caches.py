@@ -8,6 +8,7 @@ from unittest import mock
 
 from compilecheck.protocol.jobs import Job
 from compilecheck.worker.patches import Patches
+from compilecheck.worker.view import layout
 
 _REMOTE = ("fx_graph", "autotune", "bundled_autotune")
 _NOT_RESULTS = shutil.ignore_patterns("precompiled_headers", "locks", "triton")
@@ -34,10 +35,10 @@ def install(patches: Patches, folder: str, job: Job) -> None:
         "TORCHINDUCTOR_CACHE_DIR": inductor,
         "TRITON_CACHE_DIR": triton,
         "TORCH_COMPILE_DEBUG_DIR": folder,
-        "TMPDIR": folder,
+        "TMPDIR": layout.short_path(folder),
     }
     patches.enter_context(mock.patch.dict(os.environ, variables))
-    patches.set(tempfile, "tempdir", folder)
+    patches.set(tempfile, "tempdir", variables["TMPDIR"])
     utils.clear_caches()  # these remember paths in the parent's folder
 
 

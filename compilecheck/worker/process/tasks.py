@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,6 +18,7 @@ from compilecheck.worker.hooks import shared_toolchain
 from compilecheck.worker.process import seclusion
 from compilecheck.worker.programs import attaching, command, scenario
 from compilecheck.worker.programs.source import Loader
+from compilecheck.worker.view import layout
 
 if TYPE_CHECKING:
     from compilecheck.worker.devices.base import Device
@@ -26,6 +28,8 @@ def run(order: Order, device: "Device | None", folder: str) -> Outcome:
     task = order.task
     if task.cwd and os.path.isdir(task.cwd):
         os.chdir(task.cwd)
+    layout.make_short_path(folder)
+    os.environ["TMPDIR"] = tempfile.tempdir = layout.short_path(folder)
     seclusion.enter(order, folder)
     loader = Loader(f"{folder}/target" if order.shipped else None)
     if isinstance(task, Job):
@@ -77,7 +81,7 @@ def _run_plain(text: str, folder: str, toolchain: str) -> Exited:
     script.parent.mkdir()
     script.write_text(text, encoding="utf-8")
     # None of this changes the code. For one compile, building a precompiled header costs more than it saves.
-    variables = os.environ | {"TMPDIR": folder}
+    variables = dict(os.environ)
     if not shared_toolchain.lend_headers(Path(toolchain), Path(folder)):
         variables["TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS"] = "0"
     if any(Path(toolchain).glob("isa-*")):

@@ -1,5 +1,6 @@
 """Where a view keeps things, and where its writes are real."""
 
+import contextlib
 import json
 import os
 from typing import NamedTuple
@@ -45,6 +46,24 @@ class Layout(NamedTuple):
 
 def memory_stores_of(worker: str) -> str:
     return os.path.join(os.path.realpath(SHARED_MEMORY), os.path.basename(worker))
+
+
+def _link_to(trial: str) -> str:
+    worker, name = os.path.split(os.path.realpath(trial))
+    return os.path.join(memory_stores_of(worker), f"{name}_")
+
+
+def make_short_path(trial: str) -> None:
+    """A socket's path has at most 107 bytes, and a DataLoader whose sockets do not fit below TMPDIR hangs."""
+    if len(link := _link_to(trial)) < len(os.fsencode(trial)):
+        with contextlib.suppress(OSError):  # without shared memory, a DataLoader has no workers anyway
+            os.makedirs(os.path.dirname(link), 0o700, exist_ok=True)
+            os.symlink(trial, link)
+
+
+def short_path(trial: str) -> str:
+    """The trial's folder, as the program's TMPDIR."""
+    return link if os.path.islink(link := _link_to(trial)) else trial
 
 
 def record_refusal(trial: str, reason: str) -> None:
