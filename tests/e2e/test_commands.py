@@ -1,6 +1,8 @@
 """The command line, as a user meets it."""
 
 import json
+import os
+import re
 import shutil
 import subprocess
 import sys
@@ -9,8 +11,10 @@ from pathlib import Path
 
 import jsonschema
 import pytest
-from support import ROOT, pinned, planted
+from support import CASES, ROOT, pinned, planted
 from uv import find_uv_bin
+
+from compilecheck import Report
 
 SCENARIO = """
 import torch
@@ -54,16 +58,44 @@ def test_a_profile_sets_the_batch_limit(cli):
     assert "2 * num_sm" in found["boundaries"][0]["cause"]["source"]
 
 
-def test_triage_writes_a_report_without_private_details(cli, tmp_path):
-    Path("model.py").write_text("import torch\n" + planted("len(y) > 6", "1 / 0").replace("n = 20", "n = 7"))
+@pinned
+def test_the_readmes_training_command(cli):
+    shown = re.search(r"\$ compilecheck (check .*)\n([^`]*)", (ROOT / "README.md").read_text())
+    shutil.copytree(CASES / "programs" / "trainer", ".", dirs_exist_ok=True)
+    run = cli(*shown[1].split(), PATH=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    assert run.code == 1 and run.out.startswith(shown[2]), run.out
+
+
+# The decomposition fails at once, and no size or kernel has to be tried.
+BLEND = """
+import torch
+ends = torch.tensor(False), torch.tensor(True)
+torch.compile(lambda off, on, amount: torch.lerp(off, on, amount))(*ends, torch.tensor(0.75))
+"""
+
+
+@pytest.mark.parametrize(
+    ("program", "target", "error"),
+    [
+        pytest.param(BLEND, ["--", sys.executable, "model.py"], "Subtraction", marks=pinned, id="command"),
+        pytest.param(
+            "import torch" + planted("len(y) > 6", "1 / 0"),
+            ["model.py", "--"],
+            "ZeroDivisionError",
+            marks=pytest.mark.long,
+            id="script",
+        ),
+    ],
+)
+def test_triage_writes_a_reproducer_and_a_cure_without_private_details(cli, tmp_path, program, target, error):
+    Path("model.py").write_text(program)
     variables = {"SECRET_TOKEN": "hunter2", "MY_TORCH_PROJECT": "codename\nkestrel", "LOGNAME": "jkowalska"}
-    run = cli("triage", "model.py", "-o", "out", "--", "--hf-token", "t0p-s3cret", USER="jkowalska", **variables)
+    run = cli("triage", "-o", "out", *target, "--hf-token", "t0p-s3cret", USER="jkowalska", **variables)
     names = {path.name for path in Path("out").iterdir()}
-    assert run.code == 0 and {"issue.md", "report.json", "collect_env.txt", "torch_trace"} <= names
+    assert run.code == 0 and {"issue.md", "repro.py", "report.json", "collect_env.txt", "torch_trace"} <= names, run.out
+    assert Report.load("out/report.json").workarounds[0].on_program
     issue = Path("out/issue.md").read_text()
-    assert all(
-        heading in issue for heading in ("Describe the bug", "### Error logs", "### Versions", "ZeroDivisionError")
-    )
+    assert all(text in issue for text in ("Describe the bug", "### Error logs", "### Versions", error)), issue
     everything = "".join(path.read_text() for path in Path("out").rglob("*") if path.is_file())
     private = (str(tmp_path), "hunter2", "jkowalska", sys.prefix, "t0p-s3cret", "MY_TORCH_PROJECT", "kestrel")
     assert [word for word in private if word in everything] == []

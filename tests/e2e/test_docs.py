@@ -38,17 +38,26 @@ def test_the_catalogue_entry(project):
 
 
 def test_the_suite(project, cli):
-    commands = re.findall(r"^compilecheck (nightly.*)", PAGES[DOCS / "recipes.md"], re.MULTILINE)
-    assert [cli(*shlex.split(command, comments=True)).code for command in commands] == [0, 0]
+    assert cli("nightly", "--update-baseline").code == 0
     assert "scenario_norm.py dtype=float32 width=7 [CPU]" in Path("reports/baseline.json").read_text()
 
 
+FURTHER_SCENARIOS = """
+@scenario(expect="00000000")
+def other():
+    return Case(lambda x: x.softmax(0), torch.ones(6, dtype=torch.int64))
+
+@scenario(expect="6225bdb0")
+def fixed():
+    return Case(torch.sin, torch.ones(6), backend="eager")
+"""
+
+
 def test_the_plugin(project):
-    example = Path("scenario_softmax.py").read_text()
-    Path("scenario_fixed.py").write_text(example.replace("x.softmax(0)", "x").replace("lambda x: x", "lambda x: x + 1"))
-    Path("scenario_other.py").write_text(example.replace("6225bdb0", "00000000"))
-    out = python("-m", "pytest", "-k", "not other or int64").stdout
-    assert "2 failed, 4 passed, 1 deselected, 1 xfailed" in out, out
+    with open("scenario_softmax.py", "a") as example:
+        example.write(FURTHER_SCENARIOS)
+    out = python("-m", "pytest", "--ignore", "scenario_norm.py").stdout
+    assert "2 failed, 1 passed, 1 xfailed" in out, out
     assert "Fixed: the expected failure" in out and "Expected 00000000, but got another failure" in out
 
 

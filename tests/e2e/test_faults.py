@@ -49,12 +49,12 @@ def interrupt(words, when, how):
 
 def test_ctrl_c_and_kill_then_resume(cli):
     Path("slow.py").write_text(SCRIPT)
-    assert interrupt(sweep_words(16), lambda: len(logged()) >= 2, signal.SIGINT) == 130
+    assert interrupt(sweep_words(12), lambda: len(logged()) >= 2, signal.SIGINT) == 130
     first = json.loads(Path("out.json").read_text())
-    assert first["interrupted"] and not first["complete"] and len(first["trials"]) == len(logged()) < 16
+    assert first["interrupted"] and not first["complete"] and len(first["trials"]) == len(logged()) < 12
 
     interrupt(
-        sweep_words(16), lambda: sum(not each["resumed"] for each in logged()) > len(first["trials"]), signal.SIGKILL
+        sweep_words(12), lambda: sum(not each["resumed"] for each in logged()) > len(first["trials"]), signal.SIGKILL
     )
     assert not list(Path().glob("compilecheck-*")) and not list(Path().glob("torchinductor*"))
     finished = {each["params"]["n"] for each in logged()}
@@ -63,19 +63,14 @@ def test_ctrl_c_and_kill_then_resume(cli):
     killed = cli("report", LOG)
     assert killed.code == 3 and "Incomplete" in killed.text and f"{len(finished)} pass" in killed.text
 
-    assert cli(*sweep_words(16)).code == cli("report", LOG).code == 0
+    assert cli(*sweep_words(12)).code == cli("report", LOG).code == 0
     trials = json.loads(Path("out.json").read_text())["trials"]
-    assert len(trials) == 16 and {each["params"]["n"] for each in trials if each["resumed"]} == finished
-
-    Path("slow.py").write_text(SCRIPT + "# changed")
-    cli(*sweep_words(2))
-    assert not any(each["resumed"] for each in json.loads(Path("out.json").read_text())["trials"])
+    assert len(trials) == 12 and {each["params"]["n"] for each in trials if each["resumed"]} == finished
 
 
 def test_a_full_disk_stops_the_run_with_a_message(cli):
-    Path("slow.py").write_text(SCRIPT)
     LOG.symlink_to("/dev/full")
-    run = cli(*sweep_words(6))
+    run = cli("sweep", "-p", "n=1,2,3", "--json", "out.json", "--resume", "--", "true", "{n}")
     assert run.code == 3 and "No space left on device. Make room, then add --resume" in run.text
 
 

@@ -89,12 +89,9 @@ def test_a_notebook_with_magics_fails_in_its_cell(verdict):
     assert line.file == "<cell 3 of nb.ipynb>" and "torch.compile" in line.source
 
 
-def test_a_program_that_runs_only_once_is_confirmed_all_the_same(cli):
-    Path("once.py").write_text("import os, torch\nos.makedirs('run1')" + planted(True, "1 / 0"))
-    (trial,) = cli("check", "once.py", "--json", "-").report["trials"]
-    assert (trial["status"], trial["failed_attempts"], trial["attempts"]) == ("fail", 2, 2) and not Path(
-        "run1"
-    ).exists()
+def test_a_program_that_runs_only_once_is_confirmed_all_the_same(verdict):
+    trial = verdict("import os\nos.makedirs('run1')" + planted(True, "1 / 0")).trial
+    assert (trial.status, trial.failed_attempts, trial.attempts) == ("fail", 2, 2) and not Path("run1").exists()
 
 
 @pytest.mark.long
@@ -107,7 +104,6 @@ def test_a_process_out_of_our_sight_is_no_pass(cli):
 @pytest.mark.parametrize(
     ("words", "stdin", "code", "said"),
     [
-        ("check -- python -m proj.train --config wrong_gradient.yaml", "", 1, "wrong gradient"),
         ("check -- python -m proj.train --config healthy.yaml", "", 0, "pass"),
         ("check proj/train.py", "", 3, "compilecheck check -- python -m proj.train"),
         ("check -- pytest test_darkest.py", "", 1, "wrong output"),

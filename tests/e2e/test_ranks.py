@@ -46,6 +46,11 @@ WRAPS = {
     "fsdp blocks": SHARD + "for block in net:\n    block.compile(backend=backend)",
     "fsdp whole": SHARD + "net = torch.compile(net, backend=backend)",
 }
+# Starting the ranks takes most of a test's time, so a healthy DDP model comes along.
+WRAPS["ddp and fsdp blocks"] = (
+    "ddp = nn.parallel.DistributedDataParallel(nn.Linear(4, 4))\n"
+    "torch.compile(ddp, backend='eager')(torch.randn(8, 4)).sum().backward()\n" + WRAPS["fsdp blocks"]
+)
 long = pytest.mark.long
 
 
@@ -65,7 +70,8 @@ def loopback(monkeypatch):
 @pytest.mark.parametrize(
     ("wrap", "bad"),
     [
-        ("ddp", "1"),
+        ("ddp and fsdp blocks", "1"),
+        pytest.param("ddp", "1", marks=long),
         pytest.param("ddp", "", marks=long),
         pytest.param("fsdp blocks", "", marks=long),
         pytest.param("fsdp blocks", "01", marks=long),

@@ -39,6 +39,16 @@ def test_shards_join_as_complete_only_if_each_is(cli):
         assert (cut.code, cut.report["complete"], junit_errors(cli, "1.json", "2.json")) == (3, False, 1)
 
 
+def test_only_the_trials_of_an_unchanged_script_are_resumed(cli):
+    def resumed():
+        cli(*SWEEP, "--json", "run.json", "--resume")
+        return sum(trial.resumed for trial in Report.load("run.json").trials)
+
+    assert [resumed(), resumed()] == [0, 4]
+    Path("s.py").write_text("n = 20  # changed\n")
+    assert resumed() == 0
+
+
 def test_a_shard_with_no_points_is_complete(cli):
     assert cli(*SWEEP, "--shard", "5/5").code == 0
 
