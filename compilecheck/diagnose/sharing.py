@@ -18,9 +18,17 @@ def files_in(folder: Path) -> list[Path]:
     return [*(folder / name for name in names), *folder.glob("generated/*.py")]
 
 
+def _private_folders(target: Target) -> list[Path]:
+    """Those of the program. A command's other arguments are withheld whole."""
+    if isinstance(target, Command):
+        code = [target.words[0], *(word for word in target.words if word.endswith((".py", ".sh")))]
+        return [Path(word).parent for word in code if Path(word).is_absolute()]
+    return [target.path.parent] if isinstance(target, SourceFile) else []
+
+
 def write_folder(folder: Path, report: Report, files: Mapping[str, str], target: Target) -> Report:
     """Returns the report as it was saved there: without secrets, local paths or the values of arguments."""
-    private = [target.path.parent] if isinstance(target, SourceFile) else []
+    private = _private_folders(target)
     code = "".join(text for name, text in files.items() if name.endswith(".py"))
     args = target.words if isinstance(target, Command) else target.args
     withhold = arguments.withholding(args, isinstance(target, Command), code)

@@ -66,6 +66,13 @@ def test_the_folder_of_a_triage_has_only_the_arguments_that_the_reproducer_needs
     assert sys.executable in target or "'wide'" in Path("out/smaller.py").read_text()
 
 
+def test_the_folder_of_a_triage_does_not_say_where_a_commands_programs_lie(cli, tmp_path_factory):
+    script = tmp_path_factory.mktemp("kestrel") / "train.py"
+    script.touch()
+    cli("triage", "-o", "out", "--", sys.executable, script)
+    assert Report.load("out/report.json").target == f".../{Path(sys.executable).name} .../train.py"
+
+
 def test_a_command_line_is_named_without_its_secret(cli):
     run = cli("check", "--json", "r.json", "--", sys.executable, "-m", "train", *ARGS)
     assert not re.search(f"{SECRET}|pa55", run.out + run.err + all_saved())
