@@ -1,7 +1,7 @@
 """Real torch bugs, and healthy programs. `make corpus` runs them all; `make test` runs a spread."""
 
 import pytest
-from support import CASES, TORCH
+from support import CASES, TORCH, pinned
 
 RELEASES = ("2.9.1", "2.11.0", "2.12.1", "2.13.0", "2.16.0")
 # For each release: F the bug shows, . it does not, e eager fails too. Then the kind, and the stage.
@@ -29,7 +29,7 @@ BUGS = {
     "uint8_min_returns_zero": ("FFFFF", "mismatch", "comparison"),
 }
 AVX2_ONLY = ("strided_slice_assign_vecmask_cpp_error",)
-SPREAD = ("avg_pool", "cummin", "floor", "fold", "int8", "int_softmax", "bf16", "dropout", "tied", "views")
+SPREAD = ("avg_pool", "cummin", "floor", "int8", "int_softmax", "bf16", "dropout", "tied", "views")
 HEALTHY = sorted(path.stem for path in (CASES / "healthy").glob("*.py"))
 
 
@@ -48,6 +48,13 @@ def test_a_real_bug(verdict, name):
     assert found.trial.status == {"F": "fail", ".": "pass", "e": "invalid"}[shows[RELEASES.index(TORCH)]], found.trial
     if found.failure:
         assert found.trial.kind in kinds.split() and found.failure.stage == stage
+
+
+@pinned
+def test_a_write_past_the_end_of_a_buffer_shows_at_once(session, request_for):
+    """Unlisted, since locating it takes many compiles."""
+    request = request_for(CASES / "cpu" / "fold_permuted_patches_heap_abort.py").unlisted()
+    assert "past the end of a buffer" in session.oracle.ask(request).failure.message
 
 
 @pytest.mark.parametrize(("name", "seed"), [case(name, seed) for name in HEALTHY for seed in range(5)])

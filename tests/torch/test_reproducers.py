@@ -9,13 +9,11 @@ from compilecheck.diagnose import reduce
 from compilecheck.diagnose.finding import establish
 from compilecheck.diagnose.recorded import Candidates
 
-QUICK = "acosh_double_vector_inf"
 SHOWN = [name for name, (shows, *_) in BUGS.items() if TORCH in RELEASES and shows[RELEASES.index(TORCH)] == "F"]
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[] if name == QUICK else [pytest.mark.long]) for name in SHOWN]
-)
+@pytest.mark.long
+@pytest.mark.parametrize("name", SHOWN)
 def test_a_reproducer_is_short_and_fails_only_when_compiled(session, request_for, tmp_path_factory, name):
     session.oracle.culprits.record_in = str(tmp_path_factory.mktemp("recordings"))
     request = request_for(CASES / "cpu" / f"{name}.py")
