@@ -80,14 +80,13 @@ class Index:
                     f"The newest nightly, {builds[-1]}, is {age} days old. To run it anyway, use --torch {builds[-1]}."
                 )
             return builds[-1]
-        for build in builds:
-            if (
-                build.date == _date(spec)
-                if _DATE.fullmatch(spec)
-                else _version(spec) in (build.version, Version(str(build)))
-            ):
-                return build
-        raise UsageError(f"The index has no nightly {spec}. {self._span()}")
+        if _DATE.fullmatch(spec):
+            named = [build for build in builds if build.date == _date(spec)]
+        else:
+            named = [build for build in builds if _version(spec) in (build.version, Version(str(build)))]
+        if not named:
+            raise UsageError(f"The index has no nightly {spec}. {self._span()}")
+        return named[0]
 
     def between(self, first: str, last: str) -> list[Build]:
         if is_nightly(first) != is_nightly(last):

@@ -127,7 +127,8 @@ def verify(folder: Path, build: Build) -> tuple[str, int]:
     check = [str(folder / "bin" / "python"), "-I", "-X", f"pycache_prefix={folders.cache() / 'bytecode'}", "-c", ask]
     done = subprocess.run(check, capture_output=True, text=True)
     if done.returncode:
-        raise BrokenBuild(f"torch {build} installs but does not import: {done.stderr.strip().rpartition(chr(10))[2]}")
+        error = done.stderr.strip().rpartition("\n")[2]
+        raise BrokenBuild(f"torch {build} installs but does not import: {error}")
     imported, cuda = done.stdout.split()[-2:]
     variant, held = listing.variant_of(build.version), Version(imported)
     if held.public != build.version.public or (variant and listing.variant_of(held) != variant):

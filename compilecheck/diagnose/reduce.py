@@ -104,21 +104,22 @@ class _Reducer:
             forms = [source, *([standalone.asserting(source)] if self.failure.kind == "mismatch" else [])]
         if self.place.device.emulated or self.failure.kind in ("timeout", "limit"):
             source = forms[0] if self.graph else forms[-1]
-            if not self.candidates.is_valid(source):
-                return source, None, None
-            verdict = self.session.oracle.ask(replace(self.candidates.request(source), purpose=Purpose.FRESH))
-            why = f"under the same {self.failure.kind}"
-            if self.failure.kind not in ("timeout", "limit"):
-                why = "on a GPU profile; plain python needs a GPU"
-            return (
-                source,
-                f"in a fresh process, {why}" if answer_of(verdict.trial, self.failure) is Answer.SAME else None,
-                None,
-            )
+            return source, self._verified_by_a_trial(source), None
         for form in filter(self.candidates.is_valid, forms):
             if self._fails_plainly(attempt := self.session.oracle.run_plain(self.place, form)):
                 return form, "with plain python in a fresh process", _shortened(attempt.output)
         return source, None, None
+
+    def _verified_by_a_trial(self, source: str) -> str | None:
+        """For a failure that plain python cannot show."""
+        if not self.candidates.is_valid(source):
+            return None
+        verdict = self.session.oracle.ask(replace(self.candidates.request(source), purpose=Purpose.FRESH))
+        if answer_of(verdict.trial, self.failure) is not Answer.SAME:
+            return None
+        if self.failure.kind in ("timeout", "limit"):
+            return f"in a fresh process, under the same {self.failure.kind}"
+        return "in a fresh process, on a GPU profile; plain python needs a GPU"
 
     def _fails_plainly(self, attempt: Attempt) -> bool:
         found = [signature.of_error(error) for error in parse.errors_in(attempt.output)]

@@ -124,7 +124,9 @@ def search(
     session.progress.step(f"searching {name} in {low}:{high}")
     trials = probing.SizeTrials(session, base, name)
     searched = sizes.search(trials, low, high, own_value(base, name), session.settings.max_trials or sizes.MOST_TRIALS)
-    stopped = "budget" if searched.exhausted else "answered" if searched.regions else "no failure"
+    stopped = "answered" if searched.regions else "no failure"
+    if searched.exhausted:
+        stopped = "budget"
     seen = {n: trials.label(n) for n in searched.tried}
     answer.searches.append(Search(target=base.target.name, param=name, low=low, high=high, stopped=stopped, seen=seen))
     result.out_of_budget |= searched.exhausted

@@ -56,7 +56,7 @@ def withholding(args: Sequence[str], is_command: bool, shared: str) -> Callable[
         word if _NAMES_CODE.fullmatch(word) or (is_command and before in (None, "-m")) else _blank(word)
         for before, word in zip([None, *args], args)
     ]
-    start = r"" if is_command else r"(?:(?<=-- )|(?<=\.py ))"
+    start = "" if is_command else r"(?:(?<=-- )|(?<=\.py ))"
     line = re.compile(start + re.escape(privacy.hide(shlex.join(args))) + r"(?![\w.])")
     values = (named[2] if (named := _NAMED.fullmatch(word)) else word for word in args if word not in blanked)
     patterns = []

@@ -12,9 +12,13 @@ from compilecheck.reduction.inputs import REAL, Likeness, made_up
 from compilecheck.search.shrink import shrink
 
 FirstThatFails = Callable[[list[str]], int | None]
-_IMPORTS = {"math": "import math", "operator": "import operator", "F": "import torch.nn.functional as F"}
-_IMPORTS |= {
-    name: f"from {module} import {name}" for module, name in (("math", "inf"), ("math", "nan"), ("torch", "device"))
+_IMPORTS = {
+    "math": "import math",
+    "operator": "import operator",
+    "F": "import torch.nn.functional as F",
+    "inf": "from math import inf",
+    "nan": "from math import nan",
+    "device": "from torch import device",
 }
 _TOLERANCES = {"torch.float32": 1e-4, "torch.float16": 1e-2, "torch.bfloat16": 5e-2}  # against float64
 _IN_PLACE = re.compile(r"[^\W_]_(\.\w+)?\(|\bout=|\binplace=True|\boperator\.i")
@@ -85,9 +89,8 @@ class Graph:
         lines = [f"def f({', '.join(names[name] for name in inputs)}):", *body, f"    return {returned}", "", ""]
         lines += [*self.style.settings, "torch.manual_seed(0)"]
         lines += [f"{names[name]} = {self._input(name)}" for name in inputs]
-        lines += (
-            [] if self.captured.grad_enabled or not self._differentiable(nodes) else ["torch.set_grad_enabled(False)"]
-        )
+        if self._differentiable(nodes) and not self.captured.grad_enabled:
+            lines.append("torch.set_grad_enabled(False)")
         for device, dtype in self.captured.autocast.items():
             lines.append(f"torch.autocast({'cuda' if self.style.on_gpu else device!r}, {dtype}).__enter__()")
         lines.append(self._call(nodes, self._compiled))
@@ -120,7 +123,8 @@ class Graph:
         plain = f"{head}\neager = {eager}\ncompiled = {compiled}\n"
         plain += "torch.testing.assert_close(compiled, eager, equal_nan=True)\n"
         sketches = [self.values[name] for name in self.inputs(nodes)]
-        tolerances = [_TOLERANCES[each.dtype] for each in sketches if getattr(each, "dtype", "") in _TOLERANCES]  # type: ignore[union-attr]
+        dtypes = [each.dtype for each in sketches if isinstance(each, TensorSketch)]
+        tolerances = [_TOLERANCES[dtype] for dtype in dtypes if dtype in _TOLERANCES]
         if not tolerances:
             return [plain]
         tolerance = max(*tolerances, *(_TOLERANCES[dtype] for dtype in self.captured.autocast.values()), 0)
@@ -159,8 +163,10 @@ class Graph:
         arguments = []
         for name in self.inputs(nodes):
             dtype = getattr(self.values[name], "dtype", "")
-            copy = ".double()" if widened and dtype in _TOLERANCES else ".clone()" if writes and dtype else ""
-            arguments.append(names[name] + copy)
+            if widened and dtype in _TOLERANCES:
+                arguments.append(f"{names[name]}.double()")
+            else:
+                arguments.append(f"{names[name]}.clone()" if writes and dtype else names[name])
         call = f"{function}({', '.join(arguments)})"
         if not (self.style.backward and (differentiable := self._differentiable(nodes))):
             return call
@@ -168,7 +174,7 @@ class Graph:
         total = f"sum(y{add_up} for y in torch.utils._pytree.tree_leaves({call}) if y.requires_grad)"
         if len(outputs) == 1 and isinstance(self.values[outputs[0]], TensorSketch):
             total = call + add_up
-        unused = ", allow_unused=True" * (len(differentiable) > 1)
+        unused = ", allow_unused=True" if len(differentiable) > 1 else ""
         return f"torch.autograd.grad({total}, [{', '.join(names[name] for name in differentiable)}]{unused})"
 
     def _input(self, name: str) -> str:
@@ -177,8 +183,10 @@ class Graph:
             invented = made_up(value, style.likeness, False, style.simulated, grad_enabled, style.odd)
             text = made_up(value, style.likeness, name in style.real, style.simulated, grad_enabled, style.odd)
             return text if text == invented else f"{text}  {REAL}"
-        wants_gradient = getattr(value, "requires_grad", False) and grad_enabled
-        return f"torch.load({style.files[name]!r})" + ".cuda()" * style.simulated + ".requires_grad_()" * wants_gradient
+        text = f"torch.load({style.files[name]!r})"
+        if style.simulated:
+            text += ".cuda()"
+        return f"{text}.requires_grad_()" if getattr(value, "requires_grad", False) and grad_enabled else text
 
 
 def _rename(code: str, names: dict[str, str]) -> str:

@@ -33,11 +33,12 @@ def made_up(
         order = list(range(len(shape)))
     keywords = "" if dtype == "torch.float32" else f", dtype={dtype}"
     keywords += ", device='cuda'" if value.on_gpu or on_gpu else ""
-    size = f"({', '.join(str(shape[axis]) for axis in order)}{',' * (len(shape) == 1)})"
+    size = str(tuple(shape[axis] for axis in order))
     low, high = value.low, value.high
     if real and value.values and math.prod(shape) and not odd:
         text = f"torch.tensor({value.values}{keywords})"
-        text += f".permute({', '.join(map(str, order))}).contiguous()" * (order != sorted(order))
+        if order != sorted(order):
+            text += f".permute({', '.join(map(str, order))}).contiguous()"
     elif odd and value.odd:
         ordinary, unusual = list(value.ordinary), [value.odd[kind] for kind in odd if kind in value.odd]
         if not real:

@@ -166,9 +166,7 @@ def shrink_sizes(source: str, first_that_fails: FirstThatFails) -> str:
         failing, passing = int(table[name].value), 1  # type: ignore[arg-type]
         guesses = [n for n in (2, failing - 1) if passing < n < failing]
         while failing - passing > 1:
-            # A limit tends to be a round number, or the one after it.
-            middle = roundest(passing + 1, failing - 1)
-            guess = guesses.pop(0) if guesses else passing + 1 if passing % 8 == 0 and failing - passing > 4 else middle
+            guess = guesses.pop(0) if guesses else _likely_limit(passing, failing)
             if first_that_fails([with_values(source, table, {name: guess})]) is None:
                 passing = guess
             else:
@@ -176,3 +174,10 @@ def shrink_sizes(source: str, first_that_fails: FirstThatFails) -> str:
             guesses = [n for n in guesses if passing < n < failing]
         source = with_values(source, table, {name: failing})
     return source
+
+
+def _likely_limit(passing: int, failing: int) -> int:
+    """A limit tends to be a round number, or the one after it."""
+    if passing % 8 == 0 and failing - passing > 4:
+        return passing + 1
+    return roundest(passing + 1, failing - 1)

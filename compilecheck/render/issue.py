@@ -96,7 +96,7 @@ def _newest(report: Report) -> str:
     if not (nightlies and _ASKS_FOR_NIGHTLY.search(report.command)):
         return f"The newest nightly build of torch was not tried. Tried: {tried}."
     newest = max(nightlies, key=lambda each: each.torch.partition(".dev")[2])
-    own = [trial for trial in report.trials if trial.environment == newest.id and trial.variation is None]
+    own = [trial for trial in report.own_trials if trial.environment == newest.id]
     results = {"found": "fails too", "nothing": "does not show it", "unknown": "gave no verdict"}
     result = results[of_trials(own)]
     return f"The newest nightly build of torch that could be run, {newest.torch}, {result}. Tried: {tried}."

@@ -44,7 +44,9 @@ def _block(block: Block) -> str:
             f"| {' | '.join(row)} |" for row in [[*map(escape, block.header)], ["---"] * len(block.header), *rows]
         )
     text = escape(block.text)
-    return f"#### {text}" if "heading" in block.style else f"**{text}**" if block.style == "answer" else text
+    if "heading" in block.style:
+        return f"#### {text}"
+    return f"**{text}**" if block.style == "answer" else text
 
 
 def write(blocks: Iterable[Block]) -> str:

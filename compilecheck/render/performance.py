@@ -16,7 +16,7 @@ _OFTEN = 3  # a flag or a mode has only two or three values
 
 
 def performance(report: Report, brief: bool) -> Iterator[Block]:
-    own = [trial for trial in report.trials if trial.variation is None]
+    own = report.own_trials
     timed = [trial for trial in own if trial.timings and not trial.fresh]
     if len(timed) > 1 and report.action == "sweep":
         yield from _ratios(timed[: _BRIEF_ROWS if brief else None])

@@ -19,7 +19,7 @@ def sightings(report: Report, trials: list[Trial]) -> Iterator[Block]:
     for failure in report.failures:
         for sighting in report.sightings:
             if sighting.signature == failure.id and sighting.identity in (None, failure.identity):
-                groups.setdefault(failure.identity or failure.id, []).append((failure, sighting))
+                groups.setdefault(failure.bug, []).append((failure, sighting))
     if groups:
         yield Table(["", "in", "what", "trials"], [_row(legend, bug, group) for bug, group in groups.items()])
     yield Text(_counts(trials, len(groups)))

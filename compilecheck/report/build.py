@@ -74,6 +74,8 @@ def add_trials(report: Report, ledger: Ledger) -> None:
 
 
 def _add_answer(report: Report, answer: Any) -> None:
-    for name in (each.name for each in dataclasses.fields(answer)) if answer is not None else ():
+    if answer is None:
+        return
+    for name in (each.name for each in dataclasses.fields(answer)):
         if name in Report.model_fields and (value := getattr(answer, name)) is not None:
             setattr(report, name, getattr(report, name) + value if isinstance(value, list) else value)

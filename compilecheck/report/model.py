@@ -52,6 +52,11 @@ class Environment(Record):
     vector_isa: str | None = None
 
     @property
+    def public_torch(self) -> str:
+        """The version without its variant, such as `+cpu`."""
+        return self.torch.partition("+")[0]
+
+    @property
     def place(self) -> str:
         return {"cpu": "CPU", "cuda": self.gpu or "GPU", "profile": f"{self.gpu} profile"}[self.device]
 
@@ -212,6 +217,11 @@ class Failure(Record):
     logs: list[str] = []
     """For `classify`: the first few logs that hold it."""
 
+    @property
+    def bug(self) -> str:
+        """What tells it from other failures: its identity, or its signature where no culprit was looked for."""
+        return self.identity or self.id
+
 
 class Sighting(Record):
     """The simplest point at which one operator or function showed a failure, in a sweep over variations."""
@@ -350,6 +360,11 @@ class Report(Record):
             cut = cut or any(search.stopped == "budget" for search in self.searches)
             self.complete = self.exit_code is not None and not (cut or self.interrupted)
         return self
+
+    @property
+    def own_trials(self) -> list[Trial]:
+        """Those of the target as it was given, without the variations that a diagnosis made."""
+        return [trial for trial in self.trials if trial.variation is None]
 
     def failure(self, signature: str | None) -> Failure | None:
         return next((failure for failure in self.failures if failure.id == signature), None)

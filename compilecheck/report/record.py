@@ -8,6 +8,8 @@ from typing import TypeVar
 from pydantic import BaseModel, ConfigDict
 
 from compilecheck import privacy
+from compilecheck.frames import Frame
+from compilecheck.protocol.outcomes import UserLine
 
 _STEERING = re.compile(r"[\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]|#(?=#(?:vso)?\[)")
 _Saved = TypeVar("_Saved", bound="Record")
@@ -35,6 +37,10 @@ class Line(Record):
     file: str
     line: int
     source: str = ""
+
+    @staticmethod
+    def of(place: Frame | UserLine | None) -> "Line | None":
+        return Line(file=place.path, line=place.line, source=place.source) if place else None
 
 
 def escaped_json(text: str) -> str:

@@ -4,7 +4,7 @@ from compilecheck import privacy
 from compilecheck.protocol import events, outcomes
 from compilecheck.protocol.attempt import Attempt
 from compilecheck.report.ledger import Entry
-from compilecheck.report.model import Trial
+from compilecheck.report.model import Failure, Trial
 from compilecheck.running.request import Request
 from compilecheck.targets.target import SourceFile
 from compilecheck.trial.purpose import Purpose
@@ -22,29 +22,14 @@ _MOST_DETAILS = 200  # of graph breaks, and of recompiles; the counts have no su
 def entry_for(request: Request, key: str, concluded: Judgement, catalogue: Catalogue) -> Entry:
     judgement, attempt, environment = concluded, concluded.attempt, request.place.environment
     privacy.remember_parameters(request.params)
-    seen = attempt.last(events.RunsOn)
-    chosen = request.settings.torch or request.settings.python
-    if seen and seen.torch != environment.torch and request.target.own_process and not chosen:
-        # Which interpreter the command starts was only a guess.
-        environment.torch, environment.triton, environment.git_version = seen.torch, None, None
+    if seen := attempt.last(events.RunsOn):
+        _complete_environment(request, seen)
     if seen and seen.torch != environment.torch:
         judgement = inconclusive(f"the trial imported torch {seen.torch}, not {environment.torch}", transient=True)
-    elif seen:
-        environment.threads, environment.vector_isa = seen.threads, seen.vector_isa
-        environment.gpu = seen.gpu or environment.gpu
     if request.target.variations and judgement.status == "inconclusive" and _gave_no_graph(attempt):
         judgement = Judgement("invalid", "it gives Dynamo no graph, and runs in eager")
-    found, failure = judgement.signature, None
-    if found:
-        failure = failure_of(found, judgement.traceback, catalogue)
-        failure.ranks = list(concluded.ranks)
-        if blame := blame_of(concluded):
-            failure.fault, failure.cause = blame.fault, blame.cause
-        failure.replay, failure.explanation = request.command(), explain(found, attempt)
-        line, target = failure.user_line, request.target
-        if line and isinstance(target, SourceFile) and attempt.last(events.Loaded) == events.Loaded(line.file):
-            line.file = str(target.path)
-            line.source = "".join(target.text_at(request.params).splitlines()[line.line - 1 : line.line]).strip()
+    found = judgement.signature
+    failure = _failure(request, judgement, catalogue) if found else None
     took_too_long = found and (found.kind == "timeout" or found.id == limits.COMPILE_SECONDS)
     trial = Trial(
         target=request.target.name,
@@ -80,6 +65,31 @@ def entry_for(request: Request, key: str, concluded: Judgement, catalogue: Catal
         failure=failure,
         environment=environment,
     )
+
+
+def _complete_environment(request: Request, seen: events.RunsOn) -> None:
+    """With what only a trial can tell."""
+    environment, is_chosen = request.place.environment, request.settings.torch or request.settings.python
+    if seen.torch != environment.torch and request.target.own_process and not is_chosen:
+        # Which interpreter the command starts was only a guess.
+        environment.torch, environment.triton, environment.git_version = seen.torch, None, None
+    if seen.torch == environment.torch:
+        environment.threads, environment.vector_isa = seen.threads, seen.vector_isa
+        environment.gpu = seen.gpu or environment.gpu
+
+
+def _failure(request: Request, failed: Judgement, catalogue: Catalogue) -> Failure:
+    assert failed.signature
+    failure = failure_of(failed.signature, failed.traceback, catalogue)
+    failure.ranks = list(failed.ranks)
+    if blame := blame_of(failed):
+        failure.fault, failure.cause = blame.fault, blame.cause
+    failure.replay, failure.explanation = request.command(), explain(failed.signature, failed.attempt)
+    line, target = failure.user_line, request.target
+    if line and isinstance(target, SourceFile) and failed.attempt.last(events.Loaded) == events.Loaded(line.file):
+        line.file = str(target.path)
+        line.source = "".join(target.text_at(request.params).splitlines()[line.line - 1 : line.line]).strip()
+    return failure
 
 
 def _gave_no_graph(attempt: Attempt) -> bool:

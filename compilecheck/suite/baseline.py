@@ -123,8 +123,8 @@ def of_report(report: Report) -> Baseline:
     several = len({place.torch for place in report.environments}) > 1
     labels = {place.id: phrases.environment(place) if several else place.place for place in report.environments}
     if not report.searches:  # two searches probe different sizes, so only what they found is compared
-        for trial in report.trials:
-            if trial.variation is None and not trial.fresh:
+        for trial in report.own_trials:
+            if not trial.fresh:
                 baseline.add(subject_of(trial.target, trial.params, labels.get(trial.environment, "")), trial)
     for search in report.searches:
         found = failing_sizes(report, search.target, search.param)

@@ -115,12 +115,11 @@ def _explain(path: Path, error: Any) -> str:
 
 def _line_of(path: Path, parts: tuple[Any, ...], key: str) -> str:
     lines = list(enumerate(toml.text_of(path).splitlines(), 1))
-    starts = [number for number, text in lines if re.match(r"\s*\[\[.*targets\]\]", text)]
-    own = [number for number, text in lines if re.match(r"\s*\[tool\.compilecheck", text)]
-    start = (
-        starts[parts[1]]
-        if parts[:1] == ("targets",) and len(parts) > 1 and parts[1] < len(starts)
-        else min(own, default=0)
-    )
-    found = [number for number, text in lines if number >= start and re.search(rf"\b{re.escape(key)}\s*=", text)]
-    return f":{found[0]}" if found else f":{start}" if start else ""
+    targets = [number for number, text in lines if re.match(r"\s*\[\[.*targets\]\]", text)]
+    if parts[:1] == ("targets",) and len(parts) > 1 and parts[1] < len(targets):
+        table = targets[parts[1]]
+    else:
+        table = next((number for number, text in lines if re.match(r"\s*\[tool\.compilecheck", text)), 0)
+    keys = (number for number, text in lines if number >= table and re.search(rf"\b{re.escape(key)}\s*=", text))
+    line = next(keys, table)
+    return f":{line}" if line else ""

@@ -26,8 +26,9 @@ def load(paths: Sequence[Path]) -> tuple[Report, Conclusion]:
     merged.exit_code = _joint_exit_code(reports)
     for report in reports[1:]:
         _add(merged, report)
+    conclusion: Conclusion = "found" if merged.failures else "nothing"
     if not (sharded and sharded[0].shard):
-        return merged, "found" if merged.failures else "nothing"
+        return merged, conclusion
     total = sharded[0].shard[1]
     missing = [str(number) for number in range(1, total + 1) if number not in finished]
     merged.shard, merged.complete = None, merged.complete and not missing
@@ -35,7 +36,7 @@ def load(paths: Sequence[Path]) -> tuple[Report, Conclusion]:
     merged.trials.sort(key=lambda trial: [value if type(value) is int else 0 for value in trial.params.values()])
     if missing:
         merged.notes.append(f"Incomplete: shard {', '.join(missing)} of {total} is missing or did not finish.")
-    return merged, "unknown" if missing else "found" if merged.failures else "nothing"
+    return merged, "unknown" if missing else conclusion
 
 
 def _joint_exit_code(reports: Sequence[Report]) -> int | None:

@@ -66,7 +66,9 @@ def _imported_files(tree: ast.Module, folder: Path, root: Path) -> list[Path]:
             continue
         level, module = getattr(node, "level", 0), getattr(node, "module", None) or ""
         for alias in node.names:
-            place = [folder, *folder.parents][min(level - 1, len(folder.parents))] if level else root
+            place = folder if level else root
+            for _ in range(level - 1):  # each further dot of a relative import
+                place = place.parent
             for part in filter(None, f"{module}.{alias.name}".split(".")):
                 place /= part
                 files += [place / "__init__.py", place.with_name(f"{part}.py")]

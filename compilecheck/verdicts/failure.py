@@ -13,7 +13,6 @@ _FRAMES_AT_EACH_END = 15
 
 
 def failure_of(found: Signature, traceback: str, catalogue: Catalogue) -> Failure:
-    frame = found.user_frame
     return Failure(
         id=found.id,
         kind=found.kind,  # type: ignore[arg-type]
@@ -23,7 +22,7 @@ def failure_of(found: Signature, traceback: str, catalogue: Catalogue) -> Failur
         direction=found.direction,
         raised_in=found.place or None,
         operator=found.operator or None,
-        user_line=Line(file=frame.path, line=frame.line, source=frame.source) if frame else None,
+        user_line=Line.of(found.user_frame),
         traceback=_for_the_report(traceback),
         known=catalogue.lookup(found),
     )

@@ -14,6 +14,7 @@ from compilecheck.protocol.probes import CaptureGraphs, KeepArtifacts
 from compilecheck.protocol.timing import NotTimed, TimeCalls, Timed
 from compilecheck.protocol.tracing import GraphBroke, Recompiled
 from compilecheck.report.performance import Timing
+from compilecheck.report.record import Line
 from compilecheck.verdicts import signature, tracing
 from compilecheck.verdicts.judgement import Judgement, inconclusive, summary
 from compilecheck.verdicts.signature import Signature
@@ -92,7 +93,7 @@ def timing_of(timed: Timed) -> Timing:
     return Timing(
         function=timed.function,
         inputs=timed.inputs,
-        user_line=tracing.line_of(timed.caller),
+        user_line=Line.of(timed.caller),
         backward=timed.backward,
         ratio=round(timed.ratio, 4),
         low=round(low, 4),

@@ -66,14 +66,10 @@ def _place(site: Site) -> dict[str, Any]:
     in_library = site.exact != site.user
     return {
         "function": (site.user or site.exact).function,
-        "user_line": line_of(site.user),
+        "user_line": Line.of(site.user),
         "library_function": site.exact.function if in_library else None,
-        "library_line": line_of(site.exact) if in_library else None,
+        "library_line": Line.of(site.exact) if in_library else None,
     }
-
-
-def line_of(line: UserLine | None) -> Line | None:
-    return Line(file=line.path, line=line.line, source=line.source) if line else None
 
 
 def count_breaks(attempt: Attempt) -> int:

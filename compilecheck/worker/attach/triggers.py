@@ -62,7 +62,9 @@ def arm(folder: str, imports: "ImportHook") -> None:
             joining.join(order, folder)
 
     def set_triggers(module: Any) -> None:
-        for name in () if fired.is_set() else _ENTRIES[module.__name__]:
+        if fired.is_set():
+            return
+        for name in _ENTRIES[module.__name__]:
             restore.callback(setattr, module, name, getattr(module, name))
             setattr(module, name, _Trigger(module, name, fire))
 
