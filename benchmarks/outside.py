@@ -70,6 +70,7 @@ class Runs:
         with tempfile.TemporaryDirectory(dir=self.scratch, ignore_cleanup_errors=True) as name:
             process = self.forks.Process(target=_run_plainly, args=(script, Path(name), variables))
             process.start()
+            assert process.pid
             process.join(self.timeout)
             ending = "timeout" if process.exitcode is None else "fails" if process.exitcode else "runs"
             with contextlib.suppress(ProcessLookupError):
