@@ -33,3 +33,8 @@ class LastCompile(Event):
     keep = "latest"
     call: int
     until: float | None = None  # when the next call began, by the monotonic clock
+
+
+@dataclass(frozen=True)
+class RandomKernels(Event):
+    """Their numbers can be repeated only from their graph, which cached code comes without."""

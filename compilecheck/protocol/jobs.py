@@ -131,6 +131,7 @@ class Job(Task):
     every_call: bool = False
     suspect_call: int | None = None  # compared at any cost, because it went wrong in another attempt
     calls: int | None = None  # the program is ended after so many
+    may_train: bool = True  # then it goes on beyond those calls, to its first backward pass
     warm_caches: Sequence[str] = ()  # the user's folders of Inductor and of Triton, to start from
     users_keys: bool = False  # empty caches name their entries as the user's do
     guard_zones: bool = True

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from compilecheck import folders, stages
 from compilecheck.protocol.attempt import Attempt
-from compilecheck.protocol.caches import KeepCaches, LastCompile
-from compilecheck.protocol.events import Started
+from compilecheck.protocol.caches import KeepCaches, LastCompile, RandomKernels
+from compilecheck.protocol.events import RanBackward, Started
 from compilecheck.protocol.faults import Blame
 from compilecheck.protocol.jobs import Job
 from compilecheck.protocol.limits import Limits
@@ -21,7 +21,7 @@ from compilecheck.verdicts import cache_misses, tracing
 from compilecheck.verdicts.judgement import Judgement, inconclusive
 
 _FREE_SECONDS, _SHARE = 3.0, 0.05  # what it may add to a check: either of these
-_OVERRUN = 3  # times that, and it is stopped
+_OVERRUN = 2  # times that, and it is stopped
 _CACHED = set(stages.COMPILE_STAGES) - {"dynamo"}
 _ROUNDS_FOR_OWN_ERROR = 5  # a program that fails at random gets through them all less than once in 1,000 checks
 _UNSTEADY = "the program does not run the same way each time"
@@ -67,7 +67,9 @@ def judge(job: Job, keep: KeepCaches, passed: Judgement, run: Run) -> Judgement:
     if not (first.last(LastCompile) and has_cached) or job.writes.last or caches.were_used(job, passed):
         return passed
     cold = replace(job, warm_caches=(), users_keys=bool(job.warm_caches), limits=Limits(), is_quiet=True)
-    cold = replace(cold, calls=calls_to_last_compile(first) or job.calls)
+    cold = replace(cold, calls=calls_to_last_compile(first) or job.calls, may_train=bool(first.last(RanBackward)))
+    if first.last(RandomKernels) and not is_wanted:  # comparing would take long, and come to nothing
+        cold = replace(cold, role="watched")
     warm = replace(cold, probes=(*job.probes, replace(keep, only_copies=False)))
     allowed = max(_FREE_SECONDS, _SHARE * first.seconds)
     if not is_wanted and _expected_seconds(first) > allowed:
@@ -83,6 +85,8 @@ def judge(job: Job, keep: KeepCaches, passed: Judgement, run: Run) -> Judgement:
     passed = replace(passed, second_start=record)
     if second.signature:
         return _against_empty(passed, second, cold, warm, run)
+    if warm.role == "watched":
+        return _unchecked(passed, "cached kernels that draw random numbers cannot be held against eager mode")
     return passed if second.status == "pass" else _unchecked(passed, str(second.reason))
 
 

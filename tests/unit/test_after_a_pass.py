@@ -10,7 +10,7 @@ from made_up import JOB, PASSES, attempt, traceback
 
 from compilecheck.protocol import memory
 from compilecheck.protocol.attempt import Spent
-from compilecheck.protocol.caches import KeepCaches, LastCompile, LookedUp
+from compilecheck.protocol.caches import KeepCaches, LastCompile, LookedUp, RandomKernels
 from compilecheck.protocol.coverage import CodeCompared, CodeRan
 from compilecheck.protocol.jobs import Writes
 from compilecheck.protocol.memory import MemoryInUse, Reading
@@ -98,6 +98,7 @@ FIRST = attempt(LastCompile(3), *PASSES, seconds=10, spent=[Spent("cpp_compile",
 def test_a_second_start_ends_after_the_last_compile_and_leaves_no_files():
     judgement, (first, second) = concluded(FIRST, PASS)
     assert judgement.status == "pass" and judgement.second_start and second.calls == 3
+    assert not second.may_train
     assert second.is_quiet and first.probes[0].folder == second.probes[0].folder
     assert not Path(first.probes[0].folder).exists()
 
@@ -125,6 +126,11 @@ def test_a_costly_second_start_is_left_out_and_the_report_says_so():
     assert "--every-call" in concluded(slow)[0].second_start.unchecked
     assert concluded(slow, PASS, job=replace(JOB, every_call=True))[0].second_start.unchecked is None
     assert concluded(FIRST, purpose=Purpose.POINT)[0].second_start is None
+
+
+def test_random_kernels_are_only_watched_on_a_second_start():
+    judgement, (_, second) = concluded(attempt(LastCompile(1), RandomKernels(), *PASSES), PASS)
+    assert second.role == "watched" and "random numbers" in judgement.second_start.unchecked
 
 
 def test_a_start_on_the_users_caches_is_a_second_start_already():

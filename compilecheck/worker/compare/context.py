@@ -85,7 +85,7 @@ class Context:
         self.job, self.device, self.probes = job, device, probes
         self.tolerance = Tolerance(job.rtol, job.atol)
         self.turns, self.schedule, self.tallies, self.current = Turns(), Schedule(job), Tallies(), Current()
-        self.early_end = EarlyEnd(job.calls, device, self.tallies)
+        self.early_end = EarlyEnd(job, device, self.tallies)
         self.has_blamed_a_branch = False
         self.wrong_as_a_whole: Any = None  # a call whose results are wrong, although no lower level has objected
         self.twin_ran: Callable[..., None] = lambda *_: None  # for the search for a culprit

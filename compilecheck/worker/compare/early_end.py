@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from compilecheck.protocol.jobs import Job
 from compilecheck.protocol.outcomes import Finished
 from compilecheck.worker import channel
 from compilecheck.worker.compare.tallies import Tallies
@@ -20,8 +21,9 @@ _MOST_SECONDS = 120  # of waiting for a first backward pass
 class EarlyEnd:
     """A run that is going to train often evaluates first. It goes on to its first backward pass."""
 
-    def __init__(self, calls: int | None, device: Device, tallies: Tallies) -> None:
-        self._calls, self._device, self._tallies = calls, device, tallies
+    def __init__(self, job: Job, device: Device, tallies: Tallies) -> None:
+        self._calls, self._device, self._tallies = job.calls, device, tallies
+        self._may_train = job.may_train
         self._has_parameters = self._has_other_leaves = self._ran_backward = False
         self._deadline: float | None = None
 
@@ -41,7 +43,7 @@ class EarlyEnd:
         made = self._tallies.now.calls
         if not self._calls or made < self._calls or in_backward_pass():
             return
-        if (self._has_parameters or self._has_other_leaves) and not self._ran_backward:
+        if self._may_train and (self._has_parameters or self._has_other_leaves) and not self._ran_backward:
             if self._deadline is None:
                 will_train = self._has_other_leaves or _has_optimiser()
                 self._deadline = time.monotonic() + (_MOST_SECONDS if will_train else 0)

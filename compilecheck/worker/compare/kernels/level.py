@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from compilecheck.protocol.caches import RandomKernels
 from compilecheck.protocol.events import Direction
 from compilecheck.protocol.outcomes import Outcome
 from compilecheck.worker import channel
@@ -120,6 +121,7 @@ class KernelLevel:
                 run.compare(outputs, shape, forward, judges=picked)
         if known.is_random and not graph.is_backward:
             visit.draws.append(run.draws)
+            channel.send(RandomKernels())
         self._conclude(run, above)
         return outputs
 
