@@ -10,7 +10,7 @@ INSTALL = $(BIN)/uv pip install --quiet --python $(BIN)/python $(if $(TORCH),$(O
 # uv installs no bytecode, and without any, every import takes several times as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test unit lint corpus reproducers cures lines models planted long versions faults private stacks cost bench outside card nightly schema
+.PHONY: demo test unit lint corpus reproducers cures lines models planted long versions changes faults private stacks cost bench outside card nightly schema
 
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -66,12 +66,16 @@ private: $(INSTALLED)
 	$(BIN)/python benchmarks/private_runs.py
 
 versions: $(INSTALLED)
-	$(BIN)/pytest -m long tests/e2e/test_real_builds.py
+	$(BIN)/pytest -m long tests/e2e/test_real_builds.py tests/e2e/test_real_changes.py
+
+# Some of the bugs: make changes OPTIONS='cumprod --releases 2.12.1,2.13.0'
+changes: $(INSTALLED)
+	$(BIN)/python benchmarks/changes.py $(OPTIONS)
 
 # The tests of other libraries are skipped without them. Their versions are known only for the pinned torch.
 long: $(INSTALLED)
 	$(if $(TORCH),,$(INSTALL) --editable '.[stacks]' transformers)
-	$(BIN)/pytest -n 2 --dist worksteal -m '' --ignore tests/e2e/test_real_builds.py
+	$(BIN)/pytest -n 2 --dist worksteal -m '' --ignore-glob 'tests/e2e/test_real_*.py'
 
 stacks: $(INSTALLED)
 	$(INSTALL) --editable '.[stacks]'

@@ -80,6 +80,7 @@ def bisect(
     stage: bool = False,
     workarounds: bool = False,
     versions: str | None = None,
+    repo: Path | None = None,
     args: Sequence[str] = (),
     **options: Any,
 ) -> Report:
@@ -94,6 +95,7 @@ def bisect(
             dim=wanted,
             by_stage=stage,
             versions=versions,
+            repo=None if repo is None else pathlib.Path(repo),
             with_scope=scope,
             with_cause=cause,
             with_workarounds=workarounds,
@@ -116,6 +118,7 @@ def triage(
     *,
     output: Path | None = None,
     versions: str | None = None,
+    repo: Path | None = None,
     args: Sequence[str] = (),
     **options: Any,
 ) -> Report:
@@ -127,8 +130,11 @@ def triage(
         for path in sharing.files_in(pathlib.Path(output)):
             folders.check_output("output", path, [*read.files, *args])
     files: dict[str, str] = {}
+    clone = None if repo is None else pathlib.Path(repo)
     report = _run(
-        "triage", options, lambda session: triaging.triage(session, session.open(name, lists, args), files, versions)
+        "triage",
+        options,
+        lambda session: triaging.triage(session, session.open(name, lists, args), files, versions, clone),
     )
     if output is not None:
         sharing.write_folder(pathlib.Path(output), report, files, read)

@@ -4,6 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -44,6 +45,7 @@ Params = Annotated[
     list[str] | None,
     typer.Option("--param", "-p", metavar="NAME=V1,V2", help="Set a parameter, or a script's variable."),
 ]
+Repo = Annotated[Path | None, typer.Option(metavar="PATH", help="A clone of PyTorch, to name the commit too.")]
 Json = Annotated[
     str | None, typer.Option("--json", metavar="PATH", help="Where the report goes; - for standard output.")
 ]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from compilecheck.cli.options import Json, with_settings
+from compilecheck.cli.options import Json, Repo, with_settings
 from compilecheck.errors import UsageError, suggest
 from compilecheck.settings import Settings
 
@@ -60,6 +60,7 @@ def nightly(
     baseline: Annotated[Path | None, Option(metavar="FILE", help="Another baseline than the suite's.")] = None,
     update_baseline: Annotated[bool, Option("--update-baseline", help="Accept tonight's results.")] = False,
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where the reports go.")] = Path("reports"),
+    repo: Repo = None,
     json: Json = None,
 ) -> None:
     """Run the project's suite. What got worse since the baseline?"""
@@ -83,7 +84,7 @@ def nightly(
     delivery.carry_out(
         context,
         replace(settings, budget=None),
-        lambda session: run.run(session, path, baseline, update_baseline, earlier, settings.budget),
+        lambda session: run.run(session, path, baseline, update_baseline, earlier, settings.budget, repo),
         json or output / "nightly.json",
         finish=finish,
         inputs=[path, baseline or path.parent / suites.load(path).baseline] if json else [],

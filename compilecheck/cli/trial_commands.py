@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
-from compilecheck.cli.options import Json, Params, Target, with_settings
+from compilecheck.cli.options import Json, Params, Repo, Target, with_settings
 from compilecheck.errors import UsageError
 from compilecheck.settings import Settings
 
@@ -103,10 +103,11 @@ def bisect(
         str | None, Option(metavar="[[NAME=]LO:HI]", help="Search a size. Bare: the target's own sizes.")
     ] = None,
     scope: Annotated[bool, Option("--scope", help="Also find which other parameters matter.")] = False,
-    cause: Annotated[bool, Option(help="Find the line in torch that makes the boundary.")] = True,
+    cause: Annotated[bool, Option(help="Find the line or the change in torch that is behind it.")] = True,
     stage: Annotated[bool, Option("--stage", help="Search backends, passes and operators.")] = False,
     workarounds: Annotated[bool, Option("--workarounds", help="As --stage, then try workarounds.")] = False,
     versions: Versions = None,
+    repo: Repo = None,
     param: Params = None,
     json: Json = None,
 ) -> None:
@@ -135,6 +136,7 @@ def bisect(
             dim=None if dim is None else parse_dim(dim),
             by_stage=stage,
             versions=versions,
+            repo=repo,
             with_scope=scope,
             with_cause=cause,
             with_workarounds=workarounds,
@@ -178,6 +180,7 @@ def triage(
     target: Target = None,
     output: Annotated[Path | None, Option("--output", "-o", metavar="DIR", help="Where the files go.")] = None,
     versions: Versions = None,
+    repo: Repo = None,
     param: Params = None,
     json: Json = None,
 ) -> None:
@@ -195,7 +198,8 @@ def triage(
     read = reading.read(target, tuple(context.obj.script_args))
 
     def command(session: "Session") -> "Result[Any]":
-        return run.triage(session, session.open(target, _params(param), context.obj.script_args), files, versions)
+        base = session.open(target, _params(param), context.obj.script_args)
+        return run.triage(session, base, files, versions, repo)
 
     def finish(report: Report) -> str:
         return delivery.as_json(sharing.write_folder(folder, report, files, read))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from compilecheck.diagnose import finding, scope, size, stage, workarounds
@@ -9,6 +10,7 @@ from compilecheck.diagnose.session import Session
 from compilecheck.errors import UsageError
 from compilecheck.report.result import Result, of_questions
 from compilecheck.targets.values import Dim
+from compilecheck.transplant.clone import Clone
 
 
 @dataclass
@@ -25,10 +27,15 @@ def bisect(
     dim: Dim | None = None,
     by_stage: bool = False,
     versions: str | None = None,
+    repo: Path | None = None,
     with_scope: bool = False,
     with_cause: bool = True,
     with_workarounds: bool = False,
 ) -> Result[Any]:
+    if repo and not (versions and with_cause):
+        raise UsageError(
+            "--repo takes a search over torch builds on to the commit. It needs --versions, and no --no-cause."
+        )
     if versions:
         if dim or by_stage or with_scope or with_workarounds or session.settings.torch or session.settings.python:
             raise UsageError(
@@ -37,8 +44,11 @@ def bisect(
         from compilecheck.diagnose import versions as by_version  # uv and packaging are slow to import
 
         by_version.split_range(versions)
+        clone = Clone(repo) if repo else None
         names = session.names_in(name, params, args)
-        results = [by_version.bisect_program(session, each, params, args, versions) for each in names]
+        results = [
+            by_version.bisect_program(session, each, params, args, versions, with_cause, clone) for each in names
+        ]
         return next((each for each in results if each.conclusion != "nothing"), results[0])
     by_stage = by_stage or with_workarounds
     base = session.open(name, params, args)

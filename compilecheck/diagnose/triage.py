@@ -3,6 +3,7 @@
 import contextlib
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from compilecheck.diagnose import finding, probing, recorded, reduce, scope, size, stage, terms, workarounds
@@ -19,6 +20,7 @@ from compilecheck.running import placement
 from compilecheck.running.request import Request
 from compilecheck.targets.posted.target import Posted
 from compilecheck.targets.values import Dim
+from compilecheck.transplant.clone import Clone
 
 _BUDGET = 540.0
 _REPRODUCER, _UNCONFIRMED = "repro.py", "smaller.py"
@@ -38,13 +40,18 @@ def _part(session: Session, name: str, share: float) -> Iterator[None]:
         session.note(f"{name.capitalize()} could not be done: {error}")
 
 
-def triage(session: Session, base: Request, files: dict[str, str], versions: str | None = None) -> Result[Any]:
+def triage(
+    session: Session, base: Request, files: dict[str, str], versions: str | None = None, repo: Path | None = None
+) -> Result[Any]:
     """Puts attachments into `files` by name as they are made, so an interruption keeps them."""
+    if repo and not versions:
+        raise UsageError("--repo takes a search over torch builds on to the commit. It needs --versions.")
+    clone = Clone(repo) if repo else None
     first = finding.establish(session, base)
     if (found := first.answer) is None:
         finding.note_if_fixed(session, base)
         if versions and isinstance(base.target, Posted):  # then the question is where it was fixed
-            return _search_versions(session, base, versions)
+            return _search_versions(session, base, versions, clone)
         return first
     if found.failure.fault in ("program", "cache"):  # its cause says what to change, and there is no bug to report
         return first
@@ -77,15 +84,19 @@ def triage(session: Session, base: Request, files: dict[str, str], versions: str
             terms.trace(session, found, reducing.sizes, sizes.searches)
     if versions:
         with _part(session, "the search over versions", 1):
-            _search_versions(session, subject.request, versions)
+            _search_versions(session, subject.request, versions, clone)
     return first
 
 
-def _search_versions(session: Session, request: Request, versions: str) -> Result[Any]:
+def _search_versions(session: Session, request: Request, versions: str, clone: Clone | None) -> Result[Any]:
+    from compilecheck.diagnose import difference
     from compilecheck.diagnose import versions as by_version
 
     params: dict[str, list[Any]] = {name: [value] for name, value in request.params.items()}
-    return by_version.bisect(session, request.target, params, versions)
+    result = by_version.bisect(session, request.target, params, versions)
+    for transition in result.answer.transitions:
+        difference.name_change(session, request.target, params, transition, clone)
+    return result
 
 
 def _name_script(reduction: Reduction | None, files: dict[str, str]) -> None:

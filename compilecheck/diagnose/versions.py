@@ -1,18 +1,16 @@
 """`bisect --versions`: which torch build broke the target, or fixed it."""
 
 import contextlib
-import json
-import os
 import re
 import sys
-import urllib.request
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 from compilecheck.builds.environments import BrokenBuild
 from compilecheck.builds.index import Build
-from compilecheck.diagnose import recorded
+from compilecheck.diagnose import difference, recorded
+from compilecheck.diagnose.commits import commit_on_main
 from compilecheck.diagnose.finding import Finding
 from compilecheck.diagnose.session import Session
 from compilecheck.errors import NoVerdict, UsageError
@@ -24,6 +22,7 @@ from compilecheck.search import ordered
 from compilecheck.search.answers import Answer
 from compilecheck.settings import Settings
 from compilecheck.targets.target import SourceFile, Target
+from compilecheck.transplant.clone import Clone
 from compilecheck.verdicts.answers import answer_of
 
 _IN_EVERY_BUILD = {"torch", "functorch", "triton", "numpy", "compilecheck"}
@@ -43,7 +42,13 @@ def split_range(text: str) -> tuple[str, str]:
 
 
 def bisect_program(
-    session: Session, name: str, params: dict[str, list[Any]], args: Sequence[str], span: str
+    session: Session,
+    name: str,
+    params: dict[str, list[Any]],
+    args: Sequence[str],
+    span: str,
+    with_cause: bool = True,
+    clone: Clone | None = None,
 ) -> Result[Versions]:
     """A program that needs more than torch is recorded here first, so that no build needs its packages."""
     split_range(span)
@@ -60,7 +65,10 @@ def bisect_program(
                 and (subject := recorded.subject(session, Finding(request, verdict.failure))).is_stand_in
             ):
                 target, params = subject.request.target, {}
-    return bisect(session, target, params, span)
+    result = bisect(session, target, params, span)
+    for transition in result.answer.transitions if with_cause else ():
+        difference.name_change(session, target, params, transition, clone)
+    return result
 
 
 def _needs_packages(target: Target) -> bool:
@@ -117,7 +125,7 @@ def bisect(
                 target=target.name,
                 before=str(builds[change.before]),
                 after=str(builds[change.after]),
-                change="broke" if not before.failure else "fixed" if not after.failure else "changed",
+                change=kind_of_change(before, after),
                 signature_before=before.trial.signature,
                 signature_after=after.trial.signature,
                 untested=[str(build) for build in builds[change.before + 1 : change.after]],
@@ -135,6 +143,10 @@ def bisect(
     if changes or (len(judged) >= 2 and result.finished):
         result.conclusion = "found" if any_fails else "nothing"
     return result
+
+
+def kind_of_change(before: Verdict, after: Verdict) -> Literal["broke", "fixed", "changed"]:
+    return "broke" if not before.failure else "fixed" if not after.failure else "changed"
 
 
 def labels(verdicts: dict[int, Verdict]) -> dict[int, ordered.Label]:
@@ -158,16 +170,6 @@ def _compare_url(build: Build, *sides: Verdict) -> str | None:
     if not all(re.fullmatch(r"[0-9a-f]{40}", commit) for commit in commits):
         return None
     if build.date:
-        on_main = [_commit_on_main(commit) for commit in commits]
+        on_main = [commit_on_main(commit) for commit in commits]
         commits = [commit for commit in on_main if commit] if all(on_main) else commits
     return f"https://github.com/pytorch/pytorch/compare/{commits[0]}...{commits[1]}"
-
-
-def _commit_on_main(nightly_commit: str) -> str | None:
-    """A nightly is built from a commit on its own branch, whose subject names the commit on main."""
-    api = os.environ.get("GITHUB_API_URL", "https://api.github.com")
-    url = f"{api}/repos/pytorch/pytorch/git/commits/{nightly_commit}"
-    with contextlib.suppress(OSError, ValueError, KeyError), urllib.request.urlopen(url, timeout=10) as page:
-        if found := re.search(r"\b[0-9a-f]{40}\b", json.load(page)["message"].partition("\n")[0]):
-            return found[0]
-    return None

@@ -18,6 +18,7 @@ from compilecheck.protocol import (
     programs,
     timing,
     tracing,
+    transplants,
     turns,
 )
 
@@ -38,5 +39,6 @@ __all__ = [
     "programs",
     "timing",
     "tracing",
+    "transplants",
     "turns",
 ]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from compilecheck.render import phrases
 from compilecheck.render.document import Block, Code, Table, Text, facts
+from compilecheck.render.transitions import transitions
 from compilecheck.report.model import Report
 from compilecheck.report.searches import Boundary, EdgeRange, Growth, Rule, Search, Workaround
 
@@ -34,17 +35,7 @@ def findings(report: Report, brief: bool = False) -> Iterator[Block]:
     yield from _ablation(report, summary)
     if not summary:
         yield from _workarounds(report.workarounds, brief)
-    legend = phrases.Legend(report)
-    if report.transitions:
-        yield Text("Versions", "heading")
-    for change in report.transitions:
-        sides = (legend.label(side or "pass").text for side in (change.signature_before, change.signature_after))
-        subject = f"{change.target} " if report.action == "nightly" else ""
-        when = f"after {change.before}, by {change.after}" if change.untested else f"in {change.after}"
-        has_failure = change.signature_before or change.signature_after
-        before = f"{change.before}: {', now '.join(sides)}" if has_failure else f"the build before is {change.before}"
-        yield Text(f"{subject}{change.change} {when}  ({before})", "answer")
-        yield facts(("no verdict", ", ".join(change.untested)), ("commits", phrases.short_url(change.compare_url)))
+    yield from transitions(report, brief)
     if reduction := report.reduction:
         yield Text("Reproducer" if reduction.verified else "Smaller script, not seen to fail alone", "heading")
         size = [

@@ -124,6 +124,38 @@ class Workaround(Record):
     cost: Cost | None = None
 
 
+class Definition(Record):
+    """A function, class, setting, registration, template or header that differs between two builds."""
+
+    file: str
+    """Inside the `torch` package."""
+    name: str
+    diff: str
+    """From the older build to the newer, with only the hunks that were needed."""
+    both_ways: bool
+    helper: bool = False
+    """Only one build has it, and it moved because another of the definitions uses it."""
+
+
+class Package(Record):
+    """One beside torch, with its version in each build's environment."""
+
+    name: str
+    before: str
+    after: str
+
+
+# "added": with the change, the older build does as the newer. "reverted": without it, the newer does as the older.
+Held = Literal["both", "added", "reverted"]
+
+
+class Commit(Record):
+    id: str
+    subject: str
+    held: Held | None = None
+    """Which way it made the difference when it was moved alone. None if it was not seen to."""
+
+
 class Transition(Record):
     target: str = ""
     before: str
@@ -134,6 +166,24 @@ class Transition(Record):
     untested: list[str] = []
     """Builds between the two that gave no verdict. The change is in one of them, or in `after`."""
     compare_url: str | None = None
+    definitions: list[Definition] = []
+    """Together they make the difference. That need not be the defect, and it is no backport."""
+    packages: list[Package] = []
+    """Exchanging these makes the difference, with torch as it is."""
+    held: Held | None = None
+    """Which way the definitions or packages were seen to hold: `added` to the older build, `reverted` in the newer."""
+    in_compiled_code: bool = False
+    """One build's libraries did the same under the other's Python, headers and packages."""
+    unexplained: str | None = None
+    """Why a search named no change."""
+    commit: Commit | None = None
+    """With `--repo`: the one that makes the difference."""
+    suspect_commits: list[Commit] = []
+    """Those that the search came down to, where none could be confirmed alone."""
+    no_commit: str | None = None
+    """Why `--repo` named none."""
+    search_trials: int | None = None
+    search_seconds: float | None = None
 
 
 class Reduction(Record):

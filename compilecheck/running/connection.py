@@ -18,6 +18,7 @@ from compilecheck.protocol import messages
 from compilecheck.protocol.attempt import Attempt, News
 from compilecheck.protocol.devices import Device
 from compilecheck.protocol.jobs import Order, Seal, Startup
+from compilecheck.protocol.transplants import OVERLAY_VARIABLE
 from compilecheck.running import interruption, sealing
 
 _BOOT = Path(__file__).parent.parent / "worker" / "boot.py"
@@ -45,6 +46,7 @@ class Recipe:
     warms_up: bool = True  # false for a parent whose trials must be the first compile of their interpreter
     op_db: bool = False
     seal: Seal | None = None
+    overlay: str | None = None  # a folder whose files it imports in place of torch's own
 
     @property
     def for_recordings(self) -> "Recipe":
@@ -78,6 +80,7 @@ def _environment(recipe: Recipe, scratch: str) -> dict[str, str]:
     if "OMP_WAIT_POLICY" not in variables:  # or each trial's idle threads spin on the cores that other trials need
         variables.setdefault("GOMP_SPINCOUNT", "10000")
     variables |= recipe.device.variables if recipe.device else {}
+    variables |= {OVERLAY_VARIABLE: recipe.overlay} if recipe.overlay else {}
     if not recipe.has_bytecode:  # compiling torch's source anew would double every start
         variables["PYTHONPYCACHEPREFIX"] = str(bytecode_folder())
         if not recipe.seal:  # later runs load that bytecode, so a stranger may only read it

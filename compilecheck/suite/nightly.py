@@ -8,7 +8,7 @@ from pathlib import Path
 
 from compilecheck import folders
 from compilecheck.builds import index
-from compilecheck.diagnose import sampling, size, sweep, versions
+from compilecheck.diagnose import difference, sampling, size, sweep, versions
 from compilecheck.diagnose.session import Session
 from compilecheck.errors import NoVerdict, UsageError
 from compilecheck.render import phrases
@@ -25,6 +25,7 @@ from compilecheck.targets.built_in import built_in_names
 from compilecheck.targets.scenario import Scenario
 from compilecheck.targets.target import Target
 from compilecheck.targets.values import Dim, parse_dim
+from compilecheck.transplant.clone import Clone
 
 _NIGHTS_KEPT = 90
 
@@ -48,9 +49,15 @@ class _Tonight:
 
 
 def run(
-    session: Session, path: Path, baseline_path: Path | None, update: bool, earlier: list[Report], budget: float | None
+    session: Session,
+    path: Path,
+    baseline_path: Path | None,
+    update: bool,
+    earlier: list[Report],
+    budget: float | None,
+    repo: Path | None = None,
 ) -> Result[Compared]:
-    suite = config.load(path)
+    suite, clone = config.load(path), Clone(repo) if repo else None
     baseline_path = baseline_path or path.parent / suite.baseline
     if update:
         folders.check_writable(baseline_path)
@@ -83,7 +90,7 @@ def run(
     elif result.conclusion == "found":
         session.oracle.budget.deadline = time.monotonic() + (budget or suite.budget)
         with session.step("the explanation of the new failures", None):
-            _explain(session, answer.changes, old, origins, earlier)
+            _explain(session, answer.changes, old, origins, earlier, clone)
     return result
 
 
@@ -207,14 +214,20 @@ def _last_good(subject: str, before: str | None, build: str, old: Baseline, earl
 
 
 def _explain(
-    session: Session, changed: list[Change], old: Baseline, origins: dict[str, _Origin], earlier: list[Report]
+    session: Session,
+    changed: list[Change],
+    old: Baseline,
+    origins: dict[str, _Origin],
+    earlier: list[Report],
+    clone: Clone | None,
 ) -> None:
-    """One point of each new failure of each target: when it came, then at which sizes."""
+    """One point of each new failure of each target: when it came, at which sizes, and through which change."""
     chosen: dict[tuple[str, str | None], Change] = {}
     for change in changed:
         if change.worse and change.subject in origins and change.change in ("new", "changed signature"):
             chosen.setdefault((origins[change.subject].target.name, change.after), change)
     searched = {trial.target for trial in session.oracle.ledger.trials if trial.searched}
+    came = []
     for change in chosen.values():
         origin = origins[change.subject]
         request, settings = origin.request, origin.request.place.settings
@@ -225,9 +238,13 @@ def _explain(
             with contextlib.suppress(NoVerdict, UsageError):  # such as a good build that is no longer listed
                 found = versions.bisect(session, origin.target, params, f"{good}:{now}", settings, looks=0)
                 blamed = bool(found.answer.transitions)
+                came += [(origin.target, params, each, settings) for each in found.answer.transitions]
             if not blamed:
                 session.note(f"{change.subject}: no build between {good} and {now} could be blamed.")
         if request.target.sizes and request.target.name not in searched:
             searched.add(request.target.name)
             with session.places.on(origin.target, replace(settings, torch=settings.torch and now)) as (target, where):
                 size.bisect(session, Request(target, where, request.params), Dim())
+    for number, (target, params, transition, settings) in enumerate(came):  # the longest searches come last
+        with session.oracle.budget.share(1 / (len(came) - number)):
+            difference.name_change(session, target, params, transition, clone, settings)

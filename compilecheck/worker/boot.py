@@ -17,8 +17,10 @@ def main() -> None:
     sys.modules["compilecheck"] = package = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(package)
 
+    from compilecheck.worker import overlay
     from compilecheck.worker.process import server
 
+    overlay.install_if_asked()
     server.main(int(sys.argv[1]), sys.argv[2])
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from compilecheck.protocol import caches, faults, locating, probes
+from compilecheck.protocol import caches, faults, locating, probes, transplants
 from compilecheck.protocol.memory import ReadMemory
 from compilecheck.protocol.messages import ProtocolError
 from compilecheck.protocol.timing import TimeCalls
@@ -23,11 +23,13 @@ from compilecheck.worker.hooks import (
     eager_forward,
     forced_branch,
     frame_compiles,
+    grafts,
     graph_capture,
     graph_sizes,
     kept_caches,
     kernel_analysis,
     kernel_names,
+    line_trace,
     mutation_analysis,
     private_caches,
     stage_clock,
@@ -75,6 +77,10 @@ class Probes:
             case probes.CaptureGraphs():
                 self.backend = graph_capture.backend
                 unfinished_graphs.install(patches)
+            case transplants.Transplant():
+                grafts.install(patches, probe)
+            case transplants.TraceLines():
+                line_trace.install(patches)
             case ReadMemory():
                 pass  # the observer reads it
             case TimeCalls() | TakeTurns():

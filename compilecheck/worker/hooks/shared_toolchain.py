@@ -16,6 +16,15 @@ from unittest import mock
 from compilecheck.worker.patches import Patches
 
 
+class _Sharing:
+    only_reads = False
+
+
+def only_read(patches: Patches) -> None:
+    """For a trial whose torch is not the build's own. Nothing that it makes may reach another."""
+    patches.set(_Sharing, "only_reads", True)
+
+
 def install(patches: Patches, toolchain: Path) -> None:
     toolchain.mkdir(parents=True, exist_ok=True)
     _share_isa_checks(patches, toolchain)
@@ -32,6 +41,9 @@ def _share_headers(patches: Patches, headers: Path) -> None:
 
     def shared(header: str, command_line: str, **options: Any) -> str:
         folder = headers / hashlib.sha256(f"{header} {command_line}".encode()).hexdigest()[:16]
+        if _Sharing.only_reads:  # a header that is not precompiled is simply included
+            built = list(folder.glob("*.h")) if _is_intact(folder) else []
+            return str(max(built, key=os.path.getmtime, default=header))
         headers.mkdir(exist_ok=True)
         with open(f"{folder}.lock", "w") as lock, Patches() as own:
             fcntl.flock(lock, fcntl.LOCK_EX)
@@ -90,6 +102,8 @@ def _share_isa_checks(patches: Patches, toolchain: Path) -> None:
     def check_once(isa: Any, code: str, *args: Any, **kwargs: Any) -> bool:
         key = f"{code} {fingerprint(isa._arch_flags)} {args} {kwargs}"
         passed = toolchain / f"isa-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
+        if _Sharing.only_reads:
+            return passed.exists() or check(isa, code, *args, **kwargs)
         # Only a success is kept: a full disk must not turn vectorisation off for later runs.
         if not passed.exists() and check(isa, code, *args, **kwargs):
             passed.touch()

@@ -59,6 +59,9 @@ def _hand_over() -> None:
 
 if "COMPILECHECK_VIEW" in os.environ and sys.version_info[:2] > (3, 9):
     _enter_the_view()
+if os.path.isdir(os.environ.get("COMPILECHECK_OVERLAY", "")) and sys.version_info[:2] > (3, 9):
+    _load("compilecheck", "../../../__init__.py")
+    importlib.import_module("compilecheck.worker.overlay").install_if_asked()
 # A daemon may start a Python long after the trial's folder is gone.
 if os.path.isdir(os.environ.get("COMPILECHECK_TRIAL", "")) and sys.version_info[:2] > (3, 9):
     _attach(os.environ["COMPILECHECK_TRIAL"])

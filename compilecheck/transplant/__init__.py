@@ -1,0 +1,1 @@
+"""Reads how two torch builds differ, and lays parts of one over the other. It runs no trial, and changes neither."""
