@@ -154,6 +154,15 @@ class Simulated(Event):
 
 
 @dataclass(frozen=True)
+class CheckedKernels(Event):
+    """The program's own Triton kernels that were built for the card so far, and their accesses that were checked."""
+
+    keep = "latest"
+    built: int
+    accesses: int
+
+
+@dataclass(frozen=True)
 class LeftSimulation(Event):
     """The simulator could not go on. From here the trial only compiles."""
 

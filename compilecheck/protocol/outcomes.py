@@ -113,6 +113,7 @@ class BadKernel(Outcome):
     line: UserLine | None  # in the kernel, or the one that Inductor generated it for
     generated: bool
     direction: Direction
+    test: str = ""  # the one that pytest was running
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Finds where source code names CUDA, and rewrites it to run on CPU tensors."""
+"""Finds where source code names CUDA, and rewrites it for a user who wants it on the CPU all the same."""
 
 import ast
 import re
@@ -13,8 +13,6 @@ _AS_NAMED = "_compilecheck_as_named"
 _DEVICE = re.compile(r"cuda(:\d*)?")
 _TOLD_CPU = re.compile(r"(?i)(device|accelerator)[ =]cpu( |$)")
 _ANSWERS: dict[str, bool | int | None] = {
-    "is_available": True,
-    "device_count": 1,
     "is_current_stream_capturing": False,
     **dict.fromkeys(("synchronize", "empty_cache", "set_device", "reset_peak_memory_stats")),
     **dict.fromkeys(("memory_allocated", "max_memory_allocated", "memory_reserved"), 0),

@@ -66,7 +66,7 @@ def test_cuda_in_a_neighbour_counts():
 
 def test_redirect_leaves_no_cuda():
     source = "x.cuda(0); torch.device('cuda', 1); f'cuda:{n}'; x.is_cuda"
-    source += "; torch.cuda.is_available(); torch.cuda.current_device()"
+    source += "; torch.cuda.current_device()"
     assert "cuda" not in ast.unparse(cuda.redirect(ast.parse(source)).body[1:]).replace(cuda.STAND_IN_NAME, "")
 
 

@@ -135,8 +135,6 @@ class Observer:
         self._footprint.compiles(self.current_call)
         if not self._context.is_idle or channel.current_phase() != "script":
             return compile_frame()
-        if redirect.is_active():  # Dynamo traces that, and so compiles another program than the user's
-            channel.doubt("a program that names CUDA and compiles by another route than torch.compile needs a real GPU")
         with channel.phase("compiled"), self.probes.watching():  # by a route of which no call is seen
             return compile_frame()
 

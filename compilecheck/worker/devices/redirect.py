@@ -17,6 +17,8 @@ class Placement(TorchFunctionMode):
     """Sends devices that only appear at run time to the CPU."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if torch.compiler.is_compiling():  # by a route on which the mode cannot be set aside
+            return func(*args, **(kwargs or {}))
         name = getattr(func, "__name__", "")
         kwargs = dict(kwargs or {})
         if name == "cuda":
@@ -41,10 +43,6 @@ def install(patches: Patches) -> None:
     placement.__enter__()
     patches.callback(_remove, placement)
     patches.set(cuda.Requests, "made", False)
-
-
-def is_active() -> bool:
-    return any(isinstance(mode, Placement) for mode in torch.overrides._get_current_function_mode_stack())
 
 
 def suspended() -> Any:

@@ -1,6 +1,7 @@
 """One trial's use of the simulator: what it finds, and the fall back to compile-only where it cannot go on."""
 
 import linecache
+import os
 import re
 from collections.abc import Callable
 from types import CodeType
@@ -9,7 +10,7 @@ from typing import Any, NoReturn
 import torch
 
 from compilecheck.frames import frames_in, is_library
-from compilecheck.protocol.events import Direction, LeftSimulation, Simulated
+from compilecheck.protocol.events import CheckedKernels, Direction, LeftSimulation, Simulated
 from compilecheck.protocol.outcomes import BadKernel, LaunchedKernel, UserLine
 from compilecheck.worker import channel
 from compilecheck.worker.devices.card import graphs
@@ -23,6 +24,8 @@ class Simulation:
     def __init__(self) -> None:
         self.running, self._budget = False, Budget()
         self.candidates, self._candidates_budget = 0, Budget(work=0)  # of Inductor's autotuner
+        self._built: set[str] = set()  # the program's own kernels, by the hash of each form that Triton has built
+        self._accesses = 0  # by those
 
     def start(self, seconds: float) -> None:
         self.running, self._budget = True, Budget(seconds=seconds)
@@ -35,14 +38,17 @@ class Simulation:
         channel.send(LeftSimulation(first_line if known else f"on the CPU, {type(error).__name__}: {first_line}"))
         self.running = False
 
-    def launch(self, kernel: Any, grid: Any, args: Any, kwargs: dict[str, Any]) -> bool:
+    def launch(self, kernel: Any, compiled: Any, grid: Any, args: Any, kwargs: dict[str, Any]) -> bool:
         """Run a kernel that the program launches itself. False if it was not run."""
+        if compiled:
+            self._built.add(compiled.hash)
+            channel.send(CheckedKernels(len(self._built), self._accesses))
         if not self.running:
             return False
         try:
             from compilecheck.worker.simulator import launch
 
-            self._launch(kernel, *launch.as_called(kernel, grid, args, kwargs))
+            self._accesses += self._launch(kernel, *launch.as_called(kernel, grid, args, kwargs))
         except (KernelFault, Unsupported, ImportError) as error:
             if channel.current_phase() == "compare":  # a trial run in float64, say, which is free to fail
                 raise
@@ -56,6 +62,7 @@ class Simulation:
             source = linecache.getline(path, line).strip()
             _report(error, error.argument, UserLine(path, line, error.kernel, source), generated=False)
         channel.send(Simulated())
+        channel.send(CheckedKernels(len(self._built), self._accesses))
         channel.send(LaunchedKernel(_definition(kernel.fn.__code__), _direction()))
         return True
 
@@ -74,10 +81,10 @@ class Simulation:
             channel.send(Simulated())
             _report(fault, fault.argument, None, generated=True)
 
-    def _launch(self, kernel: Any, grid: Any, values: dict[str, Any], types: dict[str, Any], asserts: bool) -> None:
+    def _launch(self, kernel: Any, grid: Any, values: dict[str, Any], types: dict[str, Any], asserts: bool) -> int:
         from compilecheck.worker.simulator import launch
 
-        graphs.launch(lambda: launch.launch(kernel, grid, values, types, self._budget, asserts), values.values())
+        return graphs.launch(lambda: launch.launch(kernel, grid, values, types, self._budget, asserts), values.values())
 
     def load(self, lowering: Any, path: str, tuners: dict[str, Any], constants: dict[str, Any], graph: Any) -> Any:
         """The module of Inductor's wrapper. Its `call` runs `graph` instead, once the simulator has given up."""
@@ -143,6 +150,7 @@ def _report(fault: KernelFault, buffer: str, line: UserLine | None, generated: b
             line=line,
             generated=generated,
             direction=_direction(),
+            test=os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0],
         )
     )
 

@@ -10,7 +10,7 @@ from compilecheck.worker import channel
 from compilecheck.worker.patches import Patches
 
 
-def install(patches: Patches, simulate: Callable[[Any, Any, Any, dict[str, Any]], bool]) -> None:
+def install(patches: Patches, simulate: Callable[[Any, Any, Any, Any, dict[str, Any]], bool]) -> None:
     from triton.compiler.errors import CompileTimeAssertionFailure
     from triton.runtime.autotuner import Autotuner
     from triton.runtime.errors import OutOfResources, PTXASError
@@ -24,10 +24,11 @@ def install(patches: Patches, simulate: Callable[[Any, Any, Any, dict[str, Any]]
         if any(map(_is_out_of_reach, (*args, *kwargs.values()))):
             raise ValueError("a Triton kernel cannot read a tensor that was left in host memory")
         compiled = None
-        if channel.current_phase() in ("eager", "script"):  # a kernel that never compiles is not torch's bug
+        # A kernel that never compiles is not torch's bug.
+        if channel.current_phase() in ("eager", "script", "backward"):
             compiled = launch(kernel, *args, grid=grid, warmup=True, **kwargs)
             compiled._init_handles()  # Triton holds it against the card's limits
-        if not simulate(kernel, grid, args, kwargs):
+        if not simulate(kernel, compiled, grid, args, kwargs):
             channel.send(SkippedKernel())
         return compiled
 

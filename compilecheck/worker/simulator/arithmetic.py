@@ -1,5 +1,6 @@
 """The interpreter's elementwise operations, made to work on many programs and mended where a card differs."""
 
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +9,7 @@ import torch
 import triton.language as tl
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
-from compilecheck.worker.simulator import libdevice
+from compilecheck.worker.simulator import assembly, libdevice
 from compilecheck.worker.simulator.blocks import Array, distinct, numbers, numpy_type, spread, stored, through_torch
 from compilecheck.worker.simulator.budget import Budget
 from compilecheck.worker.simulator.errors import Unsupported
@@ -104,6 +105,10 @@ class Arithmetic(InterpreterBuilder):
 
     def create_rsqrt(self, arg: Handle) -> Handle:
         return self.compute(libdevice.rsqrt, arg)
+
+    def create_inline_asm(self, text: str, constraints: str, args: list[Handle], *rest: Any) -> Any:
+        result = self.compute(assembly.function(text), *args)
+        return types.SimpleNamespace(get_result=lambda index: result)
 
     def create_extern_elementwise(
         self, library: str, path: str, symbol: str, args: list[Handle], dtype: Any, pure: bool

@@ -17,10 +17,11 @@ def register(library: Any) -> None:
     for name in _OPERATORS:
         for suffix, kernel in (("", _forward), ("_backward", _backward)):
             operator = getattr(torch.ops.aten, name + suffix).default
-            library.impl(name + suffix, functools.partial(_run, operator, kernel), "CPU")
+            aligned = functools.partial(kernel, "flash" in name)
+            library.impl(name + suffix, functools.partial(run, operator, aligned), "CPU")
 
 
-def _run(operator: Any, kernel: Any, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+def run(operator: Any, kernel: Any, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
     schema = operator._schema
     given = {each.name: each.default_value for each in schema.arguments}
     given |= dict(zip(given, args)) | kwargs
@@ -35,8 +36,10 @@ def _like(tensor: torch.Tensor, device: str) -> torch.Tensor:
     return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=device)
 
 
-class _Attention:
-    def __init__(self, given: dict[str, Any]) -> None:
+class Attention:
+    """With `from_end`, a causal mask or a window lines the last query up with the last key, and not the first ones."""
+
+    def __init__(self, given: dict[str, Any], from_end: bool, window: tuple[Any, Any] = (None, None)) -> None:
         query, bias = given["query"], given.get("attn_bias")
         self.wide = torch.promote_types(query.dtype, torch.float32)
         self.groups, self.dropout = query.shape[1] // given["key"].shape[1], given["dropout_p"]
@@ -48,8 +51,13 @@ class _Attention:
         scores = self.query @ self.key.mT * self.scale
         if bias is not None:
             scores = scores + bias
-        if given["is_causal"]:
-            scores = scores.masked_fill(scores.new_ones(scores.shape[-2:], dtype=torch.bool).triu(1), -math.inf)
+        before, after = window[0], 0 if given["is_causal"] else window[1]
+        every = scores.new_ones(scores.shape[-2:], dtype=torch.bool)
+        diagonal = scores.size(-1) - scores.size(-2) if from_end else 0
+        if after is not None and after >= 0:
+            scores = scores.masked_fill(every.triu(diagonal + after + 1), -math.inf)
+        if before is not None and before >= 0:
+            scores = scores.masked_fill(every.tril(diagonal - before - 1), -math.inf)
         self.log_total = scores.logsumexp(-1)
         self.weights = torch._safe_softmax(scores, -1)  # a row that is all masked gives zeros
 
@@ -60,12 +68,21 @@ class _Attention:
         kept = self.weights.new_empty(self.weights.shape).bernoulli_(1 - self.dropout, generator=generator)
         return kept / (1 - self.dropout or 1)
 
-    def per_key_head(self, gradient: torch.Tensor) -> torch.Tensor:
+    def gradients(self, upstream: torch.Tensor, kept: Any) -> tuple[torch.Tensor, ...]:
+        """Of the query, the key, the value and the scores."""
+        upstream = upstream.to(self.wide)
+        of_weights = upstream @ self.value.mT * kept
+        of_scores = self.weights * (of_weights - (of_weights * self.weights).sum(-1, keepdim=True))
+        of_key = self._per_key_head(of_scores.mT @ self.query * self.scale)
+        of_value = self._per_key_head((self.weights * kept).mT @ upstream)
+        return of_scores @ self.key * self.scale, of_key, of_value, of_scores
+
+    def _per_key_head(self, gradient: torch.Tensor) -> torch.Tensor:
         return gradient.unflatten(1, (-1, self.groups)).sum(2)
 
 
-def _forward(given: dict[str, Any], results: tuple[Any, ...], names: list[str]) -> None:
-    attention = _Attention(given)
+def _forward(from_end: bool, given: dict[str, Any], results: tuple[Any, ...], names: list[str]) -> None:
+    attention = Attention(given, from_end)
     if attention.dropout:
         state = torch.get_rng_state()
         seed = zlib.crc32(state.numpy().tobytes())
@@ -76,19 +93,10 @@ def _forward(given: dict[str, Any], results: tuple[Any, ...], names: list[str]) 
         results[1].flatten(2)[..., : attention.log_total.shape[-1]] = attention.log_total
 
 
-def _backward(given: dict[str, Any], results: tuple[Any, ...], names: list[str]) -> None:
-    attention, generator = _Attention(given), torch.Generator()
+def _backward(from_end: bool, given: dict[str, Any], results: tuple[Any, ...], names: list[str]) -> None:
+    attention, generator = Attention(given, from_end), torch.Generator()
     if attention.dropout:
         generator.set_state(_generator_states[int(given["philox_seed"].view(torch.int64).flatten()[0])])
-    upstream, weights, kept = (
-        next(iter(given.values())).to(attention.wide),
-        attention.weights,
-        attention.kept(generator),
-    )
-    of_weights = upstream @ attention.value.mT * kept
-    of_scores = weights * (of_weights - (of_weights * weights).sum(-1, keepdim=True))
-    results[0].copy_(of_scores @ attention.key * attention.scale)
-    results[1].copy_(attention.per_key_head(of_scores.mT @ attention.query * attention.scale))
-    results[2].copy_(attention.per_key_head((weights * kept).mT @ upstream))
-    if len(results) > 3 and results[3] is not None:
-        results[3].copy_(of_scores.sum_to_size(results[3].shape))
+    for result, gradient in zip(results, attention.gradients(next(iter(given.values())), attention.kept(generator))):
+        if result is not None:
+            result.copy_(gradient.sum_to_size(result.shape))

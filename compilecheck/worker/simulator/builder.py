@@ -31,6 +31,7 @@ class Builder(Arithmetic):
         self.grid_dim, self.memory = grid, memory
         self.programs: Array = None  # the batch, as positions in the flattened grid
         self.used_atomics = False
+        self.accesses = 0  # of single elements, by the batch
 
     def _block(self, data: Array, shape: Any, dtype: Any) -> Handle:
         block = shape_of(shape)
@@ -92,6 +93,7 @@ class Builder(Arithmetic):
     def create_masked_load(self, ptr: Handle, mask: Handle, other: Handle, *hints: Any) -> Handle:
         dtype = _pointee(ptr)
         fill = np.zeros(1, dtype) if other is None else distinct(other.data)
+        self._count(ptr, mask)
         values = self.memory.load(_addresses(ptr), distinct(mask.data), fill, dtype)
         return self.result(values, ptr.dtype.element_ty, ptr)
 
@@ -100,7 +102,12 @@ class Builder(Arithmetic):
 
     def create_masked_store(self, ptr: Handle, value: Handle, mask: Handle, *hints: Any) -> None:
         self.budget.spend(ptr.data.size)
+        self._count(ptr, mask)
         self.memory.store(_addresses(ptr), distinct(mask.data), distinct(value.data))
+
+    def _count(self, ptr: Handle, mask: Handle) -> None:
+        active, lanes = distinct(mask.data), len(self.programs) * math.prod(ptr.data.shape[1:])
+        self.accesses += int(np.count_nonzero(active)) * lanes // active.size
 
     def _lanes(self, *handles: Handle) -> list[Array]:
         """One entry for each lane of each program: an atomic counts as often as it is repeated."""
@@ -111,6 +118,7 @@ class Builder(Arithmetic):
 
     def create_atomic_rmw(self, op: Any, ptr: Handle, value: Handle, mask: Handle, order: Any, scope: Any) -> Handle:
         addresses, values, active = self._lanes(ptr, value, mask)
+        self._count(ptr, mask)
         op, order = self.ir_rmw_op_to_interpreter_rmw_op[op], self.ir_sem_to_interpreter_sem[order]
 
         def apply(items: Array, positions: Array, chosen: Array) -> Array:

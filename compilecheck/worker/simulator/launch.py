@@ -24,10 +24,11 @@ _GRID_LIMITS = (2**31 - 1, 65535, 65535)
 
 def launch(
     kernel: Any, grid: Any, values: dict[str, Any], types: dict[str, Any], budget: Budget, asserts: bool = False
-) -> None:
+) -> int:
     """Run a `@triton.jit` function. `types` is the signature that it was compiled for, such as {"x": "*fp32"}.
 
-    Raises `KernelFault` for what the kernel does wrong, and `Unsupported` for everything else.
+    Gives the number of accesses that were checked. Raises `KernelFault` for what the kernel does wrong, and
+    `Unsupported` for everything else.
     """
     name = kernel.fn.__name__
     try:
@@ -38,7 +39,7 @@ def launch(
             sizes = (*map(int, grid), 1, 1)[:3]
             if any(not 0 <= size <= limit for size, limit in zip(sizes, _GRID_LIMITS)):
                 raise Unsupported(f"no card can launch a grid of {sizes}")
-            _run_grid(kernel, arguments, Builder(sizes, memory, budget, asserts))
+            return _run_grid(kernel, arguments, Builder(sizes, memory, budget, asserts))
     except KernelFault as fault:
         fault.kernel, fault.source = name, _line_in_kernel(fault, kernel)
         raise
@@ -72,13 +73,13 @@ def _argument(name: str, value: Any, kind: Any, memory: Memory) -> Any:
     return tl.tensor(TensorHandle(data, dtype), dtype)
 
 
-def _run_grid(kernel: Any, arguments: dict[str, Any], builder: Builder) -> None:
+def _run_grid(kernel: Any, arguments: dict[str, Any], builder: Builder) -> int:
     """A batch that turns out too wide, or whose programs part ways, is undone and run again in parts.
 
     The earliest unfinished program is always in the batch, because a program may wait for those before it.
     """
     language, budget = Language(builder), builder.budget
-    total, width, begun = math.prod(builder.grid_dim), LANES, 0
+    total, width, begun, accesses = math.prod(builder.grid_dim), LANES, 0, 0
     waiting: list[tuple[int, Array]] = []
 
     def postpone(programs: Array) -> None:
@@ -91,7 +92,7 @@ def _run_grid(kernel: Any, arguments: dict[str, Any], builder: Builder) -> None:
         _, programs = heapq.heappop(waiting)
         batch = programs[:width]
         postpone(programs[width:])
-        builder.programs, builder.used_atomics, before = batch, False, budget.spent
+        builder.programs, builder.used_atomics, builder.accesses, before = batch, False, 0, budget.spent
         builder.memory.checkpoint(needed=len(batch) > 1)
         try:
             language.call(kernel, **arguments)
@@ -106,8 +107,10 @@ def _run_grid(kernel: Any, arguments: dict[str, Any], builder: Builder) -> None:
             for way in np.unique(split.ways):
                 postpone(batch[split.ways == way])
         else:
+            accesses += builder.accesses
             if batch[0] == 0 and len(batch) == width:
                 budget.expect((budget.spent - before) * (total / width - 1))
+    return accesses
 
 
 def _line_in_kernel(fault: KernelFault, kernel: Any) -> tuple[str, int]:

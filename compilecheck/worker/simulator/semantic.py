@@ -30,6 +30,21 @@ class Semantic(TritonSemantic):
         super().__init__(builder)
         self.call = call
 
+    def atomic_min(self, ptr: Any, val: Any, mask: Any, sem: str, scope: str) -> Any:
+        """Triton takes floats for integers, as here, but gives one half of the result the type of a pointer."""
+        ptr, val, mask = self.atom_red_typechecking_impl(ptr, val, mask, "min")
+        if val.dtype not in (tl.float32, tl.float64):
+            return super().atomic_min(ptr, val, mask, sem, scope)
+        signed, unsigned = (getattr(tl, f"{kind}{val.dtype.primitive_bitwidth}") for kind in ("int", "uint"))
+        is_negative = self._signbit(val)
+
+        def update(atomic: Any, dtype: Any, lanes: Any) -> Any:
+            operands = self.bitcast(ptr, tl.pointer_type(dtype)), self.bitcast(val, dtype), self.and_(mask, lanes)
+            return self.bitcast(atomic(*operands, sem, scope), val.dtype)
+
+        of_others = update(super().atomic_min, signed, self.not_(is_negative))
+        return self.where(is_negative, update(self.atomic_max, unsigned, is_negative), of_others)
+
     def reduction(self, inputs: Any, axis: int | None, region: Any) -> tuple[Any, ...]:
         combine, dtypes, parts = _combine_function(region), [each.dtype for each in inputs], _arrays(inputs)
         if axis is None:

@@ -71,14 +71,13 @@ class CUDAGraph:
             self.native.card_set_recording(True)
 
 
-def launch(run: Callable[[], Any], arguments: Iterable[Any]) -> None:
+def launch(run: Callable[[], int], arguments: Iterable[Any]) -> int:
     """Run a Triton kernel, as part of the graph if one is being captured."""
     if CUDAGraph.capturing is None:
-        run()
-        return
+        return run()
     with CUDAGraph.capturing.noting(pytree.tree_leaves(list(arguments))) as steps:
-        run()
         steps.append(run)
+        return run()
 
 
 def _record(operator: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -12,10 +12,10 @@ from compilecheck.worker.devices.card import recurrent, stand_ins
 from compilecheck.worker.devices.card.backend import STAND_IN_KEY
 from compilecheck.worker.devices.card.limits import lacks
 from compilecheck.worker.patches import Patches
-from compilecheck.worker.simulator import attention
+from compilecheck.worker.simulator import attention, packed_attention
 
 _has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
-_KEYS = {"CUDA": "CPU", "NestedTensorCUDA": "NestedTensorCPU", "SparseCUDA": "SparseCPU"}
+_KEYS = {f"{layout}CUDA": f"{layout}CPU" for layout in ("", "NestedTensor", "Sparse", "SparseCsr")}
 # They serve every device, but go on to its kernels without the dispatcher.
 _COMPOSITES = ("copy_", "convolution", "_convolution", "convolution_backward")
 _ASK_ONLY = ("_fused_sdp_choice",)  # torch's own CUDA kernel needs no card
@@ -32,6 +32,7 @@ def install(patches: Patches, native: Any) -> None:
     patches.callback(every._destroy)
     _take_over(native, torch._C._dispatch_get_all_op_names())
     attention.register(aten)
+    packed_attention.register(aten)
     every.fallback(functools.partial(_stand_in, native), STAND_IN_KEY)
     for name, kernel in (stand_ins.BY_NAME | recurrent.CELLS).items():
         aten.impl(name, _undisturbed()(kernel), STAND_IN_KEY)
@@ -78,8 +79,6 @@ def _stand_in(native: Any, operator: Any, /, *args: Any, **kwargs: Any) -> Any:
 
     refusal = native.card_refusal().decode()
     tensors = [each for each in pytree.tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
-    if refusal == "sparse tensors":
-        lacks(f"sparse tensors ({operator})")
     if _has_kernel(operator.name(), "CPU"):
         if any(each.dtype in stand_ins.WIDER for each in tensors):
             return stand_ins.widened(operator, *args, **kwargs)

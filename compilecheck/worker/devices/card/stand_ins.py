@@ -16,7 +16,10 @@ WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.comp
 def widened(operator: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Computes in 32 bits, and gives each result the dtype that it has on CUDA."""
     meta_args, meta_kwargs = pytree.tree_map(_on_meta, (args, kwargs))
-    expected = operator(*meta_args, **meta_kwargs)
+    try:
+        expected = operator(*meta_args, **meta_kwargs)
+    except NotImplementedError:
+        lacks(f"the operator {operator} in half precision")
     wide_args, wide_kwargs = pytree.tree_map(_wider, (args, kwargs))
     results = operator(*wide_args, **wide_kwargs)
     names = [each.name for each in operator._schema.arguments]
@@ -112,6 +115,7 @@ def _for(stand_in: Callable[..., Any], *names: str) -> dict[str, Callable[..., A
     return {name: functools.partial(stand_in, getattr(aten, name).default) for name in names}
 
 
+_ASK_FOR_A_LIBRARY = ("_use_cudnn_ctc_loss", "_use_miopen_ctc_loss")
 _PRODUCTS = {name: functools.partial(_product_as, getattr(aten, name)) for name in ("mm", "bmm", "addmm", "baddbmm")}
 
 # Each takes the calls whose first argument is a float of less than 32 bits, and those that the CPU refuses.
@@ -126,6 +130,5 @@ BY_NAME: dict[str, Callable[..., Any]] = {
     "_scaled_mm": _scaled_product,
     "_scaled_mm.out": functools.partial(_into, _scaled_product),
     "record_stream": lambda tensor, stream: None,
-    "_use_cudnn_ctc_loss": lambda *_: False,
-    "_use_cudnn_ctc_loss.Tensor": lambda *_: False,
+    **{name + form: lambda *_: False for name in _ASK_FOR_A_LIBRARY if hasattr(aten, name) for form in ("", ".Tensor")},
 }

@@ -1,4 +1,5 @@
 // A CUDA backend for torch that needs no card and no driver. backend.py builds and calls it.
+#define AT_PER_OPERATOR_HEADERS  // or torch's headers declare every operator
 #include <ATen/core/dispatch/Dispatcher.h>
 
 #include "crossing.h"
@@ -31,7 +32,7 @@ void run_on_cpu(const c10::OperatorHandle& op, torch::jit::Stack* stack, bool ne
     drawing.emplace(crossing.generator.value_or(default_generator(crossing.device().index())));
   }
   op.callBoxed(own);
-  crossing.write_back();
+  crossing.write_back(op.schema().is_mutable());
   for (c10::IValue& each : own) each = crossing.to_card(each);
   torch::jit::drop(*stack, count);
   stack->insert(stack->end(), own.begin(), own.end());

@@ -1,6 +1,8 @@
 // One call of a CPU kernel on the card's tensors. The kernel gets CPU tensors that share their memory.
 #pragma once
 
+#include <ATen/SparseCsrTensorImpl.h>
+#include <ATen/SparseTensorImpl.h>
 #include <ATen/core/ivalue.h>
 
 #include "random.h"
@@ -36,7 +38,7 @@ class Crossing {
       if (alias.is_same(tensor)) return own;
     }
     if (!tensor.defined() || !tensor.is_cpu()) return value;
-    TORCH_CHECK_NOT_IMPLEMENTED(tensor.has_storage(), "sparse tensors");
+    if (!tensor.has_storage()) return sparse_on(device(), tensor, &Crossing::to_card);
     for (auto& given : cpu_storages_) {
       if (given.is_alias_of(tensor.storage())) return value;
     }
@@ -44,7 +46,7 @@ class Crossing {
   }
 
   // A kernel may resize a tensor that it writes to, or give it other memory.
-  void write_back() {
+  void write_back(bool writes) {
     for (auto& [own, alias] : storages_) {
       if (alias.data() == own.data()) continue;
       own.set_data_ptr_noswap(Memory::get().adopt(alias.mutable_data_ptr(), alias.nbytes(), own.device()));
@@ -52,6 +54,10 @@ class Crossing {
     }
     for (auto& [own, alias] : tensors_) {
       c10::TensorImpl* target = own.unsafeGetTensorImpl();
+      if (!own.has_storage()) {
+        if (writes) target->shallow_copy_from(sparse_on(own.device(), alias, &Crossing::to_card).getIntrusivePtr());
+        continue;
+      }
       if (c10::Storage storage = to_card(alias.storage()); !storage.is_alias_of(own.storage())) {
         target->set_storage_keep_dtype(storage);
       }
@@ -63,7 +69,32 @@ class Crossing {
   }
 
  private:
-  c10::IValue in_list(const c10::IValue& value, c10::IValue (Crossing::*convert)(const c10::IValue&)) {
+  using Conversion = c10::IValue (Crossing::*)(const c10::IValue&);
+
+  struct WithDevice : c10::TensorImpl {
+    using TensorImpl::device_opt_;
+  };
+
+  // A sparse tensor has no storage that would tell its device, only dense parts.
+  at::Tensor sparse_on(c10::Device device, const at::Tensor& like, Conversion convert) {
+    auto part = [&](const at::Tensor& dense) { return (this->*convert)(dense).toTensor(); };
+    c10::TensorImpl* source = like.unsafeGetTensorImpl();
+    auto made = source->shallow_copy_and_detach(source->version_counter(), true);
+    made->_change_backend_component_keys(device);
+    (*made).*(&WithDevice::device_opt_) = device;
+    if (auto* listed = dynamic_cast<at::SparseTensorImpl*>(made.get())) {
+      bool is_coalesced = listed->coalesced();
+      listed->set_indices_and_values_unsafe(part(listed->indices()), part(listed->values()));
+      listed->set_coalesced(is_coalesced);
+    } else {
+      auto& rows = dynamic_cast<at::SparseCsrTensorImpl&>(*made);
+      rows.set_member_tensors(part(rows.compressed_indices()), part(rows.plain_indices()), part(rows.values()),
+                              like.sizes());
+    }
+    return at::Tensor(std::move(made));
+  }
+
+  c10::IValue in_list(const c10::IValue& value, Conversion convert) {
     if (!value.isList() || value.isIntList()) return value;
     c10::impl::GenericList list = value.toList().copy();
     for (size_t at = 0; at < list.size(); at++) list.set(at, (this->*convert)(list.get(at)));
@@ -85,12 +116,13 @@ class Crossing {
       if (tensor.has_storage()) cpu_storages_.push_back(tensor.storage());
       return tensor;
     }
-    TORCH_CHECK_NOT_IMPLEMENTED(tensor.has_storage(), "sparse tensors");
     for (auto& [own, alias] : tensors_) {
       if (own.is_same(tensor)) return alias;
     }
     if (!device_) device_ = tensor.device();
-    return tensors_.emplace_back(tensor, on(to_cpu(tensor.storage()), tensor)).second;
+    at::Tensor alias =
+        tensor.has_storage() ? on(to_cpu(tensor.storage()), tensor) : sparse_on(c10::kCPU, tensor, &Crossing::to_cpu);
+    return tensors_.emplace_back(tensor, alias).second;
   }
 
   c10::Storage to_cpu(const c10::Storage& storage) {
