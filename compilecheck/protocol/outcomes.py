@@ -18,6 +18,7 @@ class UserLine(Message):
 @dataclass(frozen=True, kw_only=True)
 class Outcome(Event):
     caller: UserLine | None = None  # the innermost line of the user's that was running
+    test: str = ""  # the one that pytest was running
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,6 @@ class BadKernel(Outcome):
     line: UserLine | None  # in the kernel, or the one that Inductor generated it for
     generated: bool
     direction: Direction
-    test: str = ""  # the one that pytest was running
 
 
 @dataclass(frozen=True)

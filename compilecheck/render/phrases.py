@@ -42,7 +42,25 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def passed(trial: Trial) -> str:
+    """What a pass means."""
+    if trial.compile_only:
+        return "it compiles"
+    has_only_kernels = trial.coverage and trial.coverage.kernels and not trial.coverage.calls
+    return "its Triton kernels run within bounds" if has_only_kernels else "compiled agrees with eager"
+
+
 def coverage(covered: Coverage) -> str:
+    sentences = [_compared(covered)] if covered.calls or not covered.kernels else []
+    if covered.kernels:
+        built = count(covered.kernels, "kernel")
+        sentences.append(f"Built {built} of the program's own for the card, and checked {covered.accesses:,} accesses.")
+    if covered.uncompared:
+        sentences.append(f"Not compared: {'; '.join(covered.uncompared)}.")
+    return " ".join(sentences)
+
+
+def _compared(covered: Coverage) -> str:
     calls = count(covered.calls, "call")
     text = f"Compared {calls}" if covered.compared == covered.calls else f"Compared {covered.compared:,} of {calls}"
     if covered.gradients:
@@ -50,7 +68,7 @@ def coverage(covered: Coverage) -> str:
     text += f", in {count(covered.graphs, 'graph')}"
     if covered.processes > 1:
         text += f" and {covered.processes} processes"
-    return f"{text}. Not compared: {'; '.join(covered.uncompared)}." if covered.uncompared else f"{text}."
+    return f"{text}."
 
 
 def point(params: Params) -> str:

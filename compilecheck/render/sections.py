@@ -16,10 +16,9 @@ COMPILE_ONLY = "Compile-only: the CUDA kernels were compiled but not run, so the
 _PARTLY_COMPILE_ONLY = (
     "Compile-only in some trials: their CUDA kernels were compiled but not run, so their values were not compared."
 )
-_SIMULATED_IN_SHORT = "Simulated: the CUDA kernels ran on the CPU, not on a real GPU."
 SIMULATED = (
-    f"{_SIMULATED_IN_SHORT} That cannot show races, a card's own arithmetic, "
-    "cuDNN and cuBLAS or their strides, or autotuning."
+    "Simulated: the CUDA kernels ran on the CPU, not on a real GPU. That cannot show races, a card's own arithmetic, "
+    "cuDNN and cuBLAS or their strides, what autotuning would choose, or faults of Inductor's CUDA graphs."
 )
 _ABOUT_ONE_TARGET = ("check", "sweep", "bisect", "reduce", "triage")
 INCOMPLETE = "Incomplete: not everything that was planned ran."
@@ -85,9 +84,9 @@ def _short_answer(report: Report) -> Iterator[Block]:
     if report.reduction and report.action == "reduce":
         yield Code(report.reduction.source, "python")
     said = own[0].reason if len(own) == 1 else None
-    notes = [each.text for each in limits(report) if each.style == "warning" and each.text != said]
+    notes = [each.text for each in limits(report) if each.style == "warning" and each.text not in (said, SIMULATED)]
     if notes:
-        yield Labelled("Note", [_SIMULATED_IN_SHORT if each == SIMULATED else each for each in notes], "warning")
+        yield Labelled("Note", notes, "warning")
     if report.next_command:
         yield Labelled("Next", [report.next_command], is_command=True)
 
@@ -128,7 +127,7 @@ def _verdicts(report: Report, brief: bool) -> Iterator[Block]:
         own = [trial for trial in own if trial.target not in report.sampled]
     if report.action in ("check", "sweep") and len(own) == 1 or (len(own) == 1 and own[0].status == "pass"):
         trial = own[0]
-        said = {"pass": "it compiles" if trial.compile_only else "compiled agrees with eager"}.get(trial.status, "")
+        said = phrases.passed(trial) if trial.status == "pass" else ""
         said += " on a simulated GPU" * (trial.simulated and trial.status == "pass")
         cell = legend.cell(trial)
         yield Text(
@@ -207,6 +206,7 @@ def _failure(report: Report, failure: Failure) -> Iterator[Block]:
         ),
         ("operator", failure.operator and location.named(failure.operator)),
         ("rank" + "s" * (len(failure.ranks) > 1), ", ".join(map(str, failure.ranks))),
+        ("test", failure.test),
         ("your line", phrases.line(failure.user_line)),
         ("not located", failure.location.note if failure.location else None),
         ("identity", own if own != failure.id else None),

@@ -45,7 +45,7 @@ def without_failure(report: Report, trials: list[Trial]) -> Labelled:
     point = f" at {phrases.point(trial.params)}" if trial.params else ""
     if trial.status != "pass":
         return Labelled(trial.status, [f"{trial.reason}{point}"], trial.status)
-    said = "it compiles" if trial.compile_only else "compiled agrees with eager"
+    said = phrases.passed(trial)
     compared = phrases.coverage(trial.coverage) if trial.coverage and not trial.compile_only else None
     return Labelled("pass", [f"{said}{point}{_on(report, trials)}", *filter(None, [compared, counts(trial)])], "pass")
 
@@ -62,7 +62,12 @@ def _place(report: Report, trials: list[Trial]) -> Environment | None:
 
 def _on(report: Report, trials: list[Trial]) -> str:
     place = _place(report, trials)
-    return f" (torch {place.torch.partition('+')[0]}, {place.place})" if place else ""
+    return f" (torch {place.torch.partition('+')[0]}, {_device(report, place)})" if place else ""
+
+
+def _device(report: Report, place: Environment) -> str:
+    is_simulated = any(each.simulated and each.environment == place.id for each in report.trials)
+    return f"simulated {place.gpu}" if is_simulated else place.place
 
 
 def _headline(report: Report, failure: Failure, trials: list[Trial]) -> str:
@@ -73,7 +78,7 @@ def _headline(report: Report, failure: Failure, trials: list[Trial]) -> str:
     elif failure.kind not in ("mismatch", "limit"):
         text += f" {'at' if failure.stage == 'runtime' else 'in'} {phrases.where(failure).removesuffix(', forward')}"
     if failure.fault == "torch" and (place := _place(report, trials)):
-        return f"{text}: a bug in torch {place.torch.partition('+')[0]} ({place.place})"
+        return f"{text}: a bug in torch {place.torch.partition('+')[0]} ({_device(report, place)})"
     return text + _FAULTS[failure.fault] + _on(report, trials)
 
 
@@ -91,6 +96,8 @@ def _where(failure: Failure) -> Iterator[str | None]:
         yield f"in {', '.join(parts)}" if parts else None
     if found and found.kernel and not found.operator:
         yield f"kernel {found.kernel}"
+    if failure.test:
+        yield f"test {failure.test}"
 
 
 def _how_much(message: str) -> str:

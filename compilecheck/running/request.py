@@ -81,9 +81,7 @@ class Request:
 
     @property
     def _names_cuda(self) -> bool:
-        target, device = self.target, self.place.device
-        finds_one = (target.own_process and device.generates_cuda) or (target.finds_its_gpu and device.takes_gpu)
-        return target.names_cuda or finds_one
+        return self.target.names_cuda or (self.target.finds_its_gpu and self.place.device.generates_cuda)
 
     @property
     def _writes(self) -> Writes:

@@ -52,6 +52,8 @@ def _against_control(judgement: Judgement, attempt: Attempt, job: Job, run: Run)
     compiles_anyway = eager.signature and eager.signature.is_compile_error and eager.name == judgement.name
     if compiles_anyway and isinstance(attempt.outcome, outcomes.ScriptError) and not control.decisive.eager.raised:
         return judgement  # the program calls Inductor itself, so that no control can do without it
+    if eager.blame:  # the program's own kernels fail
+        return eager
     if eager.status != "pass":
         return Judgement("invalid", f"eager fails too: {summary(eager.traceback)}") if eager.signature else eager
     if not isinstance(attempt.outcome, outcomes.ScriptError):

@@ -13,6 +13,7 @@ def coverage_of(attempt: Attempt) -> Coverage:
     if skipped := max((each.count for each in attempt.all(SkippedShapes)), default=0):
         shapes = "1 new shape" if skipped == 1 else f"{skipped:,} new shapes"
         uncompared.append(f"{shapes}, with remainders and magnitudes like those of shapes that were compared")
+    own = list(filter(None, (process.last(events.CheckedKernels) for process in attempt.processes)))
     return Coverage(
         levels=[level for level in LEVELS if ComparedAt(level) in attempt.all(ComparedAt)],
         calls=sum(each.calls for each in tallies),
@@ -22,6 +23,8 @@ def coverage_of(attempt: Attempt) -> Coverage:
         graph_breaks=len(tracing.graph_breaks(attempt.processes)),
         recompiles=tracing.count_recompiles(attempt),
         processes=sum(each.calls > 0 for each in tallies),
+        kernels=max((each.built for each in own), default=0),
+        accesses=sum(each.accesses for each in own),
         uncompared=uncompared,
     )
 

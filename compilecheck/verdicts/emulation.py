@@ -1,22 +1,20 @@
 """What an attempt under a GPU profile says about a real GPU, and what it does not."""
 
 import re
-from dataclasses import replace
 
 from compilecheck import stages
-from compilecheck.frames import Frame
+from compilecheck.frames import Frame, frames_in
 from compilecheck.protocol import events, outcomes
 from compilecheck.protocol.attempt import Attempt
-from compilecheck.verdicts import signature
-from compilecheck.verdicts.judgement import Judgement, error_in, inconclusive
+from compilecheck.protocol.jobs import Job
+from compilecheck.verdicts import own_kernels, signature
+from compilecheck.verdicts.judgement import Judgement, inconclusive
 from compilecheck.verdicts.signature import Signature
 
 _ABOUT_VALUES = re.compile(r"(?i)^(Assertion|Value|Overflow|Zero|SystemExit)|index|nan")
 _ABOUT_DEVICES = re.compile(r"(?i)^(?!.*on the same device).*(cpu|cuda|not ?implemented)")
 _NO_CARD = re.compile(r"CUDA (driver|GPUs|error)|NVIDIA driver|compiled with CUDA")
-_STAND_INS = re.compile(r"/compilecheck/worker/(devices/card/(?!timing|triton_driver)|simulator/\w*attention)")
-_FAILED_TEST = re.compile(r"(?m)^(?:FAILED|ERROR) (\S+::\S+)")  # in pytest's summary
-_TOO_LARGE = re.compile(r"out of resource: [\w ]+, Required: \d+, Hardware limit: \d+")
+_STAND_INS = re.compile(r"/compilecheck/worker/devices/card/(?!timing|triton_driver)")
 
 
 def simulated(attempt: Attempt) -> bool:
@@ -61,8 +59,6 @@ def bad_kernel(outcome: outcomes.BadKernel) -> Judgement:
     whose = "Inductor's" if outcome.generated else "the program's own"
     buffer = f" in the buffer {outcome.buffer}" if outcome.buffer else ""
     message = f"{outcome.detail}{buffer}, by {whose} kernel {outcome.kernel}"
-    if outcome.test:
-        message += f", in the test {outcome.test}"
     # Inductor numbers its kernels, and picks their kind by size.
     name = re.sub(r"^triton_[a-z]+_|_\d+$", "", outcome.kernel)
     found = Signature(
@@ -77,39 +73,29 @@ def bad_kernel(outcome: outcomes.BadKernel) -> Judgement:
     return Judgement("fail", message, found)
 
 
-def _called_compiled_code(attempt: Attempt) -> bool:
-    return any(tally.calls for tally in attempt.all(events.Tally))
-
-
-def _only_own_kernels(attempt: Attempt) -> Judgement | None:
-    """For a program that ended well and compiled nothing with torch, such as the tests of a library of kernels."""
-    if not (isinstance(attempt.outcome, outcomes.Finished) and attempt.last(events.CheckedKernels)):
-        return None
-    if attempt.stopped or attempt.last(events.Doubted) or _called_compiled_code(attempt):
-        return None
-    if left := attempt.last(events.LeftSimulation):
-        return inconclusive(f"not all of the program's kernels could be run, because {left.reason}")
-    return Judgement("pass") if simulated(attempt) or attempt.last(events.SkippedKernel) else None
-
-
-def _own_kernel_error(attempt: Attempt, text: str, what: str) -> Judgement | None:
-    """For a program that compiled nothing with torch, and so has no eager run to be held against."""
-    if _called_compiled_code(attempt):
-        return None
-    tests = _FAILED_TEST.findall(attempt.output)
-    where = f", in the test {tests[0]}" + (f" and {len(tests) - 1} more" if tests[1:] else "") if tests else ""
-    if too_large := _TOO_LARGE.search(text):
-        message = f"a kernel of the program's needs more than the card has ({too_large[0]}){where}"
-        return Judgement("fail", message, replace(signature.of_error(error_in(text)), message=message), text)
-    if attempt.last(events.CheckedKernels) and "AssertionError" in what:
-        cause = "a wrong kernel, or arithmetic that differs from a card's"
-        return inconclusive(f"a check fails on the simulated GPU{where}, through {cause} ({what})")
-    return None
-
-
-def doubt(judgement: Judgement, attempt: Attempt) -> Judgement:
-    if judgement.status == "inconclusive" and (own := _only_own_kernels(attempt)):
+def _script_error(
+    judgement: Judgement, attempt: Attempt, job: Job, error: outcomes.ScriptError, what: str
+) -> Judgement:
+    """The program raised outside any compiled call."""
+    if error.test:
+        what += f", in the test {error.test}"
+    left = attempt.last(events.LeftSimulation)
+    # If no kernel filled its outputs, a complaint about values means nothing.
+    if attempt.last(events.SkippedKernel) and _ABOUT_VALUES.search(what):
+        why = left.reason if left else "it was to be compiled only"
+        return inconclusive(f"the program needs the results of a kernel that did not run, because {why} ({what})")
+    is_eager = judgement.status == "invalid" or job.role == "eager_only"
+    if (is_eager or not own_kernels.called_compiled_code(attempt)) and (own := own_kernels.failure(attempt, error)):
         return own
+    text = error.traceback
+    fails_its_check = is_eager and what.startswith("AssertionError") and own_kernels.COMPARES_VALUES.search(text)
+    is_from_torch_cuda = any("/torch/cuda/" in frame.path for frame in frames_in(text)[-1:])
+    if fails_its_check or is_from_torch_cuda or _ABOUT_DEVICES.search(what):
+        return inconclusive(f"the program stops on an error that the simulated GPU may have caused ({what})")
+    return judgement
+
+
+def doubt(judgement: Judgement, attempt: Attempt, job: Job) -> Judgement:
     if judgement.status in ("pass", "inconclusive") or attempt.decisive.eager.on_cpu:
         return judgement
     found, reason, outcome = judgement.signature, judgement.reason or "", attempt.outcome
@@ -119,10 +105,7 @@ def doubt(judgement: Judgement, attempt: Attempt) -> Judgement:
     if isinstance(outcome, outcomes.Raised) and _NO_CARD.search(outcome.traceback):  # whatever words were put on it
         return inconclusive(f"something asked for the card itself, which the simulated GPU cannot give ({what})")
     if isinstance(outcome, outcomes.ScriptError):
-        # If no kernel filled its outputs, a complaint about values means nothing.
-        if _ABOUT_DEVICES.search(what) or (attempt.last(events.SkippedKernel) and _ABOUT_VALUES.search(what)):
-            return inconclusive(f"the program cannot go on without a real GPU ({what})")
-        return _own_kernel_error(attempt, outcome.traceback, what) or judgement
+        return _script_error(judgement, attempt, job, outcome, what)
     measured = outcomes.Mismatch | outcomes.BadKernel | outcomes.WrongInEager
     if not found or found.stage in stages.COMPILE_STAGES or isinstance(outcome, measured):
         return judgement

@@ -9,7 +9,7 @@ from compilecheck.protocol.attempt import Attempt
 from compilecheck.protocol.coverage import CodeRan
 from compilecheck.protocol.jobs import Job
 from compilecheck.protocol.probes import CaptureGraphs
-from compilecheck.verdicts import coverage, emulation, limits, signature, stoppages, tracing
+from compilecheck.verdicts import coverage, emulation, limits, own_kernels, signature, stoppages, tracing
 from compilecheck.verdicts.judgement import Judgement, WorkerFault, error_in, inconclusive, summary
 from compilecheck.verdicts.machine_faults import KEPT_OUT, OUT_OF_MEMORY, is_kept_out, machine_fault
 from compilecheck.verdicts.signature import Signature
@@ -27,7 +27,7 @@ def judge(attempt: Attempt, job: Job) -> Judgement:
     # A kernel that torch cannot analyse gives the very error that a wrong analysis gives.
     if found and attempt.last(events.UnanalysedKernel) and (job.device.emulated or job.stand_in):
         return inconclusive("torch could not analyse a Triton kernel, and took all its inputs for mutated")
-    return emulation.doubt(judgement, attempt) if job.device.emulated else judgement
+    return emulation.doubt(judgement, attempt, job) if job.device.emulated else judgement
 
 
 def _blocked(attempt: Attempt, job: Job) -> Judgement | None:
@@ -103,7 +103,9 @@ def _finished(attempt: Attempt, job: Job) -> Judgement:
         return Judgement("pass")
     tallies = attempt.all(events.Tally)
     if not any(tally.calls for tally in tallies):
-        return inconclusive("nothing was compiled: no torch.compile function was called")
+        return own_kernels.ended_well(attempt) or inconclusive(
+            "nothing was compiled: no torch.compile function was called"
+        )
     if not any(tally.graphs for tally in tallies):
         return inconclusive(f"nothing was compiled: {tracing.why_no_graph(attempt)}")
     need_not_compare = job.device.emulated or CaptureGraphs() in job.probes

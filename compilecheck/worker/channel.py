@@ -143,9 +143,14 @@ def users_line() -> UserLine | None:
     return caller and UserLine(*caller)
 
 
+def current_test() -> str:
+    """The one that the program's pytest is running, if any."""
+    return os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0]
+
+
 def conclude(outcome: Outcome) -> None:
     """Say how the attempt came out. Nothing that follows counts."""
-    outcome = replace(outcome, caller=users_line())
+    outcome = replace(outcome, caller=users_line(), test=current_test())
     for hear in _before_finish[-1:]:
         hear(outcome)
     send(outcome)

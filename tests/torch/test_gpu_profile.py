@@ -9,7 +9,6 @@ from support import CASES, FIXTURES, ROOT, pinned
 import compilecheck
 from compilecheck import machine
 from compilecheck.diagnose.finding import Finding
-from compilecheck.protocol.probes import Setup
 from compilecheck.report.model import Failure
 from compilecheck.running.connection import Cancelled
 from compilecheck.running.runner import GpuSlots
@@ -48,23 +47,6 @@ def test_a_deliberate_cpu_call_is_compiled_for_the_cpu(verdict):
     assert verdict(script).trial.status == "pass"
 
 
-@pytest.fixture
-def simulate(session, request_for):
-    """A verdict without Triton's compile, which takes most of the time. `change` edits Inductor's kernels."""
-
-    def run(script, change=None, **options):
-        probes = (Setup(EDIT_KERNELS.format(change)),) if change else ()
-        request = replace(request_for(script, **options), cubins="never", probes=probes).unlisted()
-        return session.oracle.ask(request)
-
-    return run
-
-
-EDIT_KERNELS = """
-from torch._inductor.codegen.triton import TritonKernel
-generate = TritonKernel.codegen_kernel
-TritonKernel.codegen_kernel = lambda *args, **kwargs: generate(*args, **kwargs).replace(*{!r})
-"""
 DOUBLE = """
     @torch.compile
     def double(x):

@@ -10,7 +10,8 @@ from packaging.version import Version
 from triton.language.extra import libdevice
 from triton.runtime.jit import mangle_type
 
-from compilecheck.worker.simulator import attention, builder, memory
+from compilecheck.worker.devices.card import attention
+from compilecheck.worker.simulator import builder, memory
 from compilecheck.worker.simulator.budget import Budget
 from compilecheck.worker.simulator.errors import DeviceAssert, OutOfBounds, Unsupported
 from compilecheck.worker.simulator.launch import launch

@@ -43,7 +43,7 @@ class ProfileDevice(GpuDevice):
 
     def prepare(self, patches: Patches) -> None:
         self._native = presenting.install(patches, self._card, self._toolchain)
-        triton_driver.install(patches, self._card, self._simulation.launch_candidate)
+        triton_driver.install(patches, self._simulation.launch_candidate)
         triton_launch.install(patches, self._simulation.launch)
         timing.install(patches, lambda: self._simulation.candidates)
 

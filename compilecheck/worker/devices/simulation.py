@@ -1,7 +1,6 @@
 """One trial's use of the simulator: what it finds, and the fall back to compile-only where it cannot go on."""
 
 import linecache
-import os
 import re
 from collections.abc import Callable
 from types import CodeType
@@ -26,9 +25,10 @@ class Simulation:
         self.candidates, self._candidates_budget = 0, Budget(work=0)  # of Inductor's autotuner
         self._built: set[str] = set()  # the program's own kernels, by the hash of each form that Triton has built
         self._accesses = 0  # by those
+        self._seconds, self._test = 0.0, ""
 
     def start(self, seconds: float) -> None:
-        self.running, self._budget = True, Budget(seconds=seconds)
+        self.running, self._seconds, self._budget = True, seconds, Budget(seconds=seconds)
         self._candidates_budget = Budget(seconds=seconds / 2)
 
     def give_up(self, error: Exception) -> None:
@@ -84,6 +84,8 @@ class Simulation:
     def _launch(self, kernel: Any, grid: Any, values: dict[str, Any], types: dict[str, Any], asserts: bool) -> int:
         from compilecheck.worker.simulator import launch
 
+        if (test := channel.current_test()) != self._test:  # each has a budget of its own, however long the suite is
+            self._test, self._budget = test, Budget(seconds=self._seconds)
         return graphs.launch(lambda: launch.launch(kernel, grid, values, types, self._budget, asserts), values.values())
 
     def load(self, lowering: Any, path: str, tuners: dict[str, Any], constants: dict[str, Any], graph: Any) -> Any:
@@ -150,7 +152,6 @@ def _report(fault: KernelFault, buffer: str, line: UserLine | None, generated: b
             line=line,
             generated=generated,
             direction=_direction(),
-            test=os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0],
         )
     )
 

@@ -41,11 +41,11 @@ _COMPILER_MODULES = (
     "torch.export._trace",
     "torch.testing._comparison",
 )
+_LASTING = Patches()  # never collected, since torch forgets the kernels of a library that is
 
 
 def set_up(wanted: devices.Device, toolchain: str) -> Device:
-    """Its patches last as long as the process."""
-    patches, device = Patches(), _device_for(wanted, Path(toolchain))
+    patches, device = _LASTING, _device_for(wanted, Path(toolchain))
     private_caches.skip_hashing_triton(patches)
     device.prepare(patches)
     shared_toolchain.install(patches, Path(toolchain))

@@ -13,12 +13,15 @@ from compilecheck.protocol.devices import Card
 from compilecheck.worker.patches import Patches
 
 _MOST_CARDS = 8  # as in native/random.h
+# A profile has no speeds. By compute capability: the clock in MHz and the memory's GB/s, of the usual card.
+_SPEEDS = {(0, 0): (1590, 320), (8, 0): (1410, 2039), (9, 0): (1980, 3352), (10, 0): (1965, 8000)}
 _MEASURES = ("allocated_bytes", "reserved_bytes", "active_bytes", "requested_bytes")
 _COUNTS = ("allocation", "segment", "active", "inactive_split", "inactive_split_bytes")
 _NO_EFFECT = (
     "_cuda_init _cuda_synchronize _cuda_emptyCache _cuda_ipc_collect _cuda_sleep _cuda_setMemoryFraction "
     "_cuda_resetAccumulatedMemoryStats _cuda_clearCublasWorkspaces _cuda_set_sync_debug_mode _host_emptyCache "
-    "_cuda_attach_out_of_memory_observer _accelerator_emptyCache _accelerator_resetAccumulatedStats"
+    "_cuda_attach_out_of_memory_observer _accelerator_emptyCache _accelerator_resetAccumulatedStats "
+    "_cuda_record_memory_history _cuda_record_memory_history_legacy"
 )
 
 
@@ -82,6 +85,8 @@ def install(patches: Patches, native: Any, card: Card) -> None:
         provide(patches, torch.cuda, name, _named(function, name))
     patches.set(torch.cuda.memory, "mem_get_info", torch.cuda.mem_get_info)
     patches.set(torch.backends.cudnn, "is_acceptable", lambda tensor: False)  # or an RNN would pack its weights
+    for name in ("start", "stop"):  # they speak to a profiler outside the process
+        patches.set(torch.cuda.profiler, name, _named(_nothing, name))
     _storages(patches, native)
     if not torch.version.cuda:
         patches.set(torch._C, "_has_cuda", True)
@@ -105,7 +110,10 @@ def _named(function: Callable[..., Any], name: str) -> Callable[..., Any]:
 def _properties(card: Card) -> Any:
     usual = {"gcnArchName": "", "max_threads_per_block": 1024, "is_integrated": 0, "is_multi_gpu_board": 0}
     place = {"uuid": uuid.UUID(int=0), "pci_bus_id": 0, "pci_device_id": 0, "pci_domain_id": 0}
-    return types.SimpleNamespace(**{**usual, **place, **card})
+    clock, bandwidth = _SPEEDS[max(each for each in _SPEEDS if each <= (card["major"], card["minor"]))]
+    # In kHz. With this width of the bus, the memory's rate gives the card's bandwidth.
+    rates = {"clock_rate": clock * 1000, "memory_clock_rate": bandwidth * 1000, "memory_bus_width": 4000}
+    return types.SimpleNamespace(**{**usual, **place, **rates, **card})
 
 
 def _memory(native: Any, total: int) -> dict[str, Callable[..., Any]]:

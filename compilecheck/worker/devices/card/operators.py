@@ -8,11 +8,10 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from compilecheck.worker.devices.card import recurrent, stand_ins
+from compilecheck.worker.devices.card import attention, cuda_only, packed_attention, recurrent, stand_ins
 from compilecheck.worker.devices.card.backend import STAND_IN_KEY
 from compilecheck.worker.devices.card.limits import lacks
 from compilecheck.worker.patches import Patches
-from compilecheck.worker.simulator import attention, packed_attention
 
 _has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
 _KEYS = {f"{layout}CUDA": f"{layout}CPU" for layout in ("", "NestedTensor", "Sparse", "SparseCsr")}
@@ -34,7 +33,7 @@ def install(patches: Patches, native: Any) -> None:
     attention.register(aten)
     packed_attention.register(aten)
     every.fallback(functools.partial(_stand_in, native), STAND_IN_KEY)
-    for name, kernel in (stand_ins.BY_NAME | recurrent.CELLS).items():
+    for name, kernel in (stand_ins.BY_NAME | recurrent.CELLS | cuda_only.OPERATORS).items():
         aten.impl(name, _undisturbed()(kernel), STAND_IN_KEY)
     for name in recurrent.LAYERS:
         for key in ("AutogradCUDA", "CUDA"):

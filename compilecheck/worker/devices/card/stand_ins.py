@@ -129,6 +129,7 @@ BY_NAME: dict[str, Callable[..., Any]] = {
     **{f"{name}.dtype_out": functools.partial(_into, product) for name, product in _PRODUCTS.items()},
     "_scaled_mm": _scaled_product,
     "_scaled_mm.out": functools.partial(_into, _scaled_product),
+    "histc": lambda x, *args: aten.histc(x.double(), *args).to(x.dtype),  # CUDA counts integers too
     "record_stream": lambda tensor, stream: None,
     **{name + form: lambda *_: False for name in _ASK_FOR_A_LIBRARY if hasattr(aten, name) for form in ("", ".Tensor")},
 }

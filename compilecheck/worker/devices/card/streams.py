@@ -10,15 +10,13 @@ from compilecheck.worker.patches import Patches
 
 
 class Stream(torch.Stream):
-    priority = 0
-
     def __new__(cls, device: Any = None, priority: int = 0, **identity: int) -> Any:
         if identity:
             return super().__new__(cls, **identity)
         return super().__new__(cls, torch.device("cuda", torch.cuda._get_device_index(device, optional=True)))
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        pass
+    def __init__(self, device: Any = None, priority: int = 0, **identity: int) -> None:
+        self.priority = priority
 
     @property
     def cuda_stream(self) -> int:

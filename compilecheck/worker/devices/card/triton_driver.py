@@ -6,36 +6,30 @@ from typing import Any
 
 import torch
 
-from compilecheck.protocol.devices import Card
 from compilecheck.worker.patches import Patches
 
-# A profile has no speeds. By compute capability: the clock in MHz and the memory's GB/s, of the usual card.
-_SPEEDS = {0: (1590, 320), 80: (1410, 2039), 90: (1980, 3352), 100: (1965, 8000)}
-_MOST_THREADS = 1024
 _REGISTERS = 32  # of one thread. With more, Inductor would compile further configs for us to ignore
 Launch = Callable[[Any, Any, dict[str, Any], dict[str, Any]], None]  # a kernel, its grid, values and types
 
 
 class Driver:
-    def __init__(self, card: Card, launch: Launch) -> None:
-        self._card, self._launch = card, launch
-        self._capability = int(card["major"]) * 10 + int(card["minor"])
-        self.clock, self._bandwidth = _SPEEDS[max(each for each in _SPEEDS if each <= self._capability)]
+    def __init__(self, launch: Launch) -> None:
+        self._card, self._launch = torch.cuda.get_device_properties(0), launch
         self.utils = types.SimpleNamespace(
             get_device_properties=self._properties,
-            load_binary=lambda *_: (0, 0, _REGISTERS, 0, _MOST_THREADS),
+            load_binary=lambda *_: (0, 0, _REGISTERS, 0, self._card.max_threads_per_block),
             unload_module=lambda module: None,
         )
 
     def _properties(self, index: int) -> dict[str, Any]:
         return {
-            "max_shared_mem": self._card["shared_memory_per_block_optin"],
-            "max_num_regs": self._card["regs_per_multiprocessor"],
-            "multiprocessor_count": self._card["multi_processor_count"],
-            "warpSize": self._card["warp_size"],
-            "sm_clock_rate": self.clock * 1000,
-            "mem_clock_rate": self._bandwidth * 1000,
-            "mem_bus_width": 4000,  # which with that rate gives the bandwidth
+            "max_shared_mem": self._card.shared_memory_per_block_optin,
+            "max_num_regs": self._card.regs_per_multiprocessor,
+            "multiprocessor_count": self._card.multi_processor_count,
+            "warpSize": self._card.warp_size,
+            "sm_clock_rate": self._card.clock_rate,
+            "mem_clock_rate": self._card.memory_clock_rate,
+            "mem_bus_width": self._card.memory_bus_width,
         }
 
     def launcher_cls(self, source: Any, metadata: Any) -> Callable[..., None]:
@@ -48,7 +42,7 @@ class Driver:
     def get_current_target(self) -> Any:
         from triton.backends.compiler import GPUTarget
 
-        return GPUTarget("cuda", self._capability, 32)
+        return GPUTarget("cuda", self._card.major * 10 + self._card.minor, self._card.warp_size)
 
     def get_current_device(self) -> int:
         return torch.cuda.current_device()
@@ -68,14 +62,13 @@ class Driver:
         return triton.testing.do_bench
 
 
-def install(patches: Patches, card: Card, launch: Launch) -> None:
+def install(patches: Patches, launch: Launch) -> None:
     import triton
 
-    driver = Driver(card, launch)
-    triton.runtime.driver.set_active(driver)
+    triton.runtime.driver.set_active(Driver(launch))
     patches.callback(triton.runtime.driver.set_active, None)
     # In kHz, Inductor's formula gives the card's true speed, and so finds padding worth trying only where it can win.
-    patches.set(torch._utils_internal, "max_clock_rate", lambda *_: driver.clock * 1000)
+    patches.set(torch._utils_internal, "max_clock_rate", lambda *_: torch.cuda.get_device_properties(0).clock_rate)
 
     from torch._inductor.runtime import triton_helpers
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 
-from compilecheck.worker.simulator import attention
-from compilecheck.worker.simulator.errors import Unsupported
+from compilecheck.worker.devices.card import attention
+from compilecheck.worker.devices.card.limits import lacks
 
 _KINDS = ("flash", "efficient", "cudnn")
-_LACKING = ("seqused_k", "alibi_slopes", "block_table", "seqlen_k", "window_size", "dropout_p", "bias", "attn_bias")
+_LACKING = ("seqused_k", "alibi_slopes", "block_table", "seqlen_k", "window_size", "bias", "attn_bias")
 
 
 def register(library: Any) -> None:
@@ -29,16 +29,18 @@ def _sequences(kind: str, given: dict[str, Any]) -> Iterator[tuple[Any, Any, att
     """For each sequence: how to find its part of a tensor like the query, and like the key, and its attention."""
     for name in _LACKING:
         if isinstance(given.get(name), torch.Tensor) or given.get(name):
-            raise Unsupported(f"the simulator lacks {kind} attention on packed sequences with {name}")
+            lacks(f"{kind} attention on packed sequences with {name}")
     starts = [given.get(f"cum_seq_{side}", given.get(f"cu_seqlens_{side}")) for side in "qk"]
     if starts[0] is not None and starts[0].numel():
         spans = [list(map(slice, each.tolist(), each.tolist()[1:])) for each in starts]
     elif kind == "cudnn":
-        raise Unsupported("the simulator runs cuDNN's lower attention operator only on packed sequences")
+        lacks("cuDNN's lower attention operator for sequences that are not packed")
     else:
         spans = [[slice(None)]] * 2
     mask_type = given.get("custom_mask_type", 0)
-    options = {"dropout_p": 0.0, "scale": given["scale"], "is_causal": given.get("is_causal") or mask_type}
+    options = {name: given[name] for name in ("dropout_p", "scale")} | {
+        "is_causal": given.get("is_causal") or mask_type
+    }
     window = given.get("window_size_left"), given.get("window_size_right")
     for of_query, of_key in (map(_part, pair) for pair in zip(*spans)):
         parts = {"query": of_query(given["query"]), "key": of_key(given["key"]), "value": of_key(given["value"])}
@@ -50,8 +52,9 @@ def _part(span: slice) -> Any:
 
 
 def _forward(kind: str, given: dict[str, Any], results: tuple[Any, ...], names: list[str]) -> None:
+    attention.note_seed(given, results, names)
     for number, (of_query, _, one) in enumerate(_sequences(kind, given)):
-        of_query(results[0]).copy_(one.weights @ one.value)
+        of_query(results[0]).copy_(one.weights * one.kept(None) @ one.value)
         totals, length = results[1], one.log_total.shape[-1]
         if totals is None or not totals.numel():
             continue
@@ -62,7 +65,8 @@ def _forward(kind: str, given: dict[str, Any], results: tuple[Any, ...], names: 
 
 
 def _backward(kind: str, given: dict[str, Any], results: tuple[Any, ...], names: list[str]) -> None:
+    generator = attention.forward_generator(given)
     for of_query, of_key, one in _sequences(kind, given):
-        gradients = one.gradients(of_query(next(iter(given.values()))), 1)
+        gradients = one.gradients(of_query(next(iter(given.values()))), one.kept(generator))
         for part, result, gradient in zip((of_query, of_key, of_key), results, gradients):
             part(result).copy_(gradient)

@@ -81,22 +81,35 @@ class Attention:
         return gradient.unflatten(1, (-1, self.groups)).sum(2)
 
 
-def _forward(from_end: bool, given: dict[str, Any], results: tuple[Any, ...], names: list[str]) -> None:
-    attention = Attention(given, from_end)
-    if attention.dropout:
+def note_seed(given: dict[str, Any], results: tuple[Any, ...], names: list[str]) -> None:
+    """Puts into a forward pass's results what its backward pass needs to draw the same dropout."""
+    if given["dropout_p"]:
         state = torch.get_rng_state()
         seed = zlib.crc32(state.numpy().tobytes())
         _generator_states[seed] = state
         next(result for name, result in zip(names, results) if name in _SEEDS).view(torch.int64).fill_(seed)
+
+
+def forward_generator(given: dict[str, Any]) -> torch.Generator:
+    """For a backward pass: a generator in the state in which the forward pass found its own."""
+    generator = torch.Generator()
+    if given["dropout_p"]:
+        seed = next(given[name] for name in _SEEDS if name in given)
+        generator.set_state(_generator_states[int(seed.view(torch.int64).flatten()[0])])
+    return generator
+
+
+def _forward(from_end: bool, given: dict[str, Any], results: tuple[Any, ...], names: list[str]) -> None:
+    attention = Attention(given, from_end)
+    note_seed(given, results, names)
     results[0].copy_(attention.weights * attention.kept(None) @ attention.value)
     if results[1] is not None and results[1].numel():
         results[1].flatten(2)[..., : attention.log_total.shape[-1]] = attention.log_total
 
 
 def _backward(from_end: bool, given: dict[str, Any], results: tuple[Any, ...], names: list[str]) -> None:
-    attention, generator = Attention(given, from_end), torch.Generator()
-    if attention.dropout:
-        generator.set_state(_generator_states[int(given["philox_seed"].view(torch.int64).flatten()[0])])
-    for result, gradient in zip(results, attention.gradients(next(iter(given.values())), attention.kept(generator))):
+    attention = Attention(given, from_end)
+    gradients = attention.gradients(next(iter(given.values())), attention.kept(forward_generator(given)))
+    for result, gradient in zip(results, gradients):
         if result is not None:
             result.copy_(gradient.sum_to_size(result.shape))
