@@ -45,6 +45,15 @@ result = torch.compile(lambda x: {body}, backend=backend)(x)
 """
 
 
+def editing_kernels(old, new):
+    """Code that plants a bug in each Triton kernel that Inductor generates."""
+    return f"""
+from torch._inductor.codegen.triton import TritonKernel
+generate = TritonKernel.codegen_kernel
+TritonKernel.codegen_kernel = lambda *args, **kwargs: generate(*args, **kwargs).replace({old!r}, {new!r})
+"""
+
+
 def wait_until(condition):
     deadline = time.monotonic() + 240
     while not condition():

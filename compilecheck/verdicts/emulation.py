@@ -13,6 +13,7 @@ from compilecheck.verdicts.signature import Signature
 
 _ABOUT_VALUES = re.compile(r"(?i)^(Assertion|Value|Overflow|Zero|SystemExit)|index|nan")
 _ABOUT_DEVICES = re.compile(r"(?i)^(?!.*on the same device).*(cpu|cuda|not ?implemented)")
+_ABOUT_SPEED = re.compile(r"(?i)speed|slow|fast|memory")
 _NO_CARD = re.compile(r"CUDA (driver|GPUs|error)|NVIDIA driver|compiled with CUDA")
 _STAND_INS = re.compile(r"/compilecheck/worker/devices/card/(?!timing|triton_driver)")
 
@@ -88,7 +89,9 @@ def _script_error(
     if (is_eager or not own_kernels.called_compiled_code(attempt)) and (own := own_kernels.failure(attempt, error)):
         return own
     text = error.traceback
-    fails_its_check = is_eager and what.startswith("AssertionError") and own_kernels.COMPARES_VALUES.search(text)
+    # It may be about a card's arithmetic, its random numbers or its speed. Other assertions reject a size.
+    is_check = error.test or own_kernels.COMPARES_VALUES.search(text) or _ABOUT_SPEED.search(what)
+    fails_its_check = is_eager and is_check and "AssertionError" in what
     is_from_torch_cuda = any("/torch/cuda/" in frame.path for frame in frames_in(text)[-1:])
     if fails_its_check or is_from_torch_cuda or _ABOUT_DEVICES.search(what):
         return inconclusive(f"the program stops on an error that the simulated GPU may have caused ({what})")

@@ -4,11 +4,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from support import CASES, FIXTURES, ROOT, pinned
+from support import CASES, FIXTURES, ROOT, editing_kernels, pinned
 
 import compilecheck
 from compilecheck import machine
 from compilecheck.diagnose.finding import Finding
+from compilecheck.protocol.probes import Setup
 from compilecheck.report.model import Failure
 from compilecheck.running.connection import Cancelled
 from compilecheck.running.runner import GpuSlots
@@ -45,6 +46,18 @@ def test_cuda_in_an_import_and_in_the_compiled_code(verdict):
 def test_a_deliberate_cpu_call_is_compiled_for_the_cpu(verdict):
     script = "torch.ones(1, device='cuda')\ntorch.compile(lambda x: x.cumsum(1).argmax(1))(torch.randn(2, 8193))"
     assert verdict(script).trial.status == "pass"
+
+
+@pytest.fixture
+def simulate(session, request_for):
+    """A verdict without Triton's compile, which takes most of the time. `change` edits Inductor's kernels."""
+
+    def run(script, change=None, **options):
+        probes = (Setup(editing_kernels(*change)),) if change else ()
+        request = replace(request_for(script, **options), cubins="never", probes=probes).unlisted()
+        return session.oracle.ask(request)
+
+    return run
 
 
 DOUBLE = """
@@ -206,6 +219,66 @@ def test_the_device_is_the_one_that_the_program_asks_for(session, request_for, a
     assert (trial.status, trial.simulated, trial.compile_only) == ("pass", on_gpu, False), trial
     assert any("the CPU was checked" in each for each in trial.warnings) != on_gpu
     assert not reading.read("script.py", ("--device", "cpu")).names_cuda
+
+
+@pytest.mark.parametrize("name", ["card_answers", "device_from_arguments"])
+def test_a_program_for_a_real_card_runs_unchanged(simulate, name):
+    trial = simulate(CASES / "simulated" / f"{name}.py", args=["cuda"]).trial
+    assert (trial.status, trial.simulated, trial.coverage.compared) == ("pass", True, 1), trial
+
+
+@pytest.mark.long
+def test_flex_attention_has_a_backward_pass(simulate):
+    script = """
+        from torch.nn.attention.flex_attention import flex_attention
+        q = torch.randn(1, 1, 128, 16, device="cuda", requires_grad=True)
+        torch.compile(flex_attention)(q, q, q, lambda score, *_: score.tanh()).square().sum().backward()
+    """
+    trial = simulate(script).trial
+    assert (trial.status, trial.simulated, trial.coverage.gradients) == ("pass", True, 1), trial
+
+
+def test_products_are_padded_as_on_a_card(simulate):
+    script = """
+        from torch._inductor.utils import run_and_get_code
+        a, b = (torch.randn(size, device="cuda", dtype=torch.bfloat16) for size in [(1024, 1025), (1025, 1024)])
+        assert "(1032, 1024)" in run_and_get_code(torch.compile(torch.mm), a, b)[1][0]
+    """
+    trial = simulate(script).trial
+    assert trial.status == "pass" and trial.simulated, trial
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("status", ["pass", "fail"])
+def test_max_autotune_checks_its_templates_and_times_none(simulate, status):
+    script = f"""
+        from torch._inductor.select_algorithm import PartialRender
+        finalize = PartialRender.finalize_hook
+
+        def edited(render, *args, **kwargs):
+            finalize(render, *args, **kwargs)
+            render._code = render._code.replace("mask = (idx_m < M) & (idx_n < N)", "mask = idx_n < N")
+
+        if {status == "fail"}:
+            PartialRender.finalize_hook = edited
+        a = torch.randn(40, 40, device="cuda")
+        torch.compile(lambda a: (a @ a).relu(), mode="max-autotune")(a)
+    """
+    trial = simulate(script).trial
+    assert trial.status == status and trial.simulated, trial
+    assert any("timed nothing" in each for each in trial.warnings)
+
+
+def test_what_the_card_lacks_is_named_although_the_program_catches_errors(simulate):
+    script = """
+        try:
+            torch._cslt_compress(torch.ones(64, 64, device="cuda").half())
+        except Exception:
+            pass
+        torch.compile(torch.sin)(torch.ones(2, device="cuda"))
+    """
+    trial = simulate(script).trial
+    assert trial.status == "inconclusive" and "lacks the operator aten._cslt_compress" in trial.reason, trial
 
 
 def test_gpus_are_shared_out_and_never_overfilled():

@@ -167,6 +167,26 @@ def test_an_atomic_counts_for_every_lane_of_every_program(dtype):
     assert out.tolist() == [24, 24]
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_atomic_minimum_of_floats(dtype):
+    @triton.jit
+    def kernel(x, out):
+        at = tl.arange(0, 4)
+        tl.atomic_min(out + at // 2, tl.load(x + at))
+
+    out = torch.full((2,), 3.0, dtype=dtype)
+    run(kernel, (1,), torch.tensor([-1.5, -2.5, 4.0, 0.5], dtype=dtype), out)
+    assert out.tolist() == [-2.5, 0.5]
+
+
+def test_a_quick_form_in_inline_assembly():
+    @triton.jit
+    def f(x, y):
+        return tl.inline_asm_elementwise("tanh.approx.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1)
+
+    torch.testing.assert_close(applied(f, [0.5, -2.0]), torch.tensor([0.5, -2.0]).tanh())
+
+
 @pytest.mark.parametrize("lanes", [4, 1 << 18])
 def test_programs_that_part_ways_do_their_work_once(lanes, monkeypatch):
     @triton.jit
