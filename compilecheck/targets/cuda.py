@@ -68,9 +68,11 @@ def _is_named_device(node: ast.expr) -> bool:
 
 
 def uses_placing_library(tree: ast.AST) -> bool:
-    """Whether the code hands its model to a trainer, which moves it to a GPU if there is one."""
-    names = (getattr(node, "attr", None) or getattr(node, "id", "") for node in ast.walk(tree))
-    return any(name.endswith(("Trainer", "Accelerator", "Fabric")) for name in names)
+    """Whether the code leaves the device to a library, such as a trainer, which takes a GPU if there is one."""
+    names = (getattr(node, field, None) or "" for node in ast.walk(tree) for field in ("attr", "id", "arg"))
+    return any(
+        name.endswith(("Trainer", "Accelerator", "Fabric", "current_accelerator", "device_map")) for name in names
+    )
 
 
 def names_cuda(tree: ast.AST) -> bool:

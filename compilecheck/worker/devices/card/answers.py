@@ -31,11 +31,10 @@ def provide(patches: Patches, owner: Any, name: str, value: Any) -> None:
 
 
 class Cards:
-    """There is one card for each local rank, or else one. A process that selects a further card finds it there."""
+    """There is one card for each rank, or else one. A process that selects a further card finds it there."""
 
     def __init__(self, native: Any) -> None:
         self._native, self.count = native, 0
-        self.include(int(os.environ.get("LOCAL_WORLD_SIZE", "1")) - 1)
 
     def include(self, index: int) -> None:
         while self.count <= min(index, _MOST_CARDS - 1):
@@ -54,11 +53,12 @@ class Cards:
         return -1 if index < 0 else torch._C._accelerator_exchangeDevice(index)
 
 
-def install(patches: Patches, native: Any, card: Card) -> None:
+def install(patches: Patches, native: Any, card: Card, cards: Cards) -> None:
     """Must run before Dynamo is imported: it binds these functions by name."""
     patches.set(torch.cuda, "_initialized", True)
     patches.set(torch.cuda, "_is_in_bad_fork", lambda: False)  # this card survives a fork
-    cards, properties = Cards(native), _properties(card)
+    cards.include(int(os.environ.get("LOCAL_WORLD_SIZE", "1")) - 1)
+    properties = _properties(card)
     natives: dict[str, Callable[..., Any]] = {
         **dict.fromkeys(_NO_EFFECT.split(), _nothing),
         "_cuda_getDeviceCount": lambda: cards.count,

@@ -6,10 +6,11 @@ from typing import Any
 
 import torch
 
+from compilecheck.worker.devices.card.answers import Cards
 from compilecheck.worker.patches import Patches
 
 
-def install(patches: Patches) -> None:
+def install(patches: Patches, cards: Cards) -> None:
     if not torch.distributed.is_available():
         return
     c10d = torch.distributed.distributed_c10d
@@ -19,6 +20,7 @@ def install(patches: Patches) -> None:
     @functools.wraps(make_group)
     def over_gloo(*args: Any, **kwargs: Any) -> Any:
         call = signature.bind(*args, **kwargs)
+        cards.include(call.arguments["group_size"] - 1)  # for ranks that no launcher has announced
         asked = call.arguments["backend"]
         if "nccl" not in asked and asked != c10d.Backend.UNDEFINED:
             return make_group(*args, **kwargs)

@@ -20,8 +20,9 @@ def install(patches: Patches, card: Card, toolchain: Path) -> Any:
     version = cudnn[0] * 10000 + cudnn[1] * 100 + cudnn[2] if cudnn else _CUDNN_OF_CPU_BUILDS
     native.card_start(card["major"], card["minor"], ctypes.c_long(version))
     operators.install(patches, native)
-    answers.install(patches, native, card)
+    cards = answers.Cards(native)
+    answers.install(patches, native, card, cards)
     streams.install(patches)
     graphs.install(patches, native)
-    collectives.install(patches)
+    collectives.install(patches, cards)
     return native
