@@ -79,6 +79,10 @@ class Coverage(Record):
     """In the process that had most."""
     processes: int = 0
     """The processes that made a compiled call."""
+    kernels: int = 0
+    """On a simulated GPU: the forms of the program's own Triton kernels that were built for the card."""
+    accesses: int = 0
+    """The loads and stores of single elements by those kernels, each of which was checked."""
     uncompared: list[str] = []
     """The reason for each thing that was compiled and not compared."""
 
@@ -210,6 +214,8 @@ class Failure(Record):
     explanation: Explanation | None = None
     traceback: str = ""
     known: KnownIssue | None = None
+    test: str | None = None
+    """Under pytest: the test in which it was seen."""
     ranks: list[int] = []
     """Under `torch.distributed`: the ranks on which it was seen."""
     replay: str | None = None

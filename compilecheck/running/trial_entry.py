@@ -82,6 +82,7 @@ def _failure(request: Request, failed: Judgement, catalogue: Catalogue) -> Failu
     assert failed.signature
     failure = failure_of(failed.signature, failed.traceback, catalogue)
     failure.ranks = list(failed.ranks)
+    failure.test = (failed.attempt.outcome and failed.attempt.outcome.test) or None
     if blame := blame_of(failed):
         failure.fault, failure.cause = blame.fault, blame.cause
     failure.replay, failure.explanation = request.command(), explain(failed.signature, failed.attempt)

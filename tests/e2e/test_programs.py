@@ -135,8 +135,8 @@ torch.compile(lambda x: x + torch.ones(3, device=device), backend="inductor" if 
 @pytest.mark.parametrize(
     ("words", "chose", "said"),
     [
-        ("--gpu-profile h100 -- python train.py", "True True __main__ None", "Simulated: "),
-        pytest.param("--gpu-profile h100 -- python -m train", "True True __main__ train", "Simulated: ", marks=LONG),
+        ("--gpu-profile h100 -- python train.py", "True True __main__ None", "simulated h100"),
+        pytest.param("--gpu-profile h100 -- python -m train", "True True __main__ train", "simulated h100", marks=LONG),
         pytest.param("-- python -m train", "False False __main__ train", "add --gpu-profile h100", marks=LONG),
     ],
 )

@@ -9,7 +9,7 @@ import uuid
 from pathlib import Path
 
 import pytest
-from support import CASES, processes_marked, wait_until
+from support import CASES, editing_kernels, processes_marked, wait_until
 
 # The backend spoils the gradients on the ranks in BAD, in the same way on every torch.
 PROGRAM = """
@@ -114,6 +114,16 @@ def test_tensor_parallelism(cli, name, ranks, flawed):
     assert (run.code, trial["coverage"]["levels"], trial["coverage"]["processes"]) == (flawed, ["kernels"], ranks)
     located = [(each["location"]["operator"], each["location"]["module_class"]) for each in run.report["failures"]]
     assert located == [("aten.avg_pool2d_backward.default", "AvgPool1d")] * flawed
+
+
+@long
+@pytest.mark.parametrize("is_wrong", [False, True], ids=["healthy", "wrong kernel"])
+def test_sharding_over_nccl_on_simulated_cards(cli, is_wrong):
+    planted = editing_kernels("libdevice.rsqrt", "libdevice.sqrt") if is_wrong else ""
+    Path("train.py").write_text(planted + (CASES / "simulated" / "sharded_over_nccl.py").read_text())
+    run = cli("check", "--gpu-profile", "h100", "--json", "-", *torchrun("train.py"))
+    (trial,) = run.report["trials"]
+    assert (run.code, trial["simulated"], trial["coverage"]["processes"]) == (is_wrong, True, 2), trial
 
 
 @long
