@@ -81,6 +81,7 @@ def bisect(
     workarounds: bool = False,
     versions: str | None = None,
     repo: Path | None = None,
+    follow: str | None = None,
     args: Sequence[str] = (),
     **options: Any,
 ) -> Report:
@@ -96,6 +97,7 @@ def bisect(
             by_stage=stage,
             versions=versions,
             repo=None if repo is None else pathlib.Path(repo),
+            follow=follow,
             with_scope=scope,
             with_cause=cause,
             with_workarounds=workarounds,

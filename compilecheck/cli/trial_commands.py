@@ -107,6 +107,9 @@ def bisect(
     stage: Annotated[bool, Option("--stage", help="Search backends, passes and operators.")] = False,
     workarounds: Annotated[bool, Option("--workarounds", help="As --stage, then try workarounds.")] = False,
     versions: Versions = None,
+    follow: Annotated[
+        str | None, Option(metavar="time|memory", help="With --versions: find where a call needs more than in A.")
+    ] = None,
     repo: Repo = None,
     param: Params = None,
     json: Json = None,
@@ -137,6 +140,7 @@ def bisect(
             by_stage=stage,
             versions=versions,
             repo=repo,
+            follow=follow,
             with_scope=scope,
             with_cause=cause,
             with_workarounds=workarounds,

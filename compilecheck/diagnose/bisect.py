@@ -28,6 +28,7 @@ def bisect(
     by_stage: bool = False,
     versions: str | None = None,
     repo: Path | None = None,
+    follow: str | None = None,
     with_scope: bool = False,
     with_cause: bool = True,
     with_workarounds: bool = False,
@@ -36,14 +37,21 @@ def bisect(
         raise UsageError(
             "--repo takes a search over torch builds on to the commit. It needs --versions, and no --no-cause."
         )
+    if follow and (repo or not versions):
+        raise UsageError(
+            "--follow holds torch builds against the first of a range. It needs --versions, and no --repo."
+        )
     if versions:
         if dim or by_stage or with_scope or with_workarounds or session.settings.torch or session.settings.python:
             raise UsageError(
                 "--versions chooses the torch builds, and searches nothing else. To do it all, use triage."
             )
+        from compilecheck.diagnose import costlier
         from compilecheck.diagnose import versions as by_version  # uv and packaging are slow to import
 
         by_version.split_range(versions)
+        if follow:
+            return costlier.bisect(session, name, params, args, versions, follow)
         clone = Clone(repo) if repo else None
         names = session.names_in(name, params, args)
         results = [

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 from compilecheck.builds import index
 from compilecheck.builds.environments import BrokenBuild
@@ -19,9 +19,10 @@ from compilecheck.running import placement
 from compilecheck.running.request import Request
 from compilecheck.search import ordered
 from compilecheck.search.answers import Answer
+from compilecheck.targets.posted import target as posted
 from compilecheck.verdicts.between_builds import MARGIN
 
-_WORSE = {"time": "got slower", "memory": "needs more memory"}
+_WORSE: dict[str, Literal["got slower", "needs more memory"]] = {"time": "got slower", "memory": "needs more memory"}
 
 
 @dataclass
@@ -35,6 +36,10 @@ def bisect(
 ) -> Result[Costlier]:
     if follow not in _WORSE:
         raise UsageError(f"--follow takes time or memory, not '{follow}'.")
+    if posted.NAME.fullmatch(name):
+        raise UsageError(
+            "--follow times a program of your own. Save the report's program as a script, if you trust it."
+        )
     target = session.read(name, params, args)
     session.progress.step("listing torch builds")
     with session.places.index(session.settings, target.names_cuda) as listing:
@@ -75,7 +80,7 @@ def bisect(
             target=target.name,
             before=str(builds[change.before]),
             after=str(builds[change.after]),
-            change=_WORSE[follow] if seen[change.after] is Answer.SAME else "recovered",  # type: ignore[arg-type]
+            change=_WORSE[follow] if seen[change.after] is Answer.SAME else "recovered",
             untested=[str(build) for build in builds[change.before + 1 : change.after]],
         )
         for change in ordered.changes(seen)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from compilecheck.exits import FOUND, NO_VERDICT, NOTHING_TO_EXPLAIN
-from compilecheck.render import location, phrases, posted, verdict
+from compilecheck.render import builds, location, phrases, posted, verdict
 from compilecheck.render.document import Block, Code, Labelled, Table, Text, facts
 from compilecheck.render.findings import findings
 from compilecheck.render.grid import grid
@@ -38,6 +38,8 @@ def sections(report: Report, brief: bool = False) -> list[Block]:
         *findings(report, brief),
         *_changes(report, brief),
     ]
+    if report.builds:
+        blocks += [*(Text(line, "answer") for line in builds.changes(report)), *builds.side_by_side(report, brief)]
     blocks += _checks(report)
     shown = _own_failures(report)[:_BRIEF_FAILURES] if brief else report.failures
     if only_the_table:
@@ -68,18 +70,22 @@ def _short_answer(report: Report) -> Iterator[Block]:
     if report.issue and len(own) == len(report.issue.programs):  # the lines above have said it
         has_grid = False
     yield from verdict.of_failures(report, failures[:_BRIEF_FAILURES], several or has_grid)
-    if not failures:
+    if report.builds:
+        yield builds.answer(report)
+    elif not failures:
         yield verdict.without_failure(report, own)
     if len(failures) > _BRIEF_FAILURES:
         yield Text(f"{len(failures) - _BRIEF_FAILURES:,} more failures are in the report.", "dim")
     if not report.complete:
         yield Text(INCOMPLETE, "warning")
-    if has_grid:
+    if has_grid and not report.builds:
         yield Text("Trials", "heading")
         yield from _verdicts(report, brief=True)
     elif len(own) == 1 and own[0].failed and (counted := counts(own[0])):
         yield Text(counted, "dim")
     yield from findings(report, brief=True)
+    if report.builds:
+        yield from builds.side_by_side(report, brief=True)
     yield from performance(report, brief=True)
     if report.reduction and report.action == "reduce":
         yield Code(report.reduction.source, "python")
