@@ -18,7 +18,7 @@ STYLES = {"more": "failure0", "less": "pass", "same": "", "cannot tell": "warnin
 _TIME = {"more": "slower", "less": "faster", "same": "no change", "cannot tell": "cannot tell"}
 _RESULTS = {
     "same": Text("the same"),
-    "rounding": Text("the same but for rounding"),
+    "rounding": Text("within rounding"),
     "cannot tell": Text("cannot tell", "warning"),
     "differ": Text("differ", "failure0"),
     None: Text(""),
