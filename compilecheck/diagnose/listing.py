@@ -3,11 +3,13 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+from compilecheck.errors import UsageError
 from compilecheck.running import placement
 from compilecheck.running.runner import LocalRunner
 from compilecheck.settings import Settings
 from compilecheck.targets import reading
 from compilecheck.targets.built_in import built_in_names
+from compilecheck.targets.posted.target import Posted
 from compilecheck.targets.scenario import Scenario
 from compilecheck.targets.target import Target
 
@@ -18,6 +20,10 @@ def targets(settings: Settings, name: str | None) -> list[Target]:
 
     def described(name: str) -> list[Target]:
         target = reading.read(name)
+        if isinstance(target, Posted):
+            if not target.meant:
+                raise UsageError(f"No program was found in {name}.")
+            return [*target.meant]
         if not isinstance(target, Scenario):
             return [target]
         try:

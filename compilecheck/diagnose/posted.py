@@ -82,7 +82,12 @@ class Question:
         )
         outcome = reproducing.outcome_of(trial, failure, self.answer.issue.posted, self._posting.text)
         is_partial = self._posting.programs[self.programs[trial.target].number - 1].left_out
-        return "cannot tell" if is_partial and outcome == "does not reproduce" else outcome
+        return "cannot tell" if outcome == "does not reproduce" and (is_partial or self._unmeasured(trial)) else outcome
+
+    def _unmeasured(self, trial: Trial) -> reproducing.Unmeasured | None:
+        if trial.status != "pass":
+            return None
+        return reproducing.unmeasured(trial, self.answer.issue.posted, self._posting.text, self._settings.flags())
 
     def most_telling(self, oracle: Oracle, requests: Iterable[Request]) -> Request:
         """For a command that follows one failure: the first that reproduces, or else the first that fails."""
@@ -118,8 +123,16 @@ class Question:
         issue.outcome = reproducing.overall([*outcomes, "cannot tell"] if unrun else outcomes)
         if unrun:
             self.answer.notes.append(f"Not run: {', '.join(unrun)}. Name one as the target to run it.")
+        if issue.outcome == "does not reproduce" and (system := self._posting.other_system):
+            self.answer.notes.append(f"The reporter ran {system}, so a bug that needs it would not show here.")
         if issue.outcome == "does not reproduce" and len(places) == 1:
             self._suggest_build(newest)
+        elif issue.outcome == "cannot tell" and (
+            complaint := next(filter(None, map(self._unmeasured, trials.values())), None)
+        ):
+            self.answer.notes.append(f"The report seems to be about {complaint.subject}, which a pass does not cover.")
+            if complaint.option:
+                self._suggest_check([*self._settings.flags(), complaint.option, complaint.value])
 
     def _is_as_posted(self, trial: Trial) -> bool:
         target = self.programs.get(trial.target)
@@ -141,9 +154,11 @@ class Question:
         elif theirs:
             build = f"{theirs.major}.{theirs.minor}.{theirs.micro}"
         if build and build != here.torch.partition("+")[0]:
-            name = self._target.name if self._target.is_chosen else self._posting.name
-            flags = replace(self._settings, torch=build, python=None).flags()
-            self.answer.next_command = command_line(["check", *replace(self._target, name=name).command_words(flags)])
+            self._suggest_check(replace(self._settings, torch=build, python=None).flags())
+
+    def _suggest_check(self, flags: list[str]) -> None:
+        name = self._target.name if self._target.is_chosen else self._posting.name
+        self.answer.next_command = command_line(["check", *replace(self._target, name=name).command_words(flags)])
 
 
 def _version(text: str | None) -> Version | None:

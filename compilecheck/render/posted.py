@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from compilecheck.render import phrases
+from compilecheck.render import phrases, verdict
 from compilecheck.render.document import Block, Code, Labelled, Text
 from compilecheck.report.model import Issue, Report
 
@@ -15,7 +15,10 @@ def answer(report: Report, brief: bool) -> Iterator[Block]:
         return
     place = next((each for each in report.environments if each.id == issue.environment), None)
     where = f" on torch {place.torch.partition('+')[0]} ({place.place})" if place else ""
-    lines, style = [issue.outcome + where, *_details(issue)], _STYLES.get(issue.outcome, "inconclusive")
+    lines, style = (
+        [issue.outcome + where, *_fixes(report), *_details(report, issue)],
+        _STYLES.get(issue.outcome, "inconclusive"),
+    )
     if brief:
         yield Labelled("Issue", lines, style)
         return
@@ -24,19 +27,27 @@ def answer(report: Report, brief: bool) -> Iterator[Block]:
     yield from (Code(each.source, "python", each.target) for each in issue.programs)
 
 
-def _details(issue: Issue) -> Iterator[str]:
+def _fixes(report: Report) -> Iterator[str]:
+    """Only the last change of each program says how it stands today."""
+    for change in {each.target: each for each in report.transitions}.values():
+        if change.change == "fixed":
+            when = f"between {change.before} and {change.after}" if change.untested else f"in {change.after}"
+            yield f"{change.target} was fixed {when}"
+
+
+def _details(report: Report, issue: Issue) -> Iterator[str]:
     if len(issue.programs) > 1:
-        yield from (f"{each.target} {each.outcome}".replace(" cannot", ": cannot") for each in issue.programs)
+        yield from (f"{each.target}: {each.outcome}" for each in issue.programs)
     if added := list(dict.fromkeys(line for each in issue.programs for line in each.added)):
         yield f"added: {'; '.join(added)}"
     if machine := ", ".join(filter(None, [issue.torch and f"torch {issue.torch}", issue.gpu])):
         yield f"reported on {machine}"
     for failure in issue.posted[:_MOST_POSTED]:
         stage = "" if failure.stage in ("outside_compiler", "runtime") else f" (in {phrases.stage(failure.stage)})"
-        yield f"posted: {phrases.headline(failure)}{stage}"
-        if (known := failure.known) and issue.outcome != "reproduces":  # where it does, the failure says this
+        yield f"posted: {verdict.clipped(phrases.headline(failure))}{stage}"
+        if (known := failure.known) and all(each.known != known for each in report.failures):  # or that one says it
             name = known.url.removeprefix("https://") if known.url else known.title
             yield f"known: {name}" + (f", seen on {known.affects}" if known.affects else "")
             yield from filter(None, [known.workaround])
-    if issue.programs and not issue.posted:
+    if issue.outcome != "cannot tell" and not issue.posted:
         yield "It has no traceback to compare with, so check that its words fit."

@@ -14,6 +14,7 @@ _VALUES = re.compile(
     r"(?P<part>.*?)(?:(?P<share>\d+ of \d+ elements) differ; worst at [^:]*: )?"
     r"compiled (?P<compiled>[-+\w.]+), eager (?P<eager>[-+\w.]+)(?:, float64 \S+)?(?: \(off by \S+\))?"
 )
+_LONGEST_MESSAGE = 300
 _FAULTS = {None: "", "torch": ": a bug in torch", "program": ": the program's fault", "cache": ": the cache's fault"}
 
 
@@ -28,7 +29,7 @@ def of_failures(report: Report, failures: list[Failure], lettered: bool) -> Iter
         lines = [
             _headline(report, failure, trials),
             *_where(failure),
-            _how_much(failure.message) if failure.kind == "mismatch" else failure.message,
+            _how_much(failure.message) if failure.kind == "mismatch" else clipped(failure.message),
             f"it failed in {trials[0].failed_attempts} of {trials[0].attempts} runs" if is_flaky else None,
             *_circumstances(failure),
             *_known(failure),
@@ -48,6 +49,11 @@ def without_failure(report: Report, trials: list[Trial]) -> Labelled:
     said = phrases.passed(trial)
     compared = phrases.coverage(trial.coverage) if trial.coverage and not trial.compile_only else None
     return Labelled("pass", [f"{said}{point}{_on(report, trials)}", *filter(None, [compared, counts(trial)])], "pass")
+
+
+def clipped(message: str) -> str:
+    """Inductor can put pages of its IR into an error. The report has all of it."""
+    return message if len(message) <= _LONGEST_MESSAGE else f"{message[:_LONGEST_MESSAGE]}..."
 
 
 def tally(trials: list[Trial]) -> str:

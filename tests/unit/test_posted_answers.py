@@ -8,8 +8,11 @@ import pytest
 from compilecheck.diagnose.posted import Question
 from compilecheck.diagnose.progress import Progress
 from compilecheck.errors import NoVerdict, UsageError
+from compilecheck.render import posted
 from compilecheck.report.ledger import Entry, Ledger
-from compilecheck.report.model import Environment, Failure, Trial
+from compilecheck.report.model import Environment, Failure, Report, Trial
+from compilecheck.report.performance import GraphBreak
+from compilecheck.report.searches import Transition
 from compilecheck.running import sealing
 from compilecheck.settings import Settings
 from compilecheck.targets import reading
@@ -20,6 +23,8 @@ ASSERTION = 'Traceback (most recent call last):\n  File "t.py", line 2, in <modu
 KNOWN = "torch._inductor.exc.InductorError: AssertionError: Node getitem_2 was invalid, but is output"
 CRASH = Failure(id="crash", exception="KeyError", message="'no buffer buf11'", stage="inductor_codegen")
 OTHER = Failure(id="other", exception="TypeError", message="bad operand", stage="inductor_codegen")
+MISSING = Failure(id="missing", kind="missing_error", exception="IndexError", message="eager raises: too far")
+HANG = Failure(id="hang", kind="timeout", exception="timeout", stage="inductor_codegen")
 WRONG = Failure(id="wrong", kind="mismatch", stage="runtime")
 YESTERDAY = datetime.date.today() - datetime.timedelta(days=1)
 
@@ -62,6 +67,9 @@ def answer(asked, *entries):
         ("It gives wrong results.", entry(WRONG), "reproduces"),
         ("It gives wrong results.", entry(CRASH), "fails differently"),
         ("It crashes.", entry(CRASH), "reproduces"),
+        ("It crashes.", entry(HANG), "fails differently"),
+        ("It compiles forever.", entry(HANG), "reproduces"),
+        (ASSERTION.replace("AssertionError: not close", "IndexError: too far"), entry(MISSING), "reproduces"),
     ],
 )
 def test_the_outcome(text, trial, outcome):
@@ -73,6 +81,40 @@ def test_a_bug_is_gone_only_if_every_program_passes():
     found = answer(asked, entry("invalid", target="issue.md:1"), entry("pass", target="issue.md:2"))
     assert found.issue.outcome == "cannot tell"
     assert asked.conclusion("check", "nothing") == "unknown"
+
+
+BROKEN = {"graph_breaks": [GraphBreak(function="f", reason="print")]}
+
+
+@pytest.mark.parametrize(
+    ("title", "seen", "options", "outcome", "next_option"),
+    [
+        ("Compiled abs is 3x slower", {}, {}, "cannot tell", "--max-slowdown 1"),
+        ("Compiled abs is 3x slower", {}, {"max_slowdown": 1}, "does not reproduce", None),
+        ("Slow compilation of abs", {}, {}, "cannot tell", "--max-compile-seconds 60"),
+        ("abs needs more memory", {}, {}, "cannot tell", None),
+        ("Graph break on abs", BROKEN, {}, "cannot tell", "--max-graph-breaks 0"),
+        ("Graph break on abs", {}, {}, "does not reproduce", None),
+        ("Wrong results after a graph break", BROKEN, {}, "does not reproduce", None),
+    ],
+)
+def test_a_pass_answers_only_what_it_has_measured(title, seen, options, outcome, next_option):
+    found = answer(question("", f"{title}\n\n{CODE}", **options), entry("pass", **seen))
+    assert found.issue.outcome == outcome
+    assert found.next_command == (next_option and f"compilecheck check issue.md {next_option}")
+
+
+def test_a_pass_names_a_system_that_it_cannot_speak_for():
+    assert "ran Windows" in answer(question("OS: Microsoft Windows 11 Pro"), entry("pass")).notes[0]
+    assert not answer(question("OS: Ubuntu 24.04\nROCM used to build PyTorch: N/A"), entry("pass")).notes
+
+
+def test_the_answer_says_where_it_was_fixed():
+    asked = question(COMPILER)
+    issue = answer(asked, entry(CRASH, "2.9.1"), entry("pass", "2.10.0")).issue
+    fix = Transition(target="issue.md", before="2.9.1", after="2.10.0", change="fixed")
+    (shown,) = posted.answer(Report(action="check", issue=issue, transitions=[fix]), brief=True)
+    assert shown.lines[:2] == ["does not reproduce", "issue.md was fixed in 2.10.0"]
 
 
 def test_the_newest_build_decides():

@@ -37,6 +37,14 @@ except KeyError:
     raise
 else:
     print(y)
+if y.sum() > 1 :  # a remark
+    print("large")
+else :
+    print("small")
+if (sizes and
+        y.any()):
+    print("some")
+elif sizes: print("none")
 '''
 TRACEBACK = """\
 Traceback (most recent call last):
@@ -155,6 +163,25 @@ def test_what_is_added_is_named():
     imports = ["import torch", "import torch.nn.functional as F", "import math", "import torch.nn as nn"]
     assert program.added == [*imports, "test_it()"]
     compile(program.text, "program", "exec")
+
+
+@pytest.mark.parametrize(
+    ("code", "added"),
+    [
+        ("def test_it(self):\n    torch.compile(abs)(1)\n", ["import unittest", "test_it(unittest.TestCase())"]),
+        ("@torch.compile\ndef f(n=2):\n    return torch.ones(n)\n", ["f()"]),
+        (f"{DEFINES}{CALLS}def unused():\n    torch.compile(abs)(1)\n", []),
+    ],
+)
+def test_a_function_that_is_the_whole_program_gets_a_call(code, added):
+    (program,) = read(fenced(f"import torch\n{code}")).programs
+    assert program.added == added
+
+
+def test_list_shows_every_program(cli):
+    read(fenced(DEFINES + CALLS) + fenced(f"width = 7\n{PROGRAM}"))
+    out = cli("list", "issue.md").out
+    assert "issue.md:1" in out and "width" in out.partition("issue.md:2")[2]
 
 
 def test_a_line_that_is_not_python_is_named():

@@ -20,7 +20,8 @@ _FRAME = re.compile(r'\s*File "|\S+\.py:\d+: in |You can suppress this exception
 _HUNK = re.compile(r"@@ -\d")
 _HEREDOC = re.compile(r"""(?:\$ )?(?:python[\d.]*|cat)\b.*<< ?['"]?(\w+)""")
 _BRANCH = re.compile(r"\s*(?:else|elif|except|finally)\b")
-_OPENING = re.compile(r"\s*(?:(?:async )?def \w+\(|class \w+[(:]|(?:for|if|while|with) .*:$|try:$)")
+_OPENING = re.compile(r"\s*(?:(?:async )?def \w+ ?\(|class \w+ ?[(:]|(?:(?:for|if|while|with)\b.*|try *):\s*(?:#.*)?$)")
+_BRANCHING = (ast.If, ast.Try, ast.For, ast.While)
 _LIKE_CODE = re.compile(r"\s*(?:[\w.]+(?:, ?\w+)* = \S|[\w.]+\(.*\)$)")
 _UNFINISHED = re.compile(r"was never closed|unterminated triple|unexpected EOF|expected 'except'")
 _PRINTED = {"tensor", "array", "torch.Size", "device", "Parameter"}  # output that reads like a call
@@ -143,7 +144,8 @@ def _statement(lines: list[str], start: int) -> tuple[int, str | None]:
         tree = parsed(text)
         following = next((lines[n] for n in range(end, len(lines)) if not _is_empty(lines[n])), "")
         if isinstance(tree, ast.Module):
-            if not (_BRANCH.match(following) and _OPENING.match(line) and _indent(following) == depth):
+            may_branch = any(isinstance(each, _BRANCHING) for each in tree.body)
+            if not (may_branch and _BRANCH.match(following) and _indent(following) == depth):
                 is_code = bool(tree.body) and (_is_code(tree.body[0]) or text.startswith(('"""', "'''")))
                 return end, text if is_code else None
         elif not following or not (_UNFINISHED.search(tree.msg) or _only_decorates(text)):

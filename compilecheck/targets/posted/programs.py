@@ -13,6 +13,7 @@ _COMPILES = re.compile(
     r"|\bcompile_fx|\brun_repro\(|\bflex_attention\(|\btorch_compile\b"
 )
 _GENERATED = re.compile(r"AsyncCompile\(\)|^class (GraphModule|<lambda>)\(", re.MULTILINE)  # what torch's logs print
+_ENTRY = re.compile(r"test|main$|repro")
 _SETS_UP = re.compile(r"torch\.(manual_seed|set_\w+)\(|(torch|os\.environ|\w*config)\b[^=(]*= ")
 
 
@@ -117,22 +118,30 @@ def _with_later_definitions(draft: _Draft, drafts: list[_Draft]) -> _Draft:
 
 def _completed(draft: _Draft, imports: list[ast.stmt]) -> Program:
     """With the imports that it lacks, and a call of its tests if nothing calls them."""
-    statements, first = draft.statements, []
+    last, first = _calls_of_entries(draft.statements), []
+    statements = draft.statements + ast.parse("\n".join(last)).body
     for name in sorted(names.needed(statements), key=lambda name: (name != "torch", name)):
         posted = (ast.unparse(each) for each in imports if name in names.defined([each]))
         if line := names.usual_import(name) if name == "torch" else next(posted, None) or names.usual_import(name):
             first.append(line)
-    first, last = list(dict.fromkeys(first)), [f"{name}()" for name in _uncalled_entries(statements)]
+    first = list(dict.fromkeys(first))
     text = "\n".join([*first, *(block.text for block in draft.blocks), *last])
     future = re.compile(r"(?m)^from __future__ import [\w, ]+$\n?")  # Python wants it before all else
     text = "".join([*future.findall(text), future.sub("", text), "\n"])
     return Program(text, first + last, [line for block in draft.blocks for line in block.broken])
 
 
-def _uncalled_entries(statements: list[ast.stmt]) -> list[str]:
+def _calls_of_entries(statements: list[ast.stmt]) -> list[str]:
+    """PyTorch's developers often post a test method without its class."""
     mentioned = {node.id for each in statements for node in ast.walk(each) if isinstance(node, ast.Name)}
-    functions = (each for each in statements if isinstance(each, ast.FunctionDef) and not each.args.args)
-    return [each.name for each in functions if re.match(r"test|main$|repro", each.name) and each.name not in mentioned]
+    does_nothing, calls = not names.calls_at_once(statements), []
+    for function in (each for each in statements if isinstance(each, ast.FunctionDef) and each.name not in mentioned):
+        required = [each.arg for each in function.args.args[: len(function.args.args) - len(function.args.defaults)]]
+        if required == ["self"] and function.name.startswith("test"):
+            calls.append(f"{function.name}(unittest.TestCase())")
+        elif not required and (_ENTRY.match(function.name) or (does_nothing and _compiles([function]))):
+            calls.append(f"{function.name}()")
+    return calls
 
 
 def _functions(statements: list[ast.stmt]) -> set[str]:

@@ -1,4 +1,4 @@
-"""The reporter's torch and card, from the output of `collect_env` or from their own words."""
+"""The reporter's torch, card and system, from the output of `collect_env` or from their own words."""
 
 import re
 
@@ -20,6 +20,11 @@ _PROFILES = {
     "t4": r"\b(?:T4|V100S?|P100)\b|RTX ?20\d0|GTX|Quadro|TITAN",
     "a100": r"\b(?:A(?:100|800|10G?|16|30|40|\d[05]00)|L4|L40S?|L20)\b|RTX ?[3-6]\d\d0",
 }
+_OTHER_SYSTEMS = {
+    "Windows": r"\bOS[`*]*:.*Windows(?!.*WSL)",
+    "macOS": r"\bOS[`*]*:.*[Mm]ac ?OS",
+    "ROCm": r"ROCM used to build PyTorch: \d|\+rocm\d",
+}
 
 
 def torch_version(text: str) -> str | None:
@@ -29,6 +34,11 @@ def torch_version(text: str) -> str | None:
 def card(text: str) -> str | None:
     named = (found[1].strip(" `*")[:60] for pattern in _CARD for found in pattern.finditer(text))
     return next((name for name in named if nearest_profile(name)), None)
+
+
+def other_system(text: str) -> str | None:
+    """What no machine of ours runs."""
+    return next((name for name, pattern in _OTHER_SYSTEMS.items() if re.search(pattern, text)), None)
 
 
 def nearest_profile(card: str | None) -> str | None:

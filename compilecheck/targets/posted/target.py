@@ -33,6 +33,7 @@ class Posting:
     programs: Sequence[Program]
     torch: str | None
     card: str | None
+    other_system: str | None
 
     @property
     def folder(self) -> Path:
@@ -91,7 +92,8 @@ def read(name: str, args: tuple[str, ...]) -> Posted:
         raise UsageError(f"The code in {parts['file']} is nested too deeply to be read.") from None
     text = "\n".join(line for post in posts for line in blocks.unquoted(post.split("\n")))
     privacy.remember_program([each.text for each in found], args, [])
-    posting = Posting(parts["file"], path.resolve(), text, found, reporter.torch_version(text), reporter.card(text))
+    machine = reporter.torch_version(text), reporter.card(text), reporter.other_system(text)
+    posting = Posting(parts["file"], path.resolve(), text, found, *machine)
     number = int(parts["number"] or 1)
     if parts["number"] and not 1 <= number <= len(found):
         raise UsageError(f"{parts['file']} has no program {number}: it has {len(found)}.")
