@@ -34,7 +34,7 @@ def sections(report: Report, brief: bool = False) -> list[Block]:
         *_title(report),
         *posted.answer(report, brief),
         *(() if only_the_table else _locations(report, brief)),
-        *_verdicts(report, brief),
+        *(() if report.builds else _verdicts(report, brief)),
         *findings(report, brief),
         *_changes(report, brief),
     ]

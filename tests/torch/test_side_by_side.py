@@ -1,22 +1,15 @@
 """Two builds side by side. Two versions of one script stand for what another torch would make of it."""
 
 import contextlib
-import shutil
 
 import pytest
-from playwright.sync_api import sync_playwright
 from support import TORCH
 
-from compilecheck import Report
 from compilecheck.diagnose import side_by_side
-from compilecheck.render import builds, html
 
 TRAINS = """
-import time
-
 @torch.library.custom_op("test::work", mutates_args=())
 def work(x: torch.Tensor) -> torch.Tensor:
-    time.sleep({seconds})
     scratch = torch.ones({scratch})
     return x.clone()
 
@@ -35,30 +28,19 @@ for _ in range(2):
 """
 
 
-def test_a_build_that_is_slower_and_larger_and_computes_something_else(session, request_for):
-    old = TRAINS.format(seconds=0.001, scratch=1, slope=1, extra="pass")
-    new = TRAINS.format(seconds=0.05, scratch=1 << 20, slope=2, extra="torch._dynamo.graph_break()")
+def test_a_build_that_is_larger_and_computes_something_else(session, request_for):
+    old = TRAINS.format(scratch=1, slope=1, extra="pass")
+    new = TRAINS.format(scratch=1 << 20, slope=2, extra="torch._dynamo.graph_break()")
     with contextlib.ExitStack() as stack:
         columns = [side_by_side.start(session, request_for(text), stack) for text in (old, new)]
-        side_by_side.compare(session, columns)
+        side_by_side.compare(session, columns, by_the_clock=False)
     build = columns[1].build
     (call,) = build.calls
-    assert (build.verdict, call.backward, call.time, call.memory) == ("pass", True, "more", "more")
+    assert (build.verdict, call.backward, call.memory) == ("pass", True, "more")
+    assert call.ratio.low <= call.ratio.median <= call.ratio.high
     assert build.peak_bytes == pytest.approx(4 << 20, rel=0.01)
     assert build.results == "differ" and "gradient of layer" in build.results_detail
     assert len(build.came) == 1 and "graph break in step" in build.came[0] and not build.went
-    report = session.report().model_copy(update={"builds": [each.build for each in columns]})
-    assert "the results differ; a call takes" in builds.changes(report)[0]
-    if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
-        return
-    with sync_playwright() as driver:
-        page = driver.chromium.launch(
-            executable_path=program, args=["--host-resolver-rules=MAP * ~NOTFOUND"]
-        ).new_page()
-        page.set_content(html.write(Report.model_validate_json(report.as_json())))
-        bars = page.locator("figure", has_text="peak memory").locator("rect").all()
-        assert bars[1].bounding_box()["width"] > 100 > bars[0].bounding_box()["width"]
-        assert page.locator(".bars .failure0 .interval").count() == 1
 
 
 @pytest.mark.long

@@ -1,15 +1,18 @@
 """What counts as a difference between two torch builds."""
 
 import random
+import re
 from dataclasses import replace
 
 import pytest
+from rich.console import Console
 
 from compilecheck.diagnose import costlier
 from compilecheck.protocol.turns import CallResults, Digest
+from compilecheck.render import html, sections, terminal
 from compilecheck.report.builds import Build, CallCost, Interval
-from compilecheck.report.model import Trial
-from compilecheck.report.performance import GraphBreak, Recompile
+from compilecheck.report.model import Report, Trial
+from compilecheck.report.performance import CacheMiss, GraphBreak, Recompile, SecondStart
 from compilecheck.report.record import Line
 from compilecheck.search.answers import Answer
 from compilecheck.verdicts import between_builds
@@ -95,3 +98,35 @@ def test_a_search_takes_a_wide_interval_for_no_slower_only_if_it_rules_out_the_s
     expected = [Answer.PASS, Answer.UNKNOWN, Answer.UNKNOWN, Answer.SAME]
     assert list(costlier.labels(dict(enumerate(builds)), "time").values()) == expected
     assert costlier.labels(dict(enumerate(builds[:2])), "time") == {1: Answer.UNKNOWN}
+
+
+@pytest.fixture
+def three_builds():
+    def build(torch, seconds, **more):
+        interval = Interval(median=seconds, low=0.9 * seconds, high=1.1 * seconds)
+        call = CallCost(function="Net", backward=True, seconds=interval, peak_bytes=1 << 20, **more)
+        return Build(torch=torch, verdict="pass", calls=[call], results="rounding" if more else None)
+
+    slower = build("2.12.1", 0.2, ratio=Interval(median=2, low=1.8, high=2.2), time="more", memory="same")
+    miss = CacheMiss(function="<b>", graph="0/0", cache="Inductor", reason="its key differs")
+    slower.second_start = SecondStart(compile_seconds=9, misses=[miss])
+    unsure = build("2.13.0", 0.1, ratio=Interval(median=1, low=0.8, high=1.3), time="cannot tell", memory="same")
+    report = Report(action="check", exit_code=0, complete=True, builds=[build("2.11.0", 0.1), slower, unsure])
+    return Report.model_validate_json(report.as_json())
+
+
+def test_three_builds_fit_a_terminal(three_builds):
+    console = Console(width=80)
+    with console.capture() as shown:
+        terminal.show(sections.sections(three_builds, brief=True), console)
+    text = re.sub(" +", " ", shown.get())
+    assert "2.12.1 against 2.11.0: a call takes 2.00 times as long" in text
+    assert "its time ratio 2.00, slower 1.00, cannot tell" in text
+    assert "<b> (graph 0/0, Inductor): its key differs" in text
+
+
+def test_the_page_draws_each_builds_time_to_scale(three_builds):
+    page = html.write(three_builds)
+    first, slower, unsure = map(float, re.findall(r'<rect width="([\d.]+)"', page)[:3])
+    assert first == unsure == pytest.approx(slower / 2, rel=0.01)
+    assert page.count('class="interval"') == 3 and "<b>" not in page
