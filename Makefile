@@ -10,7 +10,7 @@ INSTALL = $(BIN)/uv pip install --quiet --python $(BIN)/python $(if $(TORCH),$(O
 # uv installs no bytecode, and without any, every import takes several times as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test unit lint corpus reproducers cures lines models planted long versions changes faults private stacks cost bench outside card nightly schema
+.PHONY: demo test unit lint corpus reproducers cures lines models planted long versions changes faults private stacks simulated cost bench outside card nightly schema
 
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -80,6 +80,10 @@ long: $(INSTALLED)
 stacks: $(INSTALLED)
 	$(INSTALL) --editable '.[stacks]'
 	$(BIN)/pytest -m '' tests/torch/test_stacks.py tests/e2e/test_ranks.py
+
+simulated: $(INSTALLED)
+	$(INSTALL) --editable '.[models,stacks]' diffusers
+	$(BIN)/pytest -n 2 -m '' tests/torch/test_gpu_profile.py tests/e2e/test_simulated_card.py
 
 cost: $(INSTALLED)
 	$(BIN)/python benchmarks/cost.py $(ONLY)

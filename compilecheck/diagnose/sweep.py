@@ -132,6 +132,8 @@ def _next_command(failed: Verdict, verdicts: list[Verdict]) -> str | None:
         return None
     if failure.fault in ("program", "cache"):  # its cause says what to change
         return None
+    if (covered := failed.trial.coverage) and covered.kernels and not covered.calls:  # torch compiled nothing
+        return None
     others = (each.request for each in verdicts if each.trial.status == "pass")
     passes_at_another_size = request.size and any(
         each.place == request.place and each.at(**{request.size: 0}).params == request.at(**{request.size: 0}).params

@@ -42,7 +42,8 @@ def confirm(job: Job, failed: Judgement, run: Run, culprits: Culprits | None, is
         return _with_plain_symptom(job, failed, run), True
     seen = [failed, second or rerun()]
     if seen[1].name == found.id:
-        seen[0] = replace(failed, blame=seen[1].attempt.last(Blame), choices=choices.made_in(seen[1].attempt, job))
+        blame = failed.blame or seen[1].attempt.last(Blame)
+        seen[0] = replace(failed, blame=blame, choices=choices.made_in(seen[1].attempt, job))
     if seen[1].name != found.id and not seen[1].transient:
         seen += [rerun() for _ in range(_ATTEMPTS_WHEN_WAVERING - 2)]
     if again.role == "watched" and all(each.status == "pass" for each in seen[1:]):

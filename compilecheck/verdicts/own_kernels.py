@@ -1,6 +1,7 @@
 """Verdicts on the Triton kernels that a program launches itself on a simulated GPU, as a library's tests do."""
 
 import re
+import textwrap
 from dataclasses import replace
 
 from compilecheck.protocol import events, outcomes
@@ -12,6 +13,7 @@ from compilecheck.verdicts.judgement import Judgement, error_in, inconclusive
 # Other assertions may be about speed, memory or the card's name, on which a simulation has no say.
 COMPARES_VALUES = re.compile(r"(?i)all_?close|isclose|assert_close|not (close|equal)|mismatch|torch\.equal")
 _REFUSED = ("OutOfResources", "CompilationError", "PTXASError")  # Triton's errors
+_MESSAGE_CHARS = 240
 _NEAR_MISS = "A card draws other random numbers and rounds otherwise, so confirm a near miss on one."
 
 
@@ -37,7 +39,8 @@ def failure(attempt: Attempt, error: outcomes.ScriptError) -> Judgement | None:
     all_ran = attempt.last(outcomes.LaunchedKernel) and not attempt.last(events.SkippedKernel)
     if not (error.test and all_ran and found.exception == "AssertionError" and COMPARES_VALUES.search(text)):
         return None
-    message = f"the test's own comparison fails: {found.message}"
+    said = " ".join(error_in(text).message)
+    message = f"the test's own comparison fails: {textwrap.shorten(said, _MESSAGE_CHARS)}"
     found = signature.Signature(
         signature.make_id("failed test", error.test.partition("[")[0]),
         "mismatch",
