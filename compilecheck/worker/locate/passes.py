@@ -1,5 +1,7 @@
 """Finds the line behind a backward pass that fails because a compiled graph is a single step of autograd."""
 
+import re
+import traceback
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +19,7 @@ _TWICE = (
     "This line asks for gradients that can be differentiated again, which compiled code does not give. "
     "Call the uncompiled model for this pass."
 )
+_NAMED_OUTPUT = re.compile(r"forward output at index (\d+)")
 _KEPT = (
     "This line keeps the autograd graph, but the compiled backward pass writes over what it has saved. "
     "Set torch._functorch.config.donated_buffer = False."
@@ -61,8 +64,18 @@ class _Passes:
             cause, lines = _TWICE if builds_graph else _KEPT, {channel.users_line()}
         elif UNUSED_IN_GRAPH in str(error):
             lines = {run.scope.origin(node).line for run in self._runs.kept for node in _intermediates(run, wanted)}
+        elif named := _NAMED_OUTPUT.search(str(error)):
+            runs = [run for run in self._runs.kept if _was_differentiated(run, error)]
+            lines = {run.scope.origin(run.graph.nodes[-1].args[0][int(named[1])]).line for run in runs}
         if len(lines) == 1:  # of several, any may be innocent
             channel.send(Blame(None, cause, *lines))
+
+
+def _was_differentiated(run: Run, error: RuntimeError) -> bool:
+    """Whether the error comes from this run's step of autograd."""
+    steps = (frame.f_locals.get("ctx") for frame, _ in traceback.walk_tb(error.__traceback__))
+    numbers = (each._sequence_nr() for each in steps if isinstance(each, torch.autograd.function.BackwardCFunction))
+    return any(number in run.autograd_nodes for number in numbers)
 
 
 def _intermediates(run: Run, wanted: Sequence[Any]) -> list[Any]:
