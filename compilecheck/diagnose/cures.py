@@ -30,8 +30,13 @@ _SETTINGS = [
     (f"{_INDUCTOR}.max_fusion_size", 1, "any"),
     (f"{_FUNCTORCH}.cse", False, "any"),
     (f"{_FUNCTORCH}.donated_buffer", False, "any"),
-    (f"{_DYNAMO}.automatic_dynamic_shapes", False, "any"),
     (f"{_DYNAMO}.capture_scalar_outputs", True, "any"),
+]
+# These change how a function is compiled again, and so come first if an earlier call was right.
+_FOR_LATER_CALLS = [
+    (f"{_DYNAMO}.specialize_float", True, "any"),
+    (f"{_FUNCTORCH}.enable_autograd_cache", False, "any"),
+    (f"{_DYNAMO}.automatic_dynamic_shapes", False, "any"),
 ]
 _SINCE = {f"{_INDUCTOR}.numerics": (2, 15)}  # the first release that has the setting
 # Every setting is part of the key of Inductor's cache, but its lowerings are not. Without the tag, the cache would go
@@ -78,11 +83,11 @@ def option(name: str, value: object) -> Cure:
     return Cure(f"{name}={value}", f"torch.compile(..., {name}={value!r})", (name, value))
 
 
-def settings(place: Place, with_inductor: bool) -> list[Cure]:
+def settings(place: Place, with_inductor: bool, after_right_calls: bool) -> list[Cure]:
     device = "gpu" if place.device.generates_cuda else "cpu"
     release = tuple(map(int, re.findall(r"\d+", place.environment.torch)[:2]))
     cures = []
-    for name, value, devices in _SETTINGS:
+    for name, value, devices in _FOR_LATER_CALLS + _SETTINGS if after_right_calls else _SETTINGS + _FOR_LATER_CALLS:
         package, _, setting = name.partition(".config.")
         applies = devices in (device, "any") and release >= _SINCE.get(name, ())
         if applies and (with_inductor or not name.startswith(_INDUCTOR)):

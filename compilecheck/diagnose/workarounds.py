@@ -56,7 +56,8 @@ class _Search:
         if location and location.module and location.module_class:
             self._offer([cures.uncompiled(location.module_class)], _ENOUGH)
         first_failing = stages.ablation.first_failing_backend or "inductor"
-        settings = cures.settings(self._subject.place, first_failing == "inductor")
+        is_later = bool(location and (location.call or 1) > 1)
+        settings = cures.settings(self._subject.place, first_failing == "inductor", is_later)
         options = [cures.option(*each) for each in (("dynamic", False), ("dynamic", True), ("fullgraph", False))]
         if self._working:
             together = self._subject.varied("every setting", *(Setup(each.code) for each in settings)).unlisted()
