@@ -30,8 +30,8 @@ def culprit(location: Location) -> str | None:
         return location.operator and short(location.operator)
     if len(names) > _NAMED:
         return f"{', '.join(names[: _NAMED - 1])} and {len(names) - _NAMED + 1} more operators together"
-    if len(location.operators) == 1:  # the kernel is known, but could not be run again
-        return f"the kernel of {names[0]}"
+    if len(location.operators) == 1:  # it was not seen to fail by itself
+        return f"the kernel of {names[0]}" if location.kernel else names[0]
     return f"{', '.join(names[:-1])} and {names[-1]} together" if names[1:] else f"several {names[0]} together"
 
 

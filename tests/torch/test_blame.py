@@ -237,6 +237,37 @@ def test_the_line_of_a_failure_that_no_piece_of_the_graph_shows_at_once(verdict,
     assert failure.location.source == source and failure.fault != "program"
 
 
+@pinned
+def test_a_wrong_write_to_an_input_is_located(verdict):
+    script = """
+        def refresh(slots, rows, ids):
+            rows = rows.tanh()
+            slots[ids] = rows
+            slots.add_(slots.flip(0))
+            return rows.sum(1)
+        torch.compile(refresh)(torch.rand(8, 16), torch.randn(3, 16), torch.tensor([1, 4, 6]))
+    """
+    failure = verdict(script).failure
+    assert (failure.fault, failure.location.source) == ("torch", "slots[ids] = rows")
+
+
+@pinned
+@long
+def test_code_that_was_cached_for_an_earlier_call_is_located(verdict):
+    script = """
+        @torch.compile
+        def f(x, limit):
+            x = x.sin() * 3
+            x = x.clamp(max=limit)
+            return x.exp().sum(1)
+        for limit in (0.1, 0.2, 0.5):
+            f(torch.randn(4, 8), limit)
+    """
+    failure = verdict(script).failure
+    assert (failure.fault, failure.location.source, failure.location.call) == ("torch", "x = x.clamp(max=limit)", 3)
+    assert "cached for an earlier call" in failure.cause
+
+
 POOL = "torch.nn.functional.avg_pool1d(y, 3, 3, ceil_mode=True)"
 
 

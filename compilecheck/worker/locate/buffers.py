@@ -13,7 +13,7 @@ from torch.utils import _pytree as pytree
 
 from compilecheck.worker.compare.rules import Tolerance
 from compilecheck.worker.locate import kernels, pieces
-from compilecheck.worker.locate.pieces import is_given
+from compilecheck.worker.locate.pieces import is_given, writes_back
 from compilecheck.worker.locate.rerun import Rerun
 from compilecheck.worker.locate.runs import Run
 
@@ -88,9 +88,10 @@ class Comparison:
         returned = zip(pytree.tree_leaves(self._nodes[-1].args[0]), self._rerun.outputs)
         outputs = {node: got for node, got in returned if isinstance(node, torch.fx.Node) and torch.is_tensor(got)}
         outputs |= self._rerun.sent
+        written = self._rerun.written
+        outputs |= {node: written[node.args[0]] for node in filter(writes_back, self._nodes) if node.args[0] in written}
         self._seen |= outputs
-        changed = [node.args[1] for node in self._nodes if node.target is torch.ops.aten.copy_.default]
-        return [*outputs, *changed]
+        return list(outputs)
 
     def _fits(self, node: Any, own: Any) -> bool:
         got = self._seen.get(node)
@@ -99,6 +100,8 @@ class Comparison:
     def _take(self, node: Any, own: Any) -> Any:
         if not torch.is_tensor(own) or own.shape != self._seen[node].shape:
             return own
+        if writes_back(node):
+            return own.copy_(self._seen[node])
         # Later nodes may view it, which needs eager's layout. A broadcast has none to write to.
         return (
             self._seen[node].to(own.dtype)
@@ -166,7 +169,8 @@ class Comparison:
 
     def _before(self, wrong: Any) -> list[Any]:
         found = self._ancestors([wrong], lambda node: (node is wrong or node not in self._seen) and not is_given(node))
-        return pieces.operations([node for node in self._nodes if node in found])
+        nodes = pieces.operations([node for node in self._nodes if node in found])
+        return [node for node in nodes if not writes_back(node)] or nodes  # a piece makes that copy by itself
 
     def _kernel_of(self, node: Any) -> str | None:
         while node not in self._kernels and node.all_input_nodes and pieces.is_view(node):

@@ -1,6 +1,10 @@
-"""For a fault of Dynamo's: the first line at which its graph, run in eager mode, parts from the program's Python."""
+"""The first line at which Dynamo's graph parts from the program's Python, or from the graph that Inductor was given.
+
+Both sides run in eager mode, so this needs no compile, and finds faults that a second compile would not repeat.
+"""
 
 import math
+import sys
 from collections import defaultdict
 from typing import Any
 
@@ -10,10 +14,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from compilecheck.protocol.faults import Blame
 from compilecheck.worker.compare.kernels.recorder import tensors_in
 from compilecheck.worker.compare.replay import Call
-from compilecheck.worker.locate import pieces
+from compilecheck.worker.locate import origins, pieces
 from compilecheck.worker.locate.runs import Run
 
 _SAMPLE = 4096
+_SUDDEN = 30  # a node's error is its own only if it is so many times that of its inputs
 
 
 def _holds_values(tensor: torch.Tensor) -> bool:
@@ -36,21 +41,22 @@ class _Values(TorchDispatchMode):
         self._seen: dict[Any, set[tuple[float, float]]] = defaultdict(set)
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self._note((args, kwargs))
-        return self._note(op(*args, **(kwargs or {})))
+        self.note((args, kwargs))
+        return self.note(op(*args, **(kwargs or {})))
 
-    def _note(self, values: Any) -> Any:
+    def note(self, values: Any) -> Any:
         for each in filter(_holds_values, tensors_in(values)):
             self._seen[each.shape, each.dtype].add(_sums(each))
         return values
 
-    def has(self, tensor: torch.Tensor) -> bool:
+    def distance(self, tensor: torch.Tensor) -> float:
+        """To the closest one, in units of what rounding may explain."""
         own, rounding = _sums(tensor), 0.05 if tensor.element_size() < 4 else 1e-3
-        return any(math.dist(own, other) <= rounding * own[0] for other in self._seen[tensor.shape, tensor.dtype])
+        closest = min((math.dist(own, other) for other in self._seen[tensor.shape, tensor.dtype]), default=math.inf)
+        return closest / max(rounding * own[0], sys.float_info.min)
 
 
 def blame(call: Call, runs: list[Run]) -> Blame | None:
-    """The line must give a value that the Python never has, and so must every line from there to a result."""
     if call.is_random:
         return None
     with torch.compiler.set_stance("force_eager"):
@@ -63,18 +69,34 @@ def blame(call: Call, runs: list[Run]) -> Blame | None:
     return None
 
 
-def _first_stranger(run: Run, pythons: _Values) -> Any:
-    strangers = set()
+def lowered_otherwise(lowered: Run) -> Any:
+    """The node of Dynamo's graph for which this forward graph of Inductor's has another value, if there is one."""
+    run = lowered.parent
+    if run is None or run.inputs is None or any(map(pieces.is_random, lowered.graph.nodes)):
+        return None
+    known = _Values()
+    values = pieces.evaluate(lowered, lambda _, value: known.note(value))
+    known.note([values[node] for node in lowered.graph.nodes if node.op in ("placeholder", "get_attr")])
+    if not (node := _first_stranger(run, known)):
+        return None
+    # A right value is missing too if a pass has merged its line into another.
+    return node if origins.on_the_lines_of([node], lowered.graph.nodes) else None
+
+
+def _first_stranger(run: Run, known: _Values) -> Any:
+    """It gives a value that the other side never has, and so does every node from there to a result."""
+    distances: dict[Any, float] = defaultdict(float)
 
     def note(node: Any, value: Any) -> Any:
-        is_unwritten = "empty" in pieces.operator_of(node)
-        if not is_unwritten and not all(map(pythons.has, filter(_holds_values, tensors_in(value)))):
-            strangers.add(node)
+        if "empty" not in pieces.operator_of(node):
+            distances[node] = max(map(known.distance, filter(_holds_values, tensors_in(value))), default=0)
         return value
 
     pieces.evaluate(run, note)
     chain = {run.graph.nodes[-1]}
     for node in reversed(run.graph.nodes):
-        if node in strangers and not chain.isdisjoint(node.users):
+        if distances[node] > 1 and not chain.isdisjoint(node.users):
             chain.add(node)
-    return next((node for node in run.graph.nodes[:-1] if node in chain), None)
+    first = next((node for node in run.graph.nodes[:-1] if node in chain), None)
+    is_its_own = first and all(distances[first] >= _SUDDEN * distances[each] for each in first.all_input_nodes)
+    return first if is_its_own else None

@@ -44,8 +44,20 @@ def is_view(node: Any) -> bool:
 
 
 def is_pointwise(node: Any) -> bool:
-    casts = ("prims.convert_element_type", "aten.full", "prims.iota", "aten.scalar_tensor")
+    casts = ("prims.convert_element_type", "aten.full", "prims.iota", "aten.scalar_tensor", "aten.copy_")
     return torch.Tag.pointwise in getattr(node.target, "tags", ()) or operator_of(node).startswith(casts)
+
+
+def writes_back(node: Any) -> bool:
+    """An ATen graph ends with one such copy for each input that the program changes."""
+    return node.target is torch.ops.aten.copy_.default
+
+
+def _with_write_backs(chosen: Sequence[Any]) -> list[Any]:
+    """Nodes that read an input and make its new value may be compiled to work in its memory."""
+    read = {each for node in chosen for each in node.all_input_nodes}
+    writes = (user for node in chosen for user in node.users if writes_back(user) and user.args[1] is node)
+    return [*chosen, *(each for each in writes if each.args[0] in read and each not in chosen)]
 
 
 def unpacks(node: Any) -> bool:
@@ -147,6 +159,7 @@ class Piece:
 
 def cut(graph: Graph, chosen: Sequence[Any], values: Values, apart: bool = False, sizes_in: bool = False) -> Piece:
     """`apart` gives every node inputs of its own, and returns them all. With `sizes_in`, sizes are inputs too."""
+    chosen = chosen if apart else _with_write_backs(chosen)
     piece, inside, inputs = torch.fx.Graph(), set(chosen), []
     made: dict[Any, Any] = {}
     constants: dict[str, Any] = {}

@@ -47,6 +47,7 @@ class Rerun:
         following = kernels.following(run.graph, lambda _: None, after_kernel)
         with run.as_it_ran(), generators.at(run.recording.before), playback, following:
             self.outputs = run.graph.wrapper.call(given)
+        self.written = {run.graph.nodes[at]: value for at, value in self._inputs.written.items()}  # for each input
         self.values |= dict(zip(run.graph.nodes, self._inputs.values))
         self.values |= {node: run.graph.constants[node.target] for node in run.graph.nodes if node.op == "get_attr"}
 

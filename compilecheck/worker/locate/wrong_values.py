@@ -8,11 +8,13 @@ from operator import itemgetter
 from typing import Any
 
 from compilecheck.protocol.events import Direction
+from compilecheck.protocol.faults import Blame
 from compilecheck.protocol.jobs import Job
 from compilecheck.protocol.locating import Culprit, Drift
+from compilecheck.worker import channel
 from compilecheck.worker.compare.rules import Tolerance
 from compilecheck.worker.compare.surroundings import CannotReplay
-from compilecheck.worker.locate import alone, buffers, pieces, ranks
+from compilecheck.worker.locate import alone, buffers, parting, pieces, ranks
 from compilecheck.worker.locate.alone import Bench
 from compilecheck.worker.locate.findings import Group, Progress
 from compilecheck.worker.locate.runs import Run
@@ -24,6 +26,7 @@ _GROWS = (
     "No single place is at fault: every kernel is close to eager on its own inputs, and the error grows as it goes."
 )
 _NOT_ALONE = "No part of the call's graphs was wrong when it was compiled again by itself."
+_REUSED = "For the new graph, torch reused code that it had cached for an earlier call, with another value here."
 
 
 @dataclass
@@ -67,6 +70,8 @@ class Search:
         for run in (each for each in runs if each.graph.backend is not None and each.inputs is not None):
             if self._before_inductor(run, gradient, with_own_backend=not suspects):
                 return
+        if not suspects and any(map(self._lowered_otherwise, runs)):
+            return
         progress.note = _GROWS if suspects and not any(each.regions for each in suspects) else _NOT_ALONE
 
     def in_exported(self, run: Run) -> None:
@@ -142,6 +147,18 @@ class Search:
             if (staged := replace(bench, backend=stage)).fails(nodes):
                 return self._narrow(staged, nodes, stage=stage)
         return with_own_backend and self._narrow(bench, nodes)
+
+    def _lowered_otherwise(self, run: Run) -> bool:
+        """For right kernels of a wrong graph, where compiling again gives a right one."""
+        if run.graph.is_backward or run.inputs is None or not (node := parting.lowered_otherwise(run)):
+            return False
+        assert run.parent
+        is_new = run.parent.graph.was_lowered
+        bench = Bench(run.parent, {}, self._symptom, self._deadline)
+        self._progress.group = Group(bench, [node], "values", proved=False, in_place=is_new)
+        if not is_new:
+            channel.send(Blame(None, _REUSED))
+        return True
 
     def _note_layers(self, run: Run, comparison: buffers.Comparison) -> None:
         named = ((run.scope.origin(node).module, error) for node, error in comparison.layers())
