@@ -46,6 +46,7 @@ class Cards:
             torch.cuda.default_generators = (*torch.cuda.default_generators[: self.count], generator)
             self.count += 1
         self._native.card_set_count(self.count)
+        torch.cuda._cached_device_count = self.count  # or torch would count by CUDA_VISIBLE_DEVICES
 
     def select(self, index: int) -> int:
         """Gives the card that was selected before."""
@@ -78,7 +79,6 @@ def install(patches: Patches, native: Any, card: Card, cards: Cards) -> None:
         "_exchange_device": cards.select,
         "_maybe_exchange_device": cards.select,
         "_nvml_based_avail": lambda: False,
-        "device_count": lambda: cards.count,
         "mem_get_info": natives["_accelerator_getMemoryInfo"],
     }
     for name, function in answers.items():
