@@ -46,6 +46,7 @@ class Node:
     name: str
     code: str
     reads: tuple[str, ...]
+    assigns_to: str = ""  # the tensor whose items it sets, in which case it has no name
 
 
 def _reads(node: ast.AST) -> tuple[str, ...]:
@@ -71,7 +72,10 @@ class Graph:
                 reads = _reads(statement)
                 # What a script cannot spell, such as a subgraph, is left out: its result becomes an input.
                 if "higher_order" not in code and all(name in self.values or name in _KNOWN for name in reads):
-                    self.nodes.append(Node("" if is_item else ast.unparse(target), code, reads))
+                    name = ast.unparse(target)
+                    self.nodes.append(
+                        Node("", code, reads, name.partition("[")[0]) if is_item else Node(name, code, reads)
+                    )
 
     def inputs(self, nodes: list[Node]) -> list[str]:
         made = {node.name for node in nodes}
@@ -145,7 +149,8 @@ class Graph:
 
     def _outputs(self, nodes: list[Node]) -> list[str]:
         read = {name for node in nodes for name in node.reads}
-        wanted = (node.name for node in nodes if node.name and (node.name not in read or node.name in self.outputs))
+        results = (node.name for node in nodes if node.name and (node.name not in read or node.name in self.outputs))
+        wanted = dict.fromkeys([*results, *(node.assigns_to for node in nodes)])
         return [name for name in wanted if isinstance(self.values.get(name), TensorSketch | list)] or self.inputs(nodes)
 
     def _differentiable(self, nodes: list[Node]) -> list[str]:

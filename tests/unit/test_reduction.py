@@ -141,3 +141,9 @@ def test_each_call_of_a_graph_that_writes_gets_its_own_inputs(code):
     writing = graph.Graph(captured, replace(STYLE, backward=False))
     script, _ = writing.asserting(writing.nodes, writing.script(writing.nodes))
     assert "eager = f(x0.clone(), x1.clone())\ncompiled = torch.compile(f)(x0.clone(), x1.clone())" in script
+
+
+def test_a_tensor_whose_items_are_set_is_compared_too():
+    captured = replace(CAPTURED, code="def forward(self, a, b):\n    a[0] = b\n    total = b.add_(1)\n    return ()")
+    writing = graph.Graph(captured, replace(STYLE, backward=False))
+    assert "    x1[0] = x0\n    y0 = x0.add_(1)\n    return y0, x1\n" in writing.script(writing.nodes)
