@@ -32,6 +32,7 @@ class Culprit(Message):
     stage: str | None = None  # the first backend that shows it, if that comes before Inductor
     in_place: bool = False  # it is wrong inside its graph, but no part of that graph was seen to fail by itself
     is_torchs: bool = False  # the operators are torch's own, and so is the backend that gets them wrong
+    other_lines: Sequence[UserLine] = ()  # of a group that needs more than the line of its origin
 
 
 @dataclass(frozen=True)

@@ -35,12 +35,20 @@ def culprit(location: Location) -> str | None:
     return f"{', '.join(names[:-1])} and {names[-1]} together" if names[1:] else f"several {names[0]} together"
 
 
+def _other_lines(location: Location) -> str:
+    others = location.other_lines
+    names = [f"line {each.line}" if each.file == location.file else f"{each.file}:{each.line}" for each in others]
+    if len(names) > _NAMED:
+        return f" (with {len(names)} more lines)"
+    return f" (with {', '.join(names)})" if names else ""
+
+
 def place(location: Location) -> str:
     module = f"module {location.module}" if (location.module or "").isdigit() else location.module
     kind = location.module_class
     parts = [
         f"{module} ({kind})" if module and kind else module or kind,
-        location.file and f"{location.file}:{location.line}",
+        location.file and f"{location.file}:{location.line}{_other_lines(location)}",
         location.call and f"call {location.call}",
         None if location.rank is None else f"rank {location.rank}",
     ]

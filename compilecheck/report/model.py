@@ -167,6 +167,8 @@ class Location(Record):
     file: str | None = None
     line: int | None = None
     source: str | None = None
+    other_lines: list[Line] = []
+    """Those that the rest of the group comes from."""
     call: int | None = None
     """The first wrong compiled call, counted from 1."""
     rank: int | None = None

@@ -34,6 +34,8 @@ def add(entry: Entry, request: Request, judgement: Judgement, catalogue: Catalog
         if culprit.origin.line:
             failure.user_line = _line(culprit.origin.line, request)
             put_line(failure.location, failure.user_line)
+            others = (_line(each, request) for each in culprit.other_lines)
+            failure.location.other_lines = [each.model_copy(update={"file": _shown(each.file)}) for each in others]
         named = replace(found, operator=found.operator or " ".join(culprit.essential))
         failure.known = catalogue.lookup(named, failure.identity, culprit.dtype)
         failure.operator = failure.operator or failure.location.operator
@@ -78,7 +80,9 @@ def _line(line: UserLine, request: Request) -> Line:
     return Line(file=file, line=line.line, source=line.source)
 
 
+def _shown(file: str) -> str:
+    return os.path.relpath(file) if Path(file).is_relative_to(Path.cwd()) else file
+
+
 def put_line(location: Location, line: Line) -> None:
-    inside = Path(line.file).is_relative_to(Path.cwd())
-    location.file = os.path.relpath(line.file) if inside else line.file
-    location.line, location.source = line.line, line.source
+    location.file, location.line, location.source = _shown(line.file), line.line, line.source

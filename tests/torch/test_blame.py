@@ -249,6 +249,7 @@ def test_a_wrong_write_to_an_input_is_located(verdict):
     """
     failure = verdict(script).failure
     assert (failure.fault, failure.location.source) == ("torch", "slots[ids] = rows")
+    assert [each.source for each in failure.location.other_lines] == ["slots.add_(slots.flip(0))"]
 
 
 @pinned

@@ -28,10 +28,13 @@ class Group:
         working = [node for node in own if not pieces.is_view(node)] or own
         essential = [node for node in working if not pieces.is_pointwise(node)] or working
         inputs = map(pieces.example, essential[-1].all_input_nodes)
+        origin_of = self.bench.run.scope.origin
+        origin = origins.shared(list(map(origin_of, essential)), self.is_narrowed)
+        lines = dict.fromkeys(origin_of(node).line for node in nodes if self.is_narrowed)
         return Culprit(
             [pieces.operator_of(node) for node in nodes],
             [pieces.operator_of(node) for node in essential],
-            origins.shared([self.bench.run.scope.origin(node) for node in essential], self.is_narrowed),
+            origin,
             self.symptom,
             self.proved and len(self.nodes) == 1,
             next((str(each.dtype) for each in inputs if hasattr(each, "dtype")), ""),
@@ -40,6 +43,7 @@ class Group:
             self.stage,
             self.in_place,
             self.is_promised and self.bench.backend_is_torchs and all(map(pieces.is_torchs, self.nodes)),
+            [line for line in lines if line and line != origin.line],
         )
 
     @property

@@ -81,16 +81,17 @@ def on_the_lines_of(chosen: Sequence[Any], nodes: Sequence[Any]) -> list[Any]:
 
 
 def shared(origins: Sequence[Origin], all_are_needed: bool) -> Origin:
-    """One place for a group: its last line if it lies in one module, or else the module that holds it all."""
+    """One place for a group: the module that holds it all, and its last line unless that may be an innocent one."""
     known = [each for each in origins if each != Origin()]
     names = {each.module for each in known}
-    if len(names) == 1 and len(set(known)) > 1 and not all_are_needed:
-        return replace(known[-1], line=None)
-    if len(names) <= 1:
+    if len(set(known)) <= 1:
         return known[-1] if known else Origin()
+    line = known[-1].line if all_are_needed else None
+    if len(names) == 1:
+        return replace(known[-1], line=line)
     if None in names:
-        return Origin()
-    return Origin(".".join(os.path.commonprefix([str(name).split(".") for name in names])))
+        return Origin(line=line)
+    return Origin(".".join(os.path.commonprefix([str(name).split(".") for name in names])), line=line)
 
 
 def _self_of(frame: FrameType) -> Any:
