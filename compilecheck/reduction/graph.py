@@ -65,9 +65,9 @@ class Graph:
                 self.outputs = _reads(statement)
             elif isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value:
                 target = statement.targets[0] if isinstance(statement, ast.Assign) else statement.target
-                if isinstance(statement.value, ast.Constant | ast.Name):  # frees a value, or renames an input
-                    continue
                 is_item = not isinstance(target, ast.Name)
+                if isinstance(statement.value, ast.Constant | ast.Name) and not is_item:
+                    continue  # it frees a value, or renames an input
                 code = ast.unparse(statement if is_item else statement.value)
                 reads = _reads(statement)
                 # What a script cannot spell, such as a subgraph, is left out: its result becomes an input.
