@@ -195,7 +195,13 @@ def test_a_text_without_a_program_has_none():
 
 @pytest.mark.parametrize(
     ("text", "problem"),
-    [('{"body": "x"', "not valid JSON"), ('{"url": "x"}', "no body"), ('[{"title": 1}, {"title": 2}]', "several")],
+    [
+        (" \n", "is empty"),
+        ('// saved\n{"body": "x"}', "not valid JSON"),
+        ('{"body": "x"', "not valid JSON"),
+        ('{"url": "x"}', "no body"),
+        ('[{"title": 1}, {"title": 2}]', "several"),
+    ],
 )
 def test_json_that_is_no_issue_is_refused(text, problem):
     with pytest.raises(UsageError, match=problem):
@@ -204,7 +210,7 @@ def test_json_that_is_no_issue_is_refused(text, problem):
 
 @given(st.lists(st.sampled_from([*(PLAIN + REPORT + DEFINES + CALLS).split("\n"), ">>> (", "> ", "\0"]), max_size=60))
 def test_any_text_gives_only_valid_programs(lines):
-    (post,) = thread.posts("\n".join(lines), "issue.md")
+    (post,) = thread.posts("\n".join(["Title", *lines]), "issue.md")
     for program in programs.programs(blocks.blocks(post)):
         ast.parse(program.text)
 

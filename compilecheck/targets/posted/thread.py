@@ -16,14 +16,17 @@ _PREFORMATTED = re.compile(r"(?im)^ *(?:<pre>(?:<code>)?)|(?:</code>)?</pre> *$"
 
 def posts(text: str, name: str) -> list[str]:
     """The opening one comes first. Text that is not JSON counts as one post."""
-    return [_cleaned(each) for each in (_of_json(text, name) if _STARTS_AS_JSON.match(text) else [text])]
+    if not text.strip():
+        raise UsageError(f"{name} is empty.")
+    is_json = name.lower().endswith(".json") or _STARTS_AS_JSON.match(text)
+    return [_cleaned(each) for each in (_of_json(text, name) if is_json else [text])]
 
 
 def _of_json(text: str, name: str) -> list[str]:
     try:
         saved = json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise UsageError(f"{name} starts as JSON, but is not valid JSON ({error}).") from None
+        raise UsageError(f"{name} seems to be JSON, but is not valid JSON ({error}).") from None
     entries = saved if isinstance(saved, list) else [saved]
     if sum(isinstance(each, dict) and "title" in each for each in entries) > 1:
         raise UsageError(f"{name} holds several issues. Save one, as with: gh issue view N --json title,body,comments")
