@@ -8,7 +8,7 @@ from compilecheck.render import phrases
 from compilecheck.render.document import Block, Labelled, Table, Text, facts
 from compilecheck.render.performance import cache_miss
 from compilecheck.report import units
-from compilecheck.report.builds import Build, CallCost
+from compilecheck.report.builds import Build, CallCost, Direction
 from compilecheck.report.model import Report
 from compilecheck.report.performance import SecondStart
 
@@ -63,13 +63,17 @@ def changes(report: Report) -> list[str]:
 def _changes(first: Build, build: Build) -> str:
     if not any(call.time or call.memory for call in build.calls):
         return "results, time and memory were not compared"
-    ratios = [call.ratio.median for call in build.calls if call.ratio and call.time in ("more", "less")]
+    ratios = [
+        (each.ratio.median, each.function) for each in build.calls if each.ratio and each.time in ("more", "less")
+    ]
     found = ["the results differ"] if build.results == "differ" else []
     if ratios:
-        found.append(f"a call takes {max(ratios) if max(ratios) > 1 else min(ratios):.2f} times as long")
-    memory = {call.memory for call in build.calls}
-    if memory & {"more", "less"}:
-        found.append(f"a call needs {'more' if 'more' in memory else 'less'} memory")
+        ratio, function = max(ratios) if max(ratios)[0] > 1 else min(ratios)
+        found.append(f"{function} takes {ratio:.2f} times as long")
+    memory = {call.memory: call.function for call in build.calls}
+    if memory.keys() & {"more", "less"}:
+        direction: Direction = "more" if "more" in memory else "less"
+        found.append(f"{memory[direction]} needs {direction} memory")
     if build.came:
         found.append("it has new graph breaks or recompiles")
     unsure = {
@@ -113,7 +117,7 @@ def side_by_side(report: Report, brief: bool) -> Iterator[Block]:
     yield Text("Side by side", "heading")
     yield table
     if brief and len(all_kinds) > _BRIEF_KINDS:
-        yield Text(f"{len(all_kinds) - _BRIEF_KINDS} more kinds of call are in the report.", "dim")
+        yield Text(f"The report has {phrases.count(len(all_kinds) - _BRIEF_KINDS, 'more kind')} of call.", "dim")
     for build in builds:
         if (details := _details(build, brief)).rows:
             yield Text(f"On torch {build.torch}", "heading")

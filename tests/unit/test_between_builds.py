@@ -120,7 +120,7 @@ def test_three_builds_fit_a_terminal(three_builds):
     with console.capture() as shown:
         terminal.show(sections.sections(three_builds, brief=True), console)
     text = re.sub(" +", " ", shown.get())
-    assert "2.12.1 against 2.11.0: a call takes 2.00 times as long" in text
+    assert "2.12.1 against 2.11.0: Net takes 2.00 times as long" in text
     assert "its time ratio 2.00, slower 1.00, cannot tell" in text
     assert "<b> (graph 0/0, Inductor): its key differs" in text
 

@@ -1,0 +1,15 @@
+"""The same results on every torch, with four times the work and the memory from 2.10 on."""
+
+import torch
+
+COPIES = 4 if torch.__version__ >= "2.10" else 1
+
+
+@torch.compile(backend="aot_eager")
+def step(x):
+    return x.expand(COPIES, -1, -1).sin().amax(0)
+
+
+torch.manual_seed(0)
+for _ in range(3):
+    step(torch.randn(256, 256))
