@@ -89,6 +89,12 @@ def verdict(session, request_for):
 
 
 @pytest.fixture
+def first_verdict(session, request_for):
+    """A failure is neither run again nor located, which would take most of the time."""
+    return lambda *args, **kwargs: session.oracle.ask(request_for(*args, **kwargs).unlisted())
+
+
+@pytest.fixture
 def hostile():
     report = Report.load(FORMAT_1 / "sweep.json")
     report.target = report.failures[0].message = report.failures[0].traceback = HOSTILE

@@ -49,7 +49,8 @@ class PackageIndex:
         self.server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=root))
         self.server.asked, self.server.refusals = [], 0  # how often each path is answered with a 503 at first
         self.url = f"http://127.0.0.1:{self.server.server_port}"
-        threading.Thread(target=self.server.serve_forever, daemon=True).start()
+        # Closing waits for the next poll.
+        threading.Thread(target=self.server.serve_forever, kwargs={"poll_interval": 0.01}, daemon=True).start()
 
     def switch_to_https(self, folder):
         """Returns the certificate of the made-up authority that vouches for the server."""

@@ -54,8 +54,8 @@ def real(name, *rest, long=False):
         ),
     ],
 )
-def test_a_reported_difference_fails(verdict, name, exception, words):
-    found = verdict(BEHAVIOUR / f"{name}.py")
+def test_a_reported_difference_fails(first_verdict, name, exception, words):
+    found = first_verdict(BEHAVIOUR / f"{name}.py")
     assert (found.trial.status, found.failure.exception) == ("fail", exception), found.trial
     assert words in found.failure.message
 
@@ -68,10 +68,10 @@ def test_a_reported_difference_fails(verdict, name, exception, words):
         real("retain_grad_on_returned_intermediate", "output[0]: retain_grad"),
     ],
 )
-def test_an_intended_difference_is_a_warning_unless_strict(verdict, name, words):
-    trial = verdict(BEHAVIOUR / f"{name}.py", backend="aot_eager").trial
+def test_an_intended_difference_is_a_warning_unless_strict(first_verdict, name, words):
+    trial = first_verdict(BEHAVIOUR / f"{name}.py", backend="aot_eager").trial
     assert trial.status == "pass" and [words in each for each in trial.warnings] == [True], trial
-    assert words in verdict(BEHAVIOUR / f"{name}.py", backend="aot_eager", strict=True).failure.message
+    assert words in first_verdict(BEHAVIOUR / f"{name}.py", backend="aot_eager", strict=True).failure.message
 
 
 @pinned
@@ -153,8 +153,8 @@ def test_the_users_cache_is_tried_on_a_copy(verdict, tmp_path, monkeypatch):
     ],
     ids=lambda value: "" if "\n" in value else value,
 )
-def test_a_planted_difference_fails(verdict, script, words):
-    found = verdict(script)
+def test_a_planted_difference_fails(first_verdict, script, words):
+    found = first_verdict(script)
     assert found.trial.status == "fail" and words in found.failure.message, (found.trial, found.failure)
 
 
@@ -205,7 +205,7 @@ def test_no_false_alarm(verdict, script):
 
 
 @pytest.mark.parametrize(("error", "status"), [(5e-5, "pass"), (1e-2, "fail")])
-def test_a_compiled_optimiser_may_count_steps_in_float32(verdict, error, status):
+def test_a_compiled_optimiser_may_count_steps_in_float32(first_verdict, error, status):
     script = f"""
         w = torch.nn.Parameter(torch.zeros(9))
         def backend(graph, inputs):
@@ -213,15 +213,15 @@ def test_a_compiled_optimiser_may_count_steps_in_float32(verdict, error, status)
         w.grad = torch.randn(9)
         torch.compile(torch.optim.AdamW([w], foreach=True).step, backend=backend)()
     """
-    trial = verdict(script).trial
+    trial = first_verdict(script).trial
     assert trial.status == status, trial
 
 
-def test_a_layout_that_breaks_nothing_is_a_warning(verdict):
+def test_a_layout_that_breaks_nothing_is_a_warning(first_verdict):
     script = planted(True, "y.t().contiguous().t()", setup="x = torch.randn(2, 3)")
-    trial = verdict(script).trial
+    trial = first_verdict(script).trial
     assert trial.status == "pass" and "strides (1, 2), but (3, 1) in eager" in trial.warnings[0]
-    assert verdict(script, strict=True).failure.exception == "wrong output strides"
+    assert first_verdict(script, strict=True).failure.exception == "wrong output strides"
 
 
 def test_a_copy_from_reshape_is_a_warning(verdict):
@@ -233,7 +233,7 @@ def test_an_uncaught_error_of_another_type_is_the_programs_own(verdict):
     assert verdict("torch.compile(lambda x: x.softmax(2), backend='eager')(torch.ones(3))").trial.status == "invalid"
 
 
-def test_state_has_the_users_names(verdict):
+def test_state_has_the_users_names(first_verdict):
     setup = "net = torch.nn.Sequential(torch.nn.Linear(1, 1))\nx = {net[0].bias: {'mean': torch.ones(2)}}"
     script = planted(True, "(x[net[0].bias]['mean'].add_(1), y)[1]", "net[0].weight * len(x)", setup)
-    assert verdict(script).failure.message.startswith("x[net.0.bias]['mean']: ")
+    assert first_verdict(script).failure.message.startswith("x[net.0.bias]['mean']: ")

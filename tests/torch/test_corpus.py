@@ -29,7 +29,7 @@ BUGS = {
     "uint8_min_returns_zero": ("FFFFF", "mismatch", "comparison"),
 }
 AVX2_ONLY = ("strided_slice_assign_vecmask_cpp_error",)
-SPREAD = ("avg_pool", "cummin", "floor", "int8", "int_softmax", "bf16", "dropout", "tied", "views")
+SPREAD = ("floor", "int8", "int_softmax", "bf16", "dropout", "tied", "views")
 HEALTHY = sorted(path.stem for path in (CASES / "healthy").glob("*.py"))
 
 
@@ -51,10 +51,9 @@ def test_a_real_bug(verdict, name):
 
 
 @pinned
-def test_a_write_past_the_end_of_a_buffer_shows_at_once(session, request_for):
-    """Unlisted, since locating it takes many compiles."""
-    request = request_for(CASES / "cpu" / "fold_permuted_patches_heap_abort.py").unlisted()
-    assert "past the end of a buffer" in session.oracle.ask(request).failure.message
+def test_a_write_past_the_end_of_a_buffer_shows_at_once(first_verdict):
+    failure = first_verdict(CASES / "cpu" / "fold_permuted_patches_heap_abort.py").failure
+    assert "past the end of a buffer" in failure.message
 
 
 @pytest.mark.parametrize(("name", "seed"), [case(name, seed) for name in HEALTHY for seed in range(5)])

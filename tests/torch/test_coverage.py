@@ -80,8 +80,8 @@ def test_costly_calls_are_thinned_out_unless_asked_for(verdict):
     assert verdict(script, every_call=True).failure.explanation.call == 10
 
 
-def test_a_late_graph_is_compared_at_its_first_call(verdict):
-    found = verdict(THINNED + BACKEND.format(wrong="len(y) == 7") + LOOP + "f(torch.ones(7))")
+def test_a_late_graph_is_compared_at_its_first_call(first_verdict):
+    found = first_verdict(THINNED + BACKEND.format(wrong="len(y) == 7") + LOOP + "f(torch.ones(7))")
     assert "call 21 went wrong" in found.failure.explanation.text and "a new graph" in found.failure.explanation.text
 
 
@@ -95,9 +95,9 @@ DYNAMIC = "f = torch.compile(lambda x: x.sin(), backend=backend, dynamic=True)\n
         ("args[-1].storage_offset()", "torch.ones(6)[1:]"),
     ],
 )
-def test_a_reused_graph_is_compared_at_each_new_shape_and_alignment(verdict, wrong, last):
+def test_a_reused_graph_is_compared_at_each_new_shape_and_alignment(first_verdict, wrong, last):
     script = DYNAMIC + f"for _ in range(20):\n    f(torch.ones(5))\nf({last})"
-    assert verdict(THINNED + BACKEND.format(wrong=wrong) + script).failure.explanation.call == 21
+    assert first_verdict(THINNED + BACKEND.format(wrong=wrong) + script).failure.explanation.call == 21
 
 
 def test_of_very_many_shapes_those_with_a_new_remainder_or_magnitude_are_compared(verdict):

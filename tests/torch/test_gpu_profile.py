@@ -22,9 +22,9 @@ pytestmark = pytest.mark.skipif(bool(machine.gpus()), reason="CUDA targets take 
 @pytest.mark.parametrize(
     "case", ["scan_then_argmax", "flex_decode_gqa_query_window", "user_triton_float_arg_fp64_loop"]
 )
-def test_gives_the_signature_that_a_real_gpu_gave(verdict, case):
+def test_gives_the_signature_that_a_real_gpu_gave(first_verdict, case):
     (logged,) = compilecheck.classify(FIXTURES / "logs" / f"{case}.2.11.0.log").failures
-    trial = verdict(CASES / "cuda" / f"{case}.py").trial
+    trial = first_verdict(CASES / "cuda" / f"{case}.py").trial
     assert trial.signature == logged.id
 
 

@@ -35,10 +35,10 @@ def test_a_level_judges_dropout_with_the_compilers_own_numbers(verdict, only, le
     assert level in trial.coverage.levels
 
 
-def test_the_kernels_find_one_wrong_element_among_many(verdict, only):
+def test_the_kernels_find_one_wrong_element_among_many(first_verdict, only):
     only("kernels")
     script = BAD_RELU + "x = -torch.ones(300, 400)\nx[17, 399] = 5\ntorch.compile(lambda x: x.relu())(x)"
-    assert "at least 1 of 120000 elements differ; worst at [17, 399]" in verdict(script).failure.message
+    assert "at least 1 of 120000 elements differ; worst at [17, 399]" in first_verdict(script).failure.message
 
 
 @pytest.mark.long
@@ -59,23 +59,23 @@ def test_random_operators_of_every_kind_are_repeated(verdict):
     assert (trial.status, trial.coverage.uncompared, trial.coverage.gradients) == ("pass", [], 1), trial
 
 
-def test_random_numbers_of_another_distribution_fail(verdict):
+def test_random_numbers_of_another_distribution_fail(first_verdict):
     script = """
         from torch._inductor.decomposition import select_decomp_table
         select_decomp_table()[torch.ops.aten.randn_like.default] = lambda x, **_: torch.randn(x.shape) * 1.5
         torch.compile(lambda x: torch.randn_like(x))(torch.ones(20_000))
     """
-    assert "another distribution" in verdict(script).failure.message
+    assert "another distribution" in first_verdict(script).failure.message
 
 
 @pinned
-def test_the_kernels_alone_see_that_backward_has_another_mask(verdict, only):
+def test_the_kernels_alone_see_that_backward_has_another_mask(first_verdict, only):
     only("kernels")
-    failure = verdict(CASES / "verdicts" / "memory_budget_dropout_wrong_grad.py").failure
+    failure = first_verdict(CASES / "verdicts" / "memory_budget_dropout_wrong_grad.py").failure
     assert failure.exception == "wrong gradient" and "another mask" in failure.message
 
 
-def test_a_custom_operator_runs_once_and_what_it_is_sent_is_compared(verdict):
+def test_a_custom_operator_runs_once_and_what_it_is_sent_is_compared(first_verdict):
     script = """
         calls = []
         @torch.library.custom_op("test::store", mutates_args=("cache",))
@@ -86,9 +86,9 @@ def test_a_custom_operator_runs_once_and_what_it_is_sent_is_compared(verdict):
             step(cache, torch.ones(9))
         assert len(calls) == 3
     """
-    trial = verdict(script).trial
+    trial = first_verdict(script).trial
     assert (trial.status, trial.coverage.compared) == ("pass", 3), trial
-    assert "of test.store" in verdict(f"        {BAD_RELU}{script}").failure.message
+    assert "of test.store" in first_verdict(f"        {BAD_RELU}{script}").failure.message
 
 
 @pytest.mark.parametrize(
@@ -155,7 +155,7 @@ def test_a_replay_that_runs_out_of_memory_drops_its_level(verdict):
     assert "too little memory" in trial.coverage.uncompared[0]
 
 
-def test_a_twin_that_runs_out_of_memory_starts_again_in_main_memory(verdict, only):
+def test_a_twin_that_runs_out_of_memory_starts_again_in_main_memory(first_verdict, only):
     only("kernels")
     script = """
         from compilecheck.worker.compare.kernels.twin import Twin
@@ -167,8 +167,8 @@ def test_a_twin_that_runs_out_of_memory_starts_again_in_main_memory(verdict, onl
         Twin._compute = crowded
         torch.compile(lambda x: x.relu())(torch.ones(9))
     """
-    assert verdict(script).trial.status == "pass"
-    assert verdict(f"        {BAD_RELU}{script}").trial.kind == "mismatch"
+    assert first_verdict(script).trial.status == "pass"
+    assert first_verdict(f"        {BAD_RELU}{script}").trial.kind == "mismatch"
 
 
 @pytest.mark.parametrize("effect", ["", "net.weight.add_(1)"])
@@ -241,14 +241,14 @@ def test_the_kernels_are_compared_in_later_calls_too_once_a_higher_level_has_giv
         ("philox._ROUNDS = 7", "inconclusive"),  # as if torch had changed its generator
     ],
 )
-def test_an_error_as_large_as_dropouts_noise_is_told_from_other_random_numbers(verdict, change, status):
+def test_an_error_as_large_as_dropouts_noise_is_told_from_other_random_numbers(first_verdict, change, status):
     script = f"""
         from torch._inductor.lowering import lowerings
         from compilecheck.worker.compare import philox
         {change}
         torch.compile(lambda x: torch.nn.functional.dropout(x * 2, 0.1).tanh())(torch.randn(300))
     """
-    trial = verdict(script).trial
+    trial = first_verdict(script).trial
     assert trial.status == status, trial
 
 
@@ -259,18 +259,18 @@ def test_an_error_as_large_as_dropouts_noise_is_told_from_other_random_numbers(v
         ("dropout(x.t().contiguous(), 0.1).t()", "inconclusive"),  # the same numbers, rightly used in other places
     ],
 )
-def test_dropout_hides_no_difference_in_the_python_around_a_graph(verdict, when_compiled, status):
+def test_dropout_hides_no_difference_in_the_python_around_a_graph(first_verdict, when_compiled, status):
     script = f"""
         from torch.nn.functional import dropout
         function = lambda x: {when_compiled} if torch.compiler.is_compiling() else dropout(x, 0.1)
         torch.compile(function)(torch.randn(30, 20))
     """
-    trial = verdict(script).trial
+    trial = first_verdict(script).trial
     assert trial.status == status, trial
 
 
 @pytest.mark.parametrize(("factor", "status"), [(1.1, "fail"), (1, "pass")])
-def test_jumps_in_the_gradient_of_relu_excuse_no_common_factor(verdict, factor, status):
+def test_jumps_in_the_gradient_of_relu_excuse_no_common_factor(first_verdict, factor, status):
     script = f"""
         def backend(graph, inputs):
             def run(*args):
@@ -282,5 +282,5 @@ def test_jumps_in_the_gradient_of_relu_excuse_no_common_factor(verdict, factor, 
         model = torch.compile(torch.nn.Sequential(*layers).bfloat16(), backend=backend)
         model(torch.randn(8, 64).bfloat16()).sum().backward()
     """
-    trial = verdict(script).trial
+    trial = first_verdict(script).trial
     assert trial.status == status, trial

@@ -39,8 +39,8 @@ def row(name, status, words="", marks=(), **options):
         row("lazy_layer", "pass"),
     ],
 )
-def test_the_verdict_is_true(verdict, name, status, words, options):
-    found = verdict(VERDICTS / f"{name}.py", **options)
+def test_the_verdict_is_true(first_verdict, name, status, words, options):
+    found = first_verdict(VERDICTS / f"{name}.py", **options)
     failure = found.failure
     said = [found.trial.reason or "", *found.trial.warnings]
     said += [failure.message, failure.explanation.text if failure.explanation else ""] if failure else []

@@ -46,13 +46,13 @@ QUICK = "torch.compile(torch.sin, backend='eager')(torch.ones(3))"
     ],
     ids=lambda value: value if "\n" not in value else "",
 )
-def test_a_planted_bug_fails(verdict, script, exception):
-    found = verdict(script)
+def test_a_planted_bug_fails(first_verdict, script, exception):
+    found = first_verdict(script)
     assert (found.trial.status, found.failure.exception) == ("fail", exception), found.trial
 
 
-def test_two_values_that_differ_are_shown_with_enough_digits(verdict):
-    found = verdict(planted(True, "y + 2**-30", "x * 1", "x = torch.ones(1).double()"))
+def test_two_values_that_differ_are_shown_with_enough_digits(first_verdict):
+    found = first_verdict(planted(True, "y + 2**-30", "x * 1", "x = torch.ones(1).double()"))
     assert "compiled 1.0000000009313226, eager 1," in found.failure.message
 
 
@@ -143,8 +143,8 @@ def test_neither_a_pass_nor_a_bug(verdict, script, status, reason):
     assert trial.status == status and reason in trial.reason, trial
 
 
-def test_unwritten_memory_excuses_no_error_beside_it(verdict):
-    assert verdict(planted(True, "y + 0.01", HALF_WRITTEN)).trial.reason.startswith("20 of 40 elements differ")
+def test_unwritten_memory_excuses_no_error_beside_it(first_verdict):
+    assert first_verdict(planted(True, "y + 0.01", HALF_WRITTEN)).trial.reason.startswith("20 of 40 elements differ")
 
 
 def test_an_error_that_the_script_catches_still_fails(verdict):
@@ -186,9 +186,9 @@ def test_a_wavering_failure_is_flaky(verdict):
     assert (trial.status, trial.failed_attempts, trial.attempts) == ("flaky", 3, 5)
 
 
-def test_tolerances_can_be_set(verdict):
+def test_tolerances_can_be_set(first_verdict):
     script = planted(True, "y * 1.001")
-    assert [verdict(script, rtol=rtol).trial.status for rtol in (None, 0.01)] == ["fail", "pass"]
+    assert [first_verdict(script, rtol=rtol).trial.status for rtol in (None, 0.01)] == ["fail", "pass"]
 
 
 def test_an_empty_comparison_is_flagged(verdict):
@@ -207,7 +207,7 @@ def test_arguments_and_neighbours(verdict):
     assert verdict(script, args=["--n", "3"]).trial.status == "pass"
 
 
-def test_a_sum_whose_terms_cancel_may_leave_another_remainder_but_not_lose_a_term(verdict):
+def test_a_sum_whose_terms_cancel_may_leave_another_remainder_but_not_lose_a_term(first_verdict):
     setup = "x = torch.randn(28, 32); x = x - x.mean(0)"
-    assert verdict(f"{setup}\ntorch.compile(lambda x: x.sum(0))(x)").trial.status == "pass"
-    assert verdict(planted("True", "y + 1e-4", "x.sum(0)", setup)).trial.status == "fail"
+    assert first_verdict(f"{setup}\ntorch.compile(lambda x: x.sum(0))(x)").trial.status == "pass"
+    assert first_verdict(planted("True", "y + 1e-4", "x.sum(0)", setup)).trial.status == "fail"

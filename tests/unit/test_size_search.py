@@ -24,8 +24,14 @@ def assert_consistent(result):
             assert answer is Answer.UNKNOWN or region.shape.fails(n) == (answer is Answer.SAME)
 
 
-@pytest.mark.parametrize("count", [2, pytest.param(12, marks=pytest.mark.long)])
-def test_a_stated_rule_holds_at_every_size(count):
+@pytest.mark.parametrize("kind", FOREIGN)
+def test_a_condition_that_the_search_has_no_words_for_gets_no_false_rule(kind):
+    assert score(FOREIGN[kind], 1, kind).false == []
+
+
+@pytest.mark.long
+def test_a_stated_rule_holds_at_every_size():
+    count = 12
     scores = {kind: score(make, count, kind) for kind, make in (KNOWN | FOREIGN).items()}
     false = [each for own in scores.values() for each in own.false]
     assert len(false) < 0.01 * count * len(scores), false

@@ -77,12 +77,14 @@ def test_a_wrong_config_names_the_place_and_the_fix(text, message):
         config.load(config.find(None))
 
 
-def test_a_point_without_a_verdict_hides_no_failure_of_a_later_entry(cli, workers):
-    workers(lambda job: [Finished()] if job.calls == 1 else made_up.crashes())
+@pytest.mark.parametrize("statuses", [["inconclusive", "fail"], ["fail", "pass"]])
+def test_no_entry_hides_the_failure_of_another_at_the_same_point(cli, workers, statuses):
+    events = {"inconclusive": [Finished()], "fail": made_up.crashes(), "pass": made_up.PASSES}
+    workers(lambda job: events[statuses[0] if job.calls == 1 else statuses[1]])
     Path("a.py").write_text("import torch")
     Path("compilecheck.toml").write_text('[[targets]]\ntarget = "a.py"\ncalls = 1\n[[targets]]\ntarget = "a.py"')
     run = cli("nightly", "--json", "-")
-    assert [trial["status"] for trial in run.report["trials"]] == ["inconclusive", "fail"]
+    assert [trial["status"] for trial in run.report["trials"]] == statuses
     assert run.code == 1 and [change["change"] for change in run.report["changes"]] == ["new"]
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from support import planted
-from trees import MACHINES, RESTRICTED, make, snapshot
+from trees import RESTRICTED, make, snapshot
 
 from compilecheck.diagnose.session import Session
 from compilecheck.report.build import Run
@@ -36,9 +36,9 @@ def restricted(private_cache, tmp_path_factory):
         yield session
 
 
-@pytest.fixture(params=MACHINES)
+@pytest.fixture(params=["session", pytest.param("restricted", marks=pytest.mark.long)])
 def trial_of(request):
-    session = request.getfixturevalue("restricted" if MACHINES[request.param] else "session")
+    session = request.getfixturevalue(request.param)
 
     def ask(text, path="script.py", **options):
         make({path: f"import torch  # {Path.cwd()}\n{text}"})
