@@ -172,16 +172,10 @@ class _Entry(NamedTuple):
 def of_module(file: str, older: str, newer: str) -> list[Changed]:
     """Raises SyntaxError if this Python cannot read either."""
     lines = lines_of(older), lines_of(newer)
-    bodies = _parsed(older), _parsed(newer)
-    return list(_compare(file, lines, bodies, (), "", (0, 0)))
-
-
-def _parsed(text: str) -> list[ast.stmt]:
-    """Collecting among the trees of a few hundred files would take most of the time, and free nothing."""
     was_on = gc.isenabled()
-    gc.disable()
+    gc.disable()  # collecting among the trees of a few hundred files would take half the time, and free nothing
     try:
-        return ast.parse(text).body
+        return list(_compare(file, lines, (ast.parse(older).body, ast.parse(newer).body), (), "", (0, 0)))
     finally:
         if was_on:
             gc.enable()
