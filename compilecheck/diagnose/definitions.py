@@ -19,6 +19,7 @@ _TURN = 12  # trials in one direction, before the other has its turn
 _TRIMMING = 14  # trials for dropping hunks
 _GROUPS_FOR_THE_OTHER_WAY = 3  # that are added to an answer that holds only one way
 _FIRST_GROUP, _LARGEST_GROUP = 8, 48
+_CLEAR_LEAD = 3  # points of a score
 
 
 @dataclass(frozen=True)
@@ -79,11 +80,12 @@ class DefinitionSearch:
         kinds: dict[tuple[bool, bool], list[Changed]] = {}
         for change in sorted(scores, key=lambda each: -scores[each]):
             kinds.setdefault((self._ranking.acts_at_import(change), change.is_header), []).append(change)
-        rated = [
-            (scores[group[0]] - any(kind), group)
-            for kind, ranked in kinds.items()
-            for group in carriers.in_groups(ranked, _FIRST_GROUP, _LARGEST_GROUP)
-        ]
+        rated = []
+        for kind, ranked in kinds.items():
+            # Each change in a group may break it, so a clear favourite goes without the unlikely ones.
+            leaders = [each for each in ranked[:_FIRST_GROUP] if scores[each] > scores[ranked[0]] - _CLEAR_LEAD]
+            groups = [leaders, *carriers.in_groups(ranked[len(leaders) :], _FIRST_GROUP, _LARGEST_GROUP)]
+            rated += [(scores[group[0]] - any(kind), group) for group in groups]
         return [group for _, group in sorted(rated, key=lambda each: -each[0])]
 
     def _refined(self, host: int, found: list[Changed]) -> list[Changed]:

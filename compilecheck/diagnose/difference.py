@@ -89,6 +89,15 @@ def _root(session: Session, side: Verdict) -> Path:
     return Path(placement.ask(session.runner, side.request.place.recipe.python, Identify(), Installed).location).parent
 
 
+def _why_none(search: DefinitionSearch) -> str:
+    if not search.candidates:
+        return "the target uses no Python of torch's that has changed, and no experiment showed what else it is"
+    open_ones = "; the others could not be moved, or were not reached" if search.cleared < search.candidates else ""
+    return (
+        f"of {search.candidates} changed definitions that the target may use, {search.cleared} had no effect{open_ones}"
+    )
+
+
 def _able_to_read(side: Verdict, *folders: str) -> Verdict:
     """A worker that is sealed for a stranger's code would see neither the overlays nor the other build."""
     place = side.request.place
@@ -127,10 +136,7 @@ class _Difference:
         if not (carrier or self._transition.commit) and self._lies_elsewhere():
             return None
         if not (carrier := carrier or search.take_turns(2)):
-            return (
-                f"no transplant carried it. Of {search.candidates} changed definitions that the target may use, "
-                f"{search.cleared} had no effect, and the others could not be moved or were not reached"
-            )
+            return _why_none(search)
         self._record(carrier)
         if self._commits and not (self._transition.commit or self._transition.suspect_commits):
             with self._reading_the_clone():

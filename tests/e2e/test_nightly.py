@@ -62,6 +62,7 @@ def test_a_new_failure_is_traced_to_its_nightly_past_a_broken_one(index, cli):
     assert [f"{each}+cpu" for each in (broke["before"], *broke["untested"], broke["after"])] == [
         nightly(age) for age in (4, 3, 2)
     ]
+    assert not broke["definitions"] and "no change named" in second.text  # the stand-in's bug is in none of torch's
     assert broke["compare_url"].endswith(f"{'e' * 40}...{'c' * 40}")
     assert "::error file=layer.py,line=2,title=new%3A layer.py" in second.out
     assert "1 result got worse" in Path("summary.md").read_text()

@@ -19,16 +19,24 @@ def transitions(run):
     return [(each["change"], each["before"], each["after"]) for each in run.report["transitions"]]
 
 
+def named(run):
+    """The definitions that hold both ways, for the last transition."""
+    found = run.report["transitions"][-1]["definitions"]
+    return {each["name"] for each in found if each["both_ways"] and not each["helper"]}
+
+
 def test_cumprod_blows_up_then_crashes_then_passes(cli):
     run = cli(
         "bisect", "cumprod", "-p", "dim=8193", "--versions", "2.10.0:2.14.0", "--gpu-profile", "h100", "--json", "-"
     )
     assert transitions(run) == [("changed", "2.11.0", "2.12.0"), ("fixed", "2.12.1", "2.13.0")]
+    assert named(run) == {"SIMDScheduling.can_fuse", "TritonSymbols.get_block_shape"}
 
 
 def test_softmax_is_fixed(cli):
     run = cli("bisect", "softmax", "--versions", "2.9.1:2.16.0", "--gpu-profile", "h100", "--json", "-")
     assert transitions(run) == [("fixed", "2.10.0", "2.11.0")]
+    assert named(run) == {"_extract_graph_with_inputs_outputs"}
 
 
 def test_a_bug_between_two_passing_ends(cli):
@@ -69,4 +77,5 @@ def test_three_nights_of_real_wheels(cli, tmp_path, monkeypatch):
     index.close()
     assert codes == [0, 1, 0]
     assert [f"{each['after']}+cu130" for each in report["transitions"]] == [nightly(3, "cu130")]
+    assert [each["name"] for each in report["transitions"][0]["definitions"]] == ["SIMDScheduling.can_fuse"]
     assert (report["boundaries"][0]["passing"], report["boundaries"][0]["failing"]) == (8192, 8193)

@@ -27,7 +27,7 @@ BYSTANDERS = ("optim/*.py", "distributions/*.py", "_inductor/codegen/cpp*.py", "
 
 
 def commits_between(wheels):
-    """200 commits of real edits, one function each. One is the fix for cumprod, and some leave torch broken."""
+    """200 commits of real edits, one function each. One is the fix for split scans, and some leave torch broken."""
     files = [file for pattern in BYSTANDERS for file in wheels.matching(pattern)]
     functions = (each for file in files for each in wheels.changes_in(file) if each.kind == "function")
     edits = [each for each in functions if all(each.pieces) and len({head(each, side) for side in (OLDER, NEWER)}) == 1]
@@ -80,7 +80,7 @@ def test_the_planted_commit_is_named_among_200(commits, index, cli, tmp_path):
     newer = publish(index, tmp_path / "newer", 1, built_from[NEWER], last_files)
     before = histories.contents(clone)
     words = ["--versions", f"{older}:{newer}", "--index", index.url, "--repo", clone, "--json", "-"]
-    run = cli("bisect", "cumprod", "-p", "dim=8193", "--gpu-profile", "h100", *words)
+    run = cli("bisect", "scan_reduce", "--gpu-profile", "h100", *words)
     (found,) = run.report["transitions"]
     assert found["commit"] == {"id": ids[PLANTED], "subject": f"Change {FIX}", "held": "both"}
     assert [each["name"] for each in found["definitions"]] == [FIX]
