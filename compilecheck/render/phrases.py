@@ -99,10 +99,10 @@ class Legend:
     """A letter and a colour for each bug of a report, which either its identity or its signature may name."""
 
     def __init__(self, report: Report) -> None:
-        bugs = dict.fromkeys(failure.identity or failure.id for failure in report.failures)
+        bugs = dict.fromkeys(failure.bug for failure in report.failures)
         self._order = {bug: number for number, bug in enumerate(bugs)}
         for failure in report.failures:
-            self._order.setdefault(failure.id, self._order[failure.identity or failure.id])
+            self._order.setdefault(failure.id, self._order[failure.bug])
 
     def letter(self, signature: str | None) -> str:
         number = self._order.get(signature or "", -1)

@@ -59,9 +59,9 @@ def sections(report: Report, brief: bool = False) -> list[Block]:
 
 def _short_answer(report: Report) -> Iterator[Block]:
     """The verdict comes first. The command, the hashes and the tracebacks are left to the report."""
-    own = [trial for trial in report.trials if trial.variation is None]
+    own = report.own_trials
     failures = _own_failures(report)
-    several = len({each.identity or each.id for each in failures}) > 1
+    several = len({each.bug for each in failures}) > 1
     has_grid = len(own) > 1 and (report.action in ("check", "sweep") or len(report.environments) > 1)
     yield from posted.answer(report, brief=True)
     if report.issue and not report.trials:
@@ -99,7 +99,7 @@ def _short_answer(report: Report) -> Iterator[Block]:
 
 def _own_failures(report: Report) -> list[Failure]:
     """Errors that only a variation met are no news about the target."""
-    own = {trial.signature for trial in report.trials if trial.variation is None}
+    own = {trial.signature for trial in report.own_trials}
     return [each for each in report.failures if each.id in own or not own]
 
 
@@ -115,10 +115,10 @@ def _title(report: Report) -> Iterator[Block]:
 
 def _locations(report: Report, brief: bool) -> Iterator[Block]:
     legend = phrases.Legend(report)
-    several = len({each.identity or each.id for each in report.failures}) > 1
+    several = len({each.bug for each in report.failures}) > 1
     leads: list[list[Text]] = []
     for failure in (each for each in report.failures if each.location):
-        lead = list(location.lead(failure, f"{legend.name(failure.identity or failure.id)}: " * several))
+        lead = list(location.lead(failure, f"{legend.name(failure.bug)}: " if several else ""))
         if lead not in leads:  # one bug can have several signatures
             leads.append(lead)
     for lead in leads[: _BRIEF_LOCATIONS if brief else None]:
@@ -126,34 +126,44 @@ def _locations(report: Report, brief: bool) -> Iterator[Block]:
 
 
 def _verdicts(report: Report, brief: bool) -> Iterator[Block]:
-    own = [trial for trial in report.trials if trial.variation is None]
-    legend = phrases.Legend(report)
+    own = report.own_trials
     if drawn := [trial for trial in own if trial.target in report.sampled and not trial.searched]:
         yield from sightings(report, drawn)
         own = [trial for trial in own if trial.target not in report.sampled]
-    if report.action in ("check", "sweep") and len(own) == 1 or (len(own) == 1 and own[0].status == "pass"):
-        trial = own[0]
-        said = phrases.passed(trial) if trial.status == "pass" else ""
-        said += " on a simulated GPU" * (trial.simulated and trial.status == "pass")
-        cell = legend.cell(trial)
-        yield Text(
-            ": ".join(filter(None, [cell.text, said])) + (f"  ({phrases.point(trial.params)})" if trial.params else ""),
-            cell.style,
-        )
-        compared = trial.coverage if trial.status == "pass" and not trial.compile_only else None
-        if covered := " ".join(filter(None, [phrases.coverage(compared) if compared else None, counts(trial)])):
-            yield Text(covered, "dim")
-    elif own and (
-        report.action in ("check", "sweep") or report.transitions or len(report.environments) > 1 or not brief
-    ):
-        targets = list(dict.fromkeys(trial.target for trial in own))
-        for target in targets if report.action != "nightly" or not brief else []:
-            if len(targets) > 1:
-                yield Text(target, "heading")
-            trials = [trial for trial in own if trial.target == target and not (trial.fresh or trial.searched)]
-            if trials and (report.action == "nightly" or all(each.target != target for each in report.searches)):
-                yield from grid(report, trials, _BRIEF_ROWS if brief else None)
+    is_about_verdicts = report.action in ("check", "sweep")
+    compares_places = bool(report.transitions) or len(report.environments) > 1
+    if len(own) == 1 and (is_about_verdicts or own[0].status == "pass"):
+        yield from _one_verdict(report, own[0])
+    elif own and (is_about_verdicts or compares_places or not brief):
+        if not (brief and report.action == "nightly"):  # its changes say more
+            yield from _grids(report, own, brief)
         yield Text(verdict.tally(own), "dim")
+
+
+def _one_verdict(report: Report, trial: Trial) -> Iterator[Block]:
+    cell = phrases.Legend(report).cell(trial)
+    said, compared = cell.text, None
+    if trial.status == "pass":
+        said += f": {phrases.passed(trial)}"
+        if trial.simulated:
+            said += " on a simulated GPU"
+        compared = verdict.compared_in(trial)
+    if trial.params:
+        said += f"  ({phrases.point(trial.params)})"
+    yield Text(said, cell.style)
+    if covered := " ".join(filter(None, [compared, counts(trial)])):
+        yield Text(covered, "dim")
+
+
+def _grids(report: Report, own: list[Trial], brief: bool) -> Iterator[Block]:
+    targets = list(dict.fromkeys(trial.target for trial in own))
+    searched = {search.target for search in report.searches}
+    for target in targets:
+        if len(targets) > 1:
+            yield Text(target, "heading")
+        trials = [trial for trial in own if trial.target == target and not (trial.fresh or trial.searched)]
+        if trials and (report.action == "nightly" or target not in searched):
+            yield from grid(report, trials, _BRIEF_ROWS if brief else None)
 
 
 def _changes(report: Report, brief: bool) -> Iterator[Block]:
@@ -199,8 +209,7 @@ def _checks(report: Report) -> Iterator[Block]:
 
 def _failure(report: Report, failure: Failure) -> Iterator[Block]:
     legend, known = phrases.Legend(report), failure.known or KnownIssue(name="", title="")
-    own = failure.identity or failure.id
-    yield Text(f"{legend.name(own)}: {phrases.headline(failure)}", f"heading {legend.style(own)}")
+    yield Text(f"{legend.name(failure.bug)}: {phrases.headline(failure)}", f"heading {legend.style(failure.bug)}")
     yield facts(
         ("fault", failure.fault),
         ("cause", failure.cause),
@@ -211,11 +220,11 @@ def _failure(report: Report, failure: Failure) -> Iterator[Block]:
             failure.raised_in and failure.raised_in.removeprefix("torch/"),
         ),
         ("operator", failure.operator and location.named(failure.operator)),
-        ("rank" + "s" * (len(failure.ranks) > 1), ", ".join(map(str, failure.ranks))),
+        ("ranks" if len(failure.ranks) > 1 else "rank", ", ".join(map(str, failure.ranks))),
         ("test", failure.test),
         ("your line", phrases.line(failure.user_line)),
         ("not located", failure.location.note if failure.location else None),
-        ("identity", own if own != failure.id else None),
+        ("identity", failure.identity if failure.identity != failure.id else None),
         ("signature", f"{failure.id}, seen {phrases.count(failure.count, 'time')}"),
         ("in", "\n".join(failure.logs)),
         ("known as", "\n".join(filter(None, [known.title, known.url]))),
@@ -230,7 +239,7 @@ def _failure(report: Report, failure: Failure) -> Iterator[Block]:
 
 def limits(report: Report) -> Iterator[Text]:
     """What the reader must know before trusting the answer."""
-    own = [trial for trial in report.trials if trial.variation is None]
+    own = report.own_trials
     lines = []
     if aside := [trial for trial in own if trial.status == "invalid" and trial.target in report.sampled]:
         lines.append(f"Set aside, because eager mode rejects them or they give Dynamo no graph: {len(aside):,}.")
@@ -267,5 +276,5 @@ def _warnings(trials: list[Trial]) -> Iterator[str]:
     """One that holds for only some trials says where, so that it is not taken for all."""
     for warning, number in Counter(each for trial in trials for each in trial.warnings).most_common(5):
         first = phrases.point(next(trial.params for trial in trials if warning in trial.warnings))
-        more = f" and {number - 1:,} more" * (number > 1)
+        more = f" and {number - 1:,} more" if number > 1 else ""
         yield f"at {first}{more}: {warning}" if first and number < len(trials) else warning

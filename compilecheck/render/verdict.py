@@ -20,9 +20,11 @@ _FAULTS = {None: "", "torch": ": a bug in torch", "program": ": the program's fa
 
 def of_failures(report: Report, failures: list[Failure], lettered: bool) -> Iterator[Labelled]:
     """One for each bug. `lettered` is for a report whose tables call the bugs by their letters."""
-    legend, bugs = phrases.Legend(report), {each.identity or each.id: each for each in reversed(failures)}
-    for bug in dict.fromkeys(each.identity or each.id for each in failures):
-        failure = bugs[bug]
+    legend = phrases.Legend(report)
+    firsts: dict[str, Failure] = {}
+    for failure in failures:
+        firsts.setdefault(failure.bug, failure)
+    for bug, failure in firsts.items():
         trials = [each for each in report.trials if each.signature == failure.id]
         is_flaky = bool(trials) and all(each.status == "flaky" for each in trials)
         label = "flaky" if is_flaky else "FAIL"
@@ -46,9 +48,12 @@ def without_failure(report: Report, trials: list[Trial]) -> Labelled:
     point = f" at {phrases.point(trial.params)}" if trial.params else ""
     if trial.status != "pass":
         return Labelled(trial.status, [f"{trial.reason}{point}"], trial.status)
-    said = phrases.passed(trial)
-    compared = phrases.coverage(trial.coverage) if trial.coverage and not trial.compile_only else None
-    return Labelled("pass", [f"{said}{point}{_on(report, trials)}", *filter(None, [compared, counts(trial)])], "pass")
+    lines = [f"{phrases.passed(trial)}{point}{_on(report, trials)}", compared_in(trial), counts(trial)]
+    return Labelled("pass", [line for line in lines if line], "pass")
+
+
+def compared_in(trial: Trial) -> str | None:
+    return phrases.coverage(trial.coverage) if trial.coverage and not trial.compile_only else None
 
 
 def clipped(message: str) -> str:
@@ -68,7 +73,7 @@ def _place(report: Report, trials: list[Trial]) -> Environment | None:
 
 def _on(report: Report, trials: list[Trial]) -> str:
     place = _place(report, trials)
-    return f" (torch {place.torch.partition('+')[0]}, {_device(report, place)})" if place else ""
+    return f" (torch {place.public_torch}, {_device(report, place)})" if place else ""
 
 
 def _device(report: Report, place: Environment) -> str:
@@ -84,7 +89,7 @@ def _headline(report: Report, failure: Failure, trials: list[Trial]) -> str:
     elif failure.kind not in ("mismatch", "limit"):
         text += f" {'at' if failure.stage == 'runtime' else 'in'} {phrases.where(failure).removesuffix(', forward')}"
     if failure.fault == "torch" and (place := _place(report, trials)):
-        return f"{text}: a bug in torch {place.torch.partition('+')[0]} ({_device(report, place)})"
+        return f"{text}: a bug in torch {place.public_torch} ({_device(report, place)})"
     return text + _FAULTS[failure.fault] + _on(report, trials)
 
 
