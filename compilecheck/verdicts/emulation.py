@@ -12,7 +12,7 @@ from compilecheck.verdicts.judgement import Judgement, inconclusive
 from compilecheck.verdicts.signature import Signature
 
 _ABOUT_VALUES = re.compile(r"(?i)^(Assertion|Value|Overflow|Zero|SystemExit)|index|nan")
-_ABOUT_DEVICES = re.compile(r"(?i)^(?!.*on the same device).*(cpu|cuda|gpu|not ?implemented)")
+_ABOUT_DEVICES = re.compile(r"(?i)^(?!.*on the same device).*(cpu|cuda|gpu|torch\._C|not ?implemented)")
 _ABOUT_SPEED = re.compile(r"(?i)speed|slow|fast|memory")
 _NO_CARD = re.compile(r"CUDA (driver|GPUs|error)|NVIDIA driver|compiled with CUDA")
 _STAND_INS = re.compile(r"/compilecheck/worker/devices/card/(?!timing|triton_driver)")

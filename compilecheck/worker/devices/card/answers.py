@@ -90,6 +90,8 @@ def install(patches: Patches, native: Any, card: Card, cards: Cards) -> None:
     _storages(patches, native)
     if not torch.version.cuda:
         patches.set(torch._C, "_has_cuda", True)
+        provide(patches, torch._C, "_cuda_CUDAAllocator_AllocatorState", object)  # Inductor imports these two
+        provide(patches, torch._C, "_set_cached_tensors_enabled", _nothing)
         patches.set(torch.version, "cuda", "13.0")
 
 

@@ -51,13 +51,16 @@ def _digest(data: bytes) -> str:
 
 
 def _compile(library: Path) -> None:
-    home = Path(torch.__file__).parent
+    from torch.utils.cpp_extension import include_paths, library_paths
+
     command = [
         *shlex.split(os.environ.get("CXX", "g++")),
         *("-std=c++2a", "-w", "-shared", "-fPIC", "-fvisibility=hidden"),
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch._C._GLIBCXX_USE_CXX11_ABI)}",
-        *(f"-I{home / 'include'}", str(_SOURCES / "backend.cpp"), "-o", str(library)),
-        *(f"-L{home / 'lib'}", "-lc10", "-ltorch_cpu", "-ldl", "-pthread"),
+        *(f"-I{folder}" for folder in include_paths()),
+        *(f"-L{folder}" for folder in library_paths()),
+        *(str(_SOURCES / "backend.cpp"), "-o", str(library)),
+        *("-lc10", "-ltorch_cpu", "-ldl", "-pthread"),
     ]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode:

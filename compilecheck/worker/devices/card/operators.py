@@ -14,6 +14,8 @@ from compilecheck.worker.devices.card.limits import lacks
 from compilecheck.worker.patches import Patches
 
 _has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
+_IS_CPU_BUILD = not torch.version.cuda  # which the card goes on to deny
+_FOR_ANY_DEVICE = ("CompositeImplicitAutograd", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
 _KEYS = {f"{layout}CUDA": f"{layout}CPU" for layout in ("", "NestedTensor", "Sparse", "SparseCsr")}
 # They serve every device, but go on to its kernels without the dispatcher.
 _COMPOSITES = ("copy_", "convolution", "_convolution", "convolution_backward")
@@ -45,12 +47,18 @@ def _take_over(native: Any, names: Iterable[str]) -> None:
     for full_name in names:
         name, _, overload = full_name.partition(".")
         short = name.removeprefix("aten::")
-        for key, on_cpu in _KEYS.items():
-            # A CPU build does not tell what CUDA has.
-            exists = _has_kernel(full_name, key) or (not torch.version.cuda and _has_kernel(full_name, on_cpu))
-            if (exists and short not in _ASK_ONLY) or (key == "CUDA" and short in _COMPOSITES):
+        for key in _KEYS:
+            if (_exists(full_name, key) and short not in _ASK_ONLY) or (key == "CUDA" and short in _COMPOSITES):
                 is_strict = short.removesuffix("_") in _ON_ONE_DEVICE.split()
                 native.card_take_over(name.encode(), overload.encode(), key.encode(), is_strict)
+
+
+def _exists(name: str, key: str) -> bool:
+    """A CPU build does not tell what CUDA has, so there it has what the CPU has, and what no device has."""
+    if _has_kernel(name, key) or not _IS_CPU_BUILD:
+        return _has_kernel(name, key)
+    is_for_no_device = name.startswith("aten::") and not any(_has_kernel(name, each) for each in _FOR_ANY_DEVICE)
+    return _has_kernel(name, _KEYS[key]) or (key == "CUDA" and is_for_no_device)
 
 
 def _follow_extensions(patches: Patches, native: Any) -> None:
