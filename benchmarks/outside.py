@@ -82,10 +82,12 @@ class Runs:
         try:
             with self.placing:
                 request = self.session.places.request_for(reading.read(str(script), ()), {})
-            trial = self.session.oracle.submit(replace(request, purpose=Purpose.CHECK)).result().trial
+            entry = self.session.oracle.submit(replace(request, purpose=Purpose.CHECK)).result()
         except Exception as error:
             return "no report", None, 0, f"{type(error).__name__}: {error}"[-_KEPT_CHARS:]
-        return trial.status, trial.kind, trial.coverage.graphs if trial.coverage else 0, trial.reason or ""
+        trial, found = entry.trial, entry.failure
+        reason = trial.reason or (f"{found.exception}: {found.message}"[:_KEPT_CHARS] if found else "")
+        return trial.status, trial.kind, trial.coverage.graphs if trial.coverage else 0, reason
 
     def row(self, script: Path) -> Row:
         start = time.monotonic()

@@ -47,8 +47,10 @@ def _blocked(attempt: Attempt, job: Job) -> Judgement | None:
         return inconclusive(f"{KEPT_OUT} ({summary(text)})")
     if fault := machine_fault(error):
         return inconclusive(f"{fault} ({summary(text)})", transient=True, may_be_ours=fault == OUT_OF_MEMORY)
-    if error.exception.endswith("InvalidBackend") and job.overrides.backend:
-        raise UsageError(f"Unknown backend '{job.overrides.backend}'. Try inductor, aot_eager or eager.")
+    if error.exception.endswith("InvalidBackend"):
+        if job.overrides.backend:
+            raise UsageError(f"Unknown backend '{job.overrides.backend}'. Try inductor, aot_eager or eager.")
+        return Judgement("invalid", f"the program names a backend that this torch lacks ({summary(text)})")
     match outcome:
         case outcomes.Fault():
             raise WorkerFault(text)

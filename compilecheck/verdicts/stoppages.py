@@ -75,4 +75,5 @@ def _has_hung(process: Process, limit: float) -> bool:
     phase = process.activity.phase
     in_compiled_code = phase == "compiled" or (phase == "backward" and process.tally.calls > 0)
     compiling = sum(each.seconds for each in process.spent if each.stage != "runtime")
-    return in_compiled_code and max(process.phase_seconds, compiling) >= limit / 2
+    # Several compiles that each came to an end may have run out of time only because comparing took the rest.
+    return in_compiled_code and (process.phase_seconds >= limit / 2 or compiling >= 0.8 * limit)

@@ -9,6 +9,24 @@ HALF_WRITTEN = "torch.cat([x, torch.empty_like(x)])"
 DEEP = "torch.layer_norm(x @ x @ x @ x @ x @ x, [n])"
 WITH_F = "import torch.nn.functional as F\nx = torch.randn(n)"
 QUICK = "torch.compile(torch.sin, backend='eager')(torch.ones(3))"
+CANCELLING_BIAS = """
+norm = torch.compile(torch.nn.BatchNorm2d(4), backend="aot_eager_decomp_partition")
+norm(torch.rand(4, 4, 2, 2)).square().mean().backward()
+"""
+DRAWS_A_SIZE = """
+def draws_more(graph, inputs):
+    return lambda *args: (torch.rand(1), graph(*args))[1]
+
+torch.compile(lambda: torch.ones(int(torch.randint(1, 10_000, ()))), backend=draws_more)()
+"""
+FORGETFUL_SUBCLASS = """
+class Forgetful(torch.Tensor):
+    @classmethod
+    def __torch_function__(cls, func, types, args=(), kwargs=None):
+        return torch.Tensor.__torch_function__(func, (), args, kwargs)
+
+torch.compile(lambda x: x + 1, backend="eager")(torch.ones(3).as_subclass(Forgetful))
+"""
 
 
 @pytest.mark.parametrize(
@@ -40,7 +58,13 @@ QUICK = "torch.compile(torch.sin, backend='eager')(torch.ones(3))"
             + "result.sum().backward()",
             "wrong gradient",
         ),
+        (planted(True, "-y * 20", "torch.linalg.cond(x.atan())", "x = torch.ones(2, 2)"), "wrong output"),
         (planted(True, "1 / 0"), "ZeroDivisionError"),
+        (
+            f"{QUICK}\ndef slips(*args):\n    assert False\n"
+            f"torch._dynamo.eval_frame._TorchDynamoContext.__call__ = slips\n{QUICK}",
+            "AssertionError",
+        ),
         (planted(True, "__import__('ctypes').string_at(0)"), "SIGSEGV"),
         (planted(True, "__import__('os').abort()"), "SIGABRT"),
     ],
@@ -73,6 +97,9 @@ def test_two_values_that_differ_are_shown_with_enough_digits(first_verdict):
         planted(False, body="F.dropout(x + 0 * torch.rand(1) if torch.compiler.is_compiling() else x)", setup=WITH_F),
         planted(True, "y.clone()", "torch.dropout(x, 0.5, False)", "x = torch.ones(n).requires_grad_()"),
         planted(True, "y + 1", "F.adaptive_max_pool2d(x.view(1, 1, n), 1, True)[1]", f"{WITH_F} * 0"),
+        CANCELLING_BIAS,
+        FORGETFUL_SUBCLASS,
+        planted(True, "y * 20", "torch.linalg.cond(x.atan())", "x = torch.ones(2, 2)"),
         f"{QUICK}\nraise SystemExit(0)",
         f"import os, subprocess, sys\nprint('x' * 50_000_000)\nassert not sys.stdin.read()\nos.chdir('/')\n"
         f"subprocess.Popen(['sleep', '999'], start_new_session=True)\n{QUICK}",
@@ -90,6 +117,9 @@ def test_two_values_that_differ_are_shown_with_enough_digits(first_verdict):
         "other draws when compiled",
         "a copy for an argument",
         "tie in a pool",
+        "a bias whose gradient cancels",
+        "a subclass that answers with plain tensors",
+        "near a pole",
         "exit at the end",
         "unruly",
     ],
@@ -106,6 +136,7 @@ def test_no_false_alarm(verdict, script):
         ("torch.compile(torch.sin, disable=True)(torch.ones(3))", "inconclusive", "nothing was compiled"),
         (f"import sys\n{QUICK}\nsys.exit()\n{QUICK}", "inconclusive", "exited early"),
         (f"import os\n{QUICK}\nos._exit(0)", "inconclusive", "exited early"),
+        (DRAWS_A_SIZE, "inconclusive", "other random numbers"),
         ("import no_such_package", "inconclusive", "package is missing"),
         ("torch.ones(2**46)", "inconclusive", "out of memory"),
         (
@@ -128,6 +159,7 @@ def test_no_false_alarm(verdict, script):
         (planted(True, "y * (1 + 2e-7)") + "assert torch.equal(result, x.sin())", "inconclusive", "script's own check"),
         ("torch.compile(torch.mm)(torch.ones(2, 3), torch.ones(2, 3))", "invalid", "cannot be multiplied"),
         (f"{QUICK}\nassert False", "invalid", "eager fails too"),
+        ("torch.compile(torch.sin, backend='none such')", "invalid", "names a backend that this torch lacks"),
         (
             "x = torch.ones(3, requires_grad=True) * 2\ny = torch.compile(torch.sin, backend='aot_eager')(x)\n"
             "x.add_(1)\ny.sum().backward()",

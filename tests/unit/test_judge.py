@@ -30,6 +30,7 @@ PROFILE = replace(JOB, device=GpuProfile({}))
         (attempt(*PASSES, stopped="lost"), "lost"),
         (attempt(COMPARED, stopped="memory"), "1024 MiB"),
         (attempt(COMPARED, stopped="timeout"), "did not hang"),
+        (attempt(Activity("compiled"), spent=[Spent("codegen", "forward", 6)], stopped="timeout"), "did not hang"),
         (attempt(COMPARED, signal="SIGKILL"), "SIGKILL"),
         (attempt(COMPARED, Activity("compare"), signal="SIGSEGV"), "in an eager run of ours"),
         (attempt(*crashes("OSError: No space left on device")), "disk is full"),
@@ -59,7 +60,7 @@ def test_an_outcome_that_no_trial_has_is_our_fault(outcome):
         (attempt(Activity("compiled"), signal="SIGSEGV"), "signal", "runtime", False),
         (attempt(COMPARED, signal="SIGABRT"), "signal", "runtime", True),
         (
-            attempt(Activity("compiled"), spent=[Spent("partitioner", "forward", 6)], stopped="timeout"),
+            attempt(Activity("compiled"), spent=[Spent("partitioner", "forward", 9)], stopped="timeout"),
             "timeout",
             "partitioner",
             False,

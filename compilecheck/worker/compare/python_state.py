@@ -21,9 +21,12 @@ def first_mismatch(got: Results, evidence: CallEvidence) -> Discrepancy | None:
         if before.get(path) == expected and turns.work_of_other_threads() != evidence.call.work_of_other_threads:
             channel.not_compared(f"a change to {evidence.shown(path)}, which another thread may have made")
             continue
-        if _is_decided(path, fact, evidence):
+        if not _is_decided(path, fact, evidence):
+            continue
+        if not evidence.drew_otherwise:
             during = "after backward, " if evidence.cotangents is not None else ""
             return rules.discrepancy(path, "contents", during + _explain(fact, expected), evidence)
+        evidence.doubt = evidence.doubt or f"{evidence.shown(path)}: compiled drew other random numbers"
     return None
 
 

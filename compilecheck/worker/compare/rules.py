@@ -63,12 +63,17 @@ def first_mismatch(got: Results, evidence: Evidence, tolerance: Tolerance) -> Di
             difference = Difference("structure", f"missing; eager has {_brief(expected)}")
         else:
             continue
+        if difference and evidence.drew_otherwise and difference.nature != "dtype":
+            # One number can choose a branch or a size, so no run with yet other numbers bounds what they explain.
+            difference = Difference(
+                difference.nature, f"compiled drew other random numbers ({difference.detail})", False
+            )
         if difference and difference.certain:
             return discrepancy(path, difference.nature, difference.detail, evidence)
         if difference:
             evidence.doubt = evidence.doubt or f"{evidence.shown(path)}: {difference.detail}"
     for path in got:
-        if is_output(path) and path not in evidence.eager:
+        if is_output(path) and path not in evidence.eager and not evidence.doubt:
             return Discrepancy("output", "structure", f"{path}: eager returns no such value")
     return None
 
@@ -290,9 +295,13 @@ class _Values:
             # Eight runs can all miss a jump that the compiled run met. Coarser ones meet it, and it is no larger there.
             wrong &= beyond(self.eager, measures.noise(self.eager, self._bold_variants()) * _BOLD_WORSE / WORSE)
             self.evidence.allowed_for_jumps = True
+        swings = WORSE * noise > measures.largest(self.eager) > 0
+        if swings and exact is not None:
+            # Near a pole eight runs do not show how far rounding can go. It can go as far as the float64 run.
+            wrong &= ~(((self.got - self.eager) * (exact - self.got) >= 0) & self.got.isfinite())
         if wrong.any() and (own := self._own_formula()):
             wrong &= beyond(self.eager, measures.noise(self.eager, own))
-        elif not wrong.any() and WORSE * noise > measures.largest(self.eager) > 0 and is_output(self.path):
+        elif not wrong.any() and swings and is_output(self.path):
             self._warn_of_swings()
         return wrong
 
@@ -354,12 +363,13 @@ class _Values:
         elif wrong.numel() > 1:
             detail = f"{int(wrong.sum())} of {wrong.numel()} elements differ; worst at {at}: {detail}"
         distance = measures.norm(self.got.double() - self.eager.double())
-        reseeded = map(self._from, self.evidence.reseeded) if self.evidence.is_random else ()
+        is_open = self.evidence.is_random and not self.evidence.drew_otherwise
+        reseeded = map(self._from, self.evidence.reseeded) if is_open else ()
         for other in (each for each in reseeded if each is not None):
             spread = measures.norm(other.double() - self.eager.double())
-            least = 0 if self.evidence.drew_otherwise else 0.3 * spread
             # Once one result may rest on other numbers, so may all that the same numbers reach.
-            if (self.evidence.doubt and spread) or (least < distance < 3 * spread and self.got.isfinite().all()):
+            is_alike = 0.3 * spread < distance < 3 * spread and self.got.isfinite().all()
+            if is_alike or (self.evidence.doubt and spread):
                 return Difference("values", f"compiled may have drawn other random numbers ({detail})", False)
         if exact is None and not self.evidence.wobbled and distance < 0.05 * measures.norm(self.eager.double()):
             return Difference("values", f"no float64 run was possible to judge a small gap ({detail})", False)

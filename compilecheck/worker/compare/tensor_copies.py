@@ -78,7 +78,7 @@ class Copier:
             return tensor.to(dtype, copy=True)
         with torch._C._DisableFuncTorch(), torch.inference_mode(False), torch.no_grad(), redirect.suspended():
             if not is_plain(tensor):
-                return tensor.detach().to(self.device or tensor.device, dtype, copy=True)
+                return self._through_its_own_methods(tensor, dtype)
             storage = tensor.untyped_storage()
             key = (tensor.device, storage.data_ptr(), tensor.dtype if self.widen else None)
             if key not in self._storages:
@@ -87,6 +87,13 @@ class Copier:
             copy = tensor.new_empty(0, dtype=dtype, device=self.device or tensor.device)
             copy.set_(self._storages[key], tensor.storage_offset(), tensor.shape, tensor.stride())
             return torch.nn.Parameter(copy, requires_grad=False) if isinstance(tensor, torch.nn.Parameter) else copy
+
+    def _through_its_own_methods(self, tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+        copy = tensor.detach().to(self.device or tensor.device, dtype, copy=True)
+        if type(copy) is type(tensor) or isinstance(tensor, torch.nn.Parameter):
+            return copy
+        plain = as_plain(tensor)  # a subclass's __torch_function__ may answer with anything
+        return copy if plain is tensor else self(plain).as_subclass(type(tensor))
 
     def moved(self, tensor: torch.Tensor) -> torch.Tensor:
         """A copy only if it is on another kind of device."""

@@ -73,6 +73,8 @@ class Wobble(TorchDispatchMode):
                     elif name == "var_mean" and output is outputs[1]:
                         self._add_in_another_order(output, op(args[0].abs(), *args[1:], **kwargs)[1] * rounded)
             self._cancel_differently(op, args, outputs[0])
+            if name.endswith("norm_backward") or name == "convolution_backward":
+                self._add_up_parameter_gradients(_incoming_gradient(op, args), outputs[1:])
             if "batch_norm" in name and _is_float(outputs[0]) and outputs[0].dim() > 1 and outputs[0].numel():
                 self._shift_channels(outputs[0])
         return result
@@ -126,14 +128,16 @@ class Wobble(TorchDispatchMode):
         if name in ("add", "sub"):
             terms = [each.abs() * self._products[each] for each in args if _is_float(each) and each in self._products]
         elif name.endswith("norm_backward"):  # here the cancelling happens inside the operator
-            named = dict(zip((argument.name for argument in op._schema.arguments), args))
+            named, gradient = _named(op, args), _incoming_gradient(op, args)
             factors = [named[each] for each in ("weight", "rstd", "save_invstd") if each in named]
             gain = math.prod(each.abs().max() for each in factors if _is_float(each) and each.numel())
-            if args[0].shape != output.shape:
+            if gradient.shape != output.shape:
                 return
-            terms = [args[0].abs() * gain * (output == 0)]
+            terms = [gradient.abs() * gain * (output == 0)]
             # The mean that it takes off is rounded once for many elements, so no later sum averages that out.
-            output.add_((self._noise(output.new_empty(())) * eps * gain * args[0]).nan_to_num(0, 0, 0).to(output.dtype))
+            output.add_(
+                (self._noise(output.new_empty(())) * eps * gain * gradient).nan_to_num(0, 0, 0).to(output.dtype)
+            )
         else:
             return
         for term in terms:
@@ -142,6 +146,12 @@ class Wobble(TorchDispatchMode):
     def _add_in_another_order(self, output: torch.Tensor, sizes: torch.Tensor) -> None:
         """A sum's rounding errors go by the size of its terms, however little is left of them in the result."""
         output.add_((self._noise(output) * _eps_of_sums(output) / 4 * sizes).nan_to_num(0, 0, 0).to(output.dtype))
+
+    def _add_up_parameter_gradients(self, incoming: torch.Tensor, gradients: list[Any]) -> None:
+        """A gradient of a bias, or of a norm's weight, is a sum over its share of the incoming one."""
+        for gradient in filter(_is_float, gradients):
+            if gradient.numel() and (gradient.dim() == 1 or gradient.shape == incoming.shape[-gradient.dim() :]):
+                self._add_in_another_order(gradient, incoming.abs().sum(dtype=torch.float64) / gradient.numel())
 
     def _shift_channels(self, output: torch.Tensor) -> None:
         """A mean that is rounded differently moves its whole channel one way, which no later sum averages out."""
@@ -155,6 +165,15 @@ class Wobble(TorchDispatchMode):
         indices = result[-1] if isinstance(result, tuple) else result
         indices.copy_(order[indices])
         return result
+
+
+def _named(op: Any, args: Any) -> dict[str, Any]:
+    return dict(zip((argument.name for argument in op._schema.arguments), args))
+
+
+def _incoming_gradient(op: Any, args: Any) -> torch.Tensor:
+    """It is the first argument of a backward operator, except in cuDNN's."""
+    return _named(op, args).get("grad_output", args[0])
 
 
 def _eps_of_sums(output: torch.Tensor) -> float:

@@ -49,7 +49,7 @@ class TorchCompile:
         return self._compile(case.fn, case.compile_options, case.reference)
 
     def _compile(self, model: Any, options: dict[str, Any], reference: Any = None) -> Any:
-        compiled = _real_compile(model, **self._overridden(options))
+        compiled = self._wrapped_by_torch(model, options)
         if isinstance(compiled, torch.nn.Module):
             compiled.forward = self._observe(model, compiled.forward, reference)
             return compiled
@@ -58,11 +58,20 @@ class TorchCompile:
     def _compile_class(self, kind: type, options: dict[str, Any]) -> type:
         """Dynamo replaces the methods through which an instance is called."""
         before = {name: getattr(kind, name, None) for name in ("__call__", "_call_impl")}
-        _real_compile(kind, **self._overridden(options))
+        self._wrapped_by_torch(kind, options)
         for name, original in before.items():
             if name in vars(kind) and vars(kind)[name] is not original:
                 setattr(kind, name, self._observe(original, vars(kind)[name], None))
         return kind
+
+    def _wrapped_by_torch(self, model: Any, options: dict[str, Any]) -> Any:
+        try:
+            return _real_compile(model, **self._overridden(options))
+        except AssertionError:
+            # The control shows whether the program works without the compiler, so torch's own slip must not end it.
+            if self.observer.job.role == "eager_only" and callable(model):
+                return model
+            raise
 
     def _observe_copies(self, patches: Patches) -> None:
         """A compiled module that is copied or unpickled builds its `forward` anew."""
