@@ -100,10 +100,12 @@ def narrow_products():
 
 def nested_attention():
     parts = [randn(length, 2, 8, dtype=torch.float16, requires_grad=True) for length in (3, 5)]
-    nested = torch.nested.as_nested_tensor(parts, layout=torch.jagged).transpose(1, 2)
-    together = F.scaled_dot_product_attention(nested, nested, nested).transpose(1, 2).values()
     apart = torch.cat([F.scaled_dot_product_attention(*[each.transpose(0, 1)] * 3).transpose(0, 1) for each in parts])
-    assert_close(with_gradients(together, *parts), with_gradients(apart, *parts), atol=5e-2, rtol=2e-2)
+    expected = with_gradients(apart, *parts)
+    for dtype in (torch.float16, torch.float64):  # which no fused kernel takes
+        nested = torch.nested.as_nested_tensor(parts, dtype, layout=torch.jagged).transpose(1, 2)
+        together = F.scaled_dot_product_attention(nested, nested, nested).transpose(1, 2).values().half()
+        assert_close(with_gradients(together, *parts), expected, atol=5e-2, rtol=2e-2)
     # The result is linear in the values, so this holds only if both passes drop the same weights.
     packed = torch.cat(parts).detach()
     value = packed.clone().requires_grad_()

@@ -19,7 +19,8 @@ _FOR_ANY_DEVICE = ("CompositeImplicitAutograd", "CompositeExplicitAutograd", "Co
 _KEYS = {f"{layout}CUDA": f"{layout}CPU" for layout in ("", "NestedTensor", "Sparse", "SparseCsr")}
 # They serve every device, but go on to its kernels without the dispatcher.
 _COMPOSITES = ("copy_", "convolution", "_convolution", "convolution_backward")
-_ASK_ONLY = ("_fused_sdp_choice",)  # torch's own CUDA kernel needs no card
+# Torch's own CUDA kernels need no card for these, and their results stay on the CPU.
+_ASK_ONLY = ("_fused_sdp_choice", "_nested_tensor_size", "_nested_tensor_strides", "_nested_tensor_storage_offsets")
 # These surely refuse a CPU tensor among CUDA ones. Some others take one, such as an index or a list of lengths.
 _ON_ONE_DEVICE = (
     "add sub mul div where eq ne lt le gt ge mm addmm bmm baddbmm cat convolution index_select gather scatter "
