@@ -20,6 +20,11 @@ def cache() -> Path:
     return Path(os.environ.get("COMPILECHECK_CACHE") or platformdirs.user_cache_dir("compilecheck")).absolute()
 
 
+def bytecode() -> Path:
+    """For the torch builds that come without any."""
+    return cache() / "bytecode"
+
+
 def writable_cache() -> Path:
     """For work that cannot do without it."""
     try:

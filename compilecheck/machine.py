@@ -17,7 +17,7 @@ GPU_TRIAL_MIB = 3072  # a CUDA context, Triton's scratch space and a small model
 
 
 @dataclass(frozen=True)
-class Gpu:
+class VisibleGpu:
     id: str  # as CUDA_VISIBLE_DEVICES names it
     free_mib: int
     capability: float | None = None
@@ -59,7 +59,7 @@ def _nvidia_smi(*args: str) -> str:
 
 
 @functools.cache
-def gpus() -> list[Gpu]:
+def gpus() -> list[VisibleGpu]:
     """The visible ones, in CUDA_VISIBLE_DEVICES's order if it is set."""
     listing = _nvidia_smi("--query-gpu=index,uuid,memory.free,compute_cap", "--format=csv,noheader,nounits")
     rows = [[part.strip() for part in line.split(",")] for line in listing.splitlines() if line.count(",") == 3]
@@ -72,7 +72,7 @@ def gpus() -> list[Gpu]:
             break  # CUDA stops at the first name that it does not know
         _, uuid, free, capability = row or [""] * 4  # a MIG slice has no row, and a card may answer "[N/A]"
         found.append(
-            Gpu(
+            VisibleGpu(
                 uuid if visible is None else name,  # CUDA and nvidia-smi may number the cards differently
                 int(free) if free.isdigit() else 0,
                 float(capability) if capability[:1].isdigit() else None,

@@ -123,7 +123,8 @@ class Settings:
                 words.append(f"--{name}" if value else f"--no-{name}")
         switches = ("compile_only", "strict", "every_call", "warm_cache", "trust")
         words += [f"--{name.replace('_', '-')}" for name in switches if getattr(self, name)]
-        words += ["--calls", str(self.calls)] * bool(self.calls)
+        if self.calls:
+            words += ["--calls", str(self.calls)]
         words += [word for package in self.packages for word in ("--with", package)]
         return [without_credentials(word) for word in words]
 

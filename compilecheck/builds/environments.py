@@ -211,6 +211,6 @@ def _remove(folder: Path) -> None:
     (folder / "ready.json").unlink(missing_ok=True)
     shutil.rmtree(folder, ignore_errors=True)
     for path in {folder, folders.for_compilers(folder)}:
-        shutil.rmtree(folders.cache() / "bytecode" / path.relative_to("/"), ignore_errors=True)
+        shutil.rmtree(folders.bytecode() / path.relative_to("/"), ignore_errors=True)
     for toolchain in (folders.cache() / "toolchains").glob(f"{folder.name}-*"):
         shutil.rmtree(toolchain, ignore_errors=True)

@@ -13,7 +13,7 @@ Cuda = tuple[int, int]
 @dataclass(frozen=True)
 class Hardware:
     driver: Cuda | None = None  # without one, every build will do
-    cards: Sequence[machine.Gpu] = ()
+    cards: Sequence[machine.VisibleGpu] = ()
 
     @classmethod
     def here(cls) -> "Hardware":

@@ -124,7 +124,7 @@ def _problem(done: subprocess.CompletedProcess[str]) -> str:
 def verify(folder: Path, build: Build) -> tuple[str, int]:
     """The version that torch reports when it is imported, and its major CUDA version, or 0."""
     ask = "import torch, torch.version as v; print(torch.__version__, getattr(v, 'cuda', None) or 0)"
-    check = [str(folder / "bin" / "python"), "-I", "-X", f"pycache_prefix={folders.cache() / 'bytecode'}", "-c", ask]
+    check = [str(folder / "bin" / "python"), "-I", "-X", f"pycache_prefix={folders.bytecode()}", "-c", ask]
     done = subprocess.run(check, capture_output=True, text=True)
     if done.returncode:
         error = done.stderr.strip().rpartition("\n")[2]

@@ -48,7 +48,9 @@ def classify(names: Sequence[str]) -> Result[Errors]:
     if len(notes) > _MOST_NOTES:
         notes[_MOST_NOTES:] = [f"{len(notes) - _MOST_NOTES:,} more logs could not be read in full."]
     any_found = any(each.stage != "outside_compiler" for each in ordered)
-    conclusion: Conclusion = "unknown" if logs.unread else "found" if any_found else "nothing"
+    conclusion: Conclusion = "found" if any_found else "nothing"
+    if logs.unread:
+        conclusion = "unknown"
     return Result("the reading of the logs", Errors(ordered, notes), conclusion, finished=not notes)
 
 

@@ -12,7 +12,7 @@ from compilecheck.diagnose.session import Session
 from compilecheck.diagnose.side_by_side import Column
 from compilecheck.diagnose.versions import split_range
 from compilecheck.errors import UsageError
-from compilecheck.report.builds import Build, CallCost
+from compilecheck.report.builds import BuildResult, CallCost
 from compilecheck.report.result import Result
 from compilecheck.report.searches import Transition
 from compilecheck.running import placement
@@ -28,7 +28,7 @@ _WORSE: dict[str, Literal["got slower", "needs more memory"]] = {"time": "got sl
 @dataclass
 class Costlier:
     transitions: list[Transition] = field(default_factory=list)
-    builds: list[Build] = field(default_factory=list)
+    builds: list[BuildResult] = field(default_factory=list)
 
 
 def bisect(
@@ -44,7 +44,7 @@ def bisect(
     session.progress.step("listing torch builds")
     with session.places.index(session.settings, target.names_cuda) as listing:
         builds = listing.between(*split_range(span))
-    measured: dict[int, Build] = {}
+    measured: dict[int, BuildResult] = {}
     seen: dict[int, ordered.Label] = {}
 
     def start(build: index.Build, stack: contextlib.ExitStack) -> Column:
@@ -93,7 +93,7 @@ def bisect(
     return result
 
 
-def labels(measured: Mapping[int, Build], follow: str) -> dict[int, ordered.Label]:
+def labels(measured: Mapping[int, BuildResult], follow: str) -> dict[int, ordered.Label]:
     """`SAME` for a build that is worse than the first, which is at position 0."""
     others = {position: build for position, build in measured.items() if position}
     worse = [call for build in others.values() for call in build.calls if getattr(call, follow) == "more"]
@@ -105,14 +105,10 @@ def labels(measured: Mapping[int, Build], follow: str) -> dict[int, ordered.Labe
         slow = min((each.ratio.low for each in worse if each.ratio), default=MARGIN)
         return call.ratio is not None and call.ratio.median <= MARGIN and call.ratio.high <= slow
 
-    def label(build: Build) -> Answer:
+    def label(build: BuildResult) -> Answer:
         if any(getattr(call, follow) == "more" for call in build.calls):
             return Answer.SAME
-        followed = [call for call in build.calls if not worse or _kind(call) in map(_kind, worse)]
+        followed = [call for call in build.calls if not worse or call.kind in {each.kind for each in worse}]
         return Answer.PASS if followed and all(map(is_no_worse, followed)) else Answer.UNKNOWN
 
     return {position: label(build) for position, build in others.items()}
-
-
-def _kind(call: CallCost) -> tuple[str, str, bool]:
-    return call.function, call.inputs, call.backward

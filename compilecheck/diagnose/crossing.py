@@ -55,7 +55,7 @@ class Crossing:
         return [side.failure for side in self.sides if side.failure]
 
     def version(self, side: int) -> str:
-        return self.sides[side].request.place.environment.torch.partition("+")[0]
+        return self.sides[side].request.place.environment.public_torch
 
     def request(self, host: int) -> Request:
         """For a step that only the search sees."""
@@ -106,7 +106,9 @@ class Crossing:
 
 def held(hosts: Sequence[int]) -> Held:
     """For the builds that a change was seen to turn into the other."""
-    return "both" if len(hosts) == 2 else "added" if OLDER in hosts else "reverted"
+    if len(hosts) == 2:
+        return "both"
+    return "added" if OLDER in hosts else "reverted"
 
 
 def resembles(verdict: Verdict, side: Verdict, other: Verdict) -> bool:

@@ -9,7 +9,7 @@ from compilecheck.diagnose import clues
 from compilecheck.diagnose.crossing import Crossing, Laid
 from compilecheck.diagnose.transplants import Hunks, Transplants
 from compilecheck.search import carriers
-from compilecheck.search.carriers import Effect, Search
+from compilecheck.search.carriers import CarrierSearch, Effect
 from compilecheck.transplant.definitions import NEWER, OLDER, Changed
 from compilecheck.transplant.overlays import Overlay
 from compilecheck.transplant.ranking import Ranking, is_registered
@@ -39,7 +39,7 @@ class DefinitionSearch:
         hosts = (OLDER, NEWER) if steps.sides[OLDER].failure else (NEWER, OLDER)
         self._into = {host: Transplants(steps, wheels, self._ranking, host) for host in hosts}
         self._groups = self._grouped(self._candidates())
-        self._searches = {host: Search(self._into[host], deque(self._groups)) for host in hosts}
+        self._searches = {host: CarrierSearch(self._into[host], deque(self._groups)) for host in hosts}
         self.missed_the_program = False  # an answer for the recording was none for the program
 
     @property

@@ -195,7 +195,7 @@ class _Difference:
         self._session.progress.step(f"exchanging {', '.join(names)}")
         directions = [_Borrowing(self._program, self._wheels, host) for host in (OLDER, NEWER)]
         for direction in directions:
-            if found := carriers.Search(direction, deque([names])).next_carrier(len(names) + 1):
+            if found := carriers.CarrierSearch(direction, deque([names])).next_carrier(len(names) + 1):
                 self._transition.held = held([e.host for e in directions if e.ask(found).effect is Effect.CARRIES])
                 versions = self._wheels.packages
                 self._transition.packages = [

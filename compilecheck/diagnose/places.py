@@ -54,11 +54,11 @@ class Places:
         # On a GPU each trial loads the samples itself: loading them starts the driver, which no fork survives.
         if isinstance(target, Scenario) and target.draws_on_op_db and not where.device.takes_gpu:
             where = replace(where, recipe=replace(where.recipe, op_db=True))
-        if where.stands_in and settings.device != "auto":
+        if where.replaces_gpu and settings.device != "auto":
             self._warn_first(
                 f"There is no GPU that torch can use here, so this runs on the {where.environment.place} in its place."
             )
-        if where.stands_in and settings.device == "auto":
+        if where.replaces_gpu and settings.device == "auto":
             self._note(
                 f"The target names CUDA and there is no GPU, so the {where.environment.place} is checked. "
                 "To check the CPU instead, add --device cpu."

@@ -30,7 +30,7 @@ _CANNOT_SEAL = (
 
 
 @dataclass
-class Answer:
+class IssueAnswer:
     issue: Issue
     notes: list[str] = field(default_factory=list)
     next_command: str | None = None
@@ -43,7 +43,7 @@ class Question:
         self._target, self._posting, self._settings = target, target.posting, settings
         self.programs = {each.name: each for each in target.meant}
         posted = classify.in_text(self._posting.text)
-        self.answer = Answer(Issue(torch=self._posting.torch, gpu=self._posting.card, posted=posted))
+        self.answer = IssueAnswer(Issue(torch=self._posting.torch, gpu=self._posting.card, posted=posted))
 
     def admit(self, progress: Progress, record_in: str | None) -> None:
         """Shows the programs, and settles how they may run here."""
@@ -77,10 +77,7 @@ class Question:
             yield f"Left out, because it is not valid Python: {'; '.join(program.left_out)}"
 
     def _outcome_of(self, trial: Trial, ledger: Ledger) -> IssueOutcome:
-        failure = ledger.failures.get(f"{trial.signature} {trial.identity}") or ledger.failures.get(
-            trial.signature or ""
-        )
-        outcome = reproducing.outcome_of(trial, failure, self.answer.issue.posted, self._posting.text)
+        outcome = reproducing.outcome_of(trial, ledger.failure_of(trial), self.answer.issue.posted, self._posting.text)
         is_partial = self._posting.programs[self.programs[trial.target].number - 1].left_out
         return "cannot tell" if outcome == "does not reproduce" and (is_partial or self._unmeasured(trial)) else outcome
 
@@ -153,7 +150,7 @@ class Question:
             self.answer.notes.append(f"The reporter's build is not on PyTorch's index, so {build} stands in for it.")
         elif theirs:
             build = f"{theirs.major}.{theirs.minor}.{theirs.micro}"
-        if build and build != here.torch.partition("+")[0]:
+        if build and build != here.public_torch:
             self._suggest_check(replace(self._settings, torch=build, python=None).flags())
 
     def _suggest_check(self, flags: list[str]) -> None:

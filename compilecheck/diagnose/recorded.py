@@ -86,7 +86,7 @@ def style(found: Finding, compiled_with: CompiledWith | None, backward: bool) ->
 
 
 def _recording(session: Session, found: Finding) -> Recorded | None:
-    return session.oracle.culprits.recordings.get(found.failure.identity or found.failure.id)
+    return session.oracle.culprits.recordings.get(found.failure.bug)
 
 
 def _graphs(recorded: Recorded, found: Finding) -> Iterator[graph.Graph]:

@@ -15,7 +15,7 @@ from compilecheck.protocol.jobs import Identify
 from compilecheck.protocol.outcomes import Raised
 from compilecheck.protocol.timing import NotTimed
 from compilecheck.protocol.turns import CallKind, TakeTurns
-from compilecheck.report.builds import Build, CallCost
+from compilecheck.report.builds import BuildResult, CallCost
 from compilecheck.report.model import Trial
 from compilecheck.report.result import Result
 from compilecheck.running import together
@@ -32,12 +32,12 @@ from compilecheck.verdicts.judgement import summary
 class Column:
     verdict: Verdict
     caches: str  # as its first start has left them
-    build: Build
+    build: BuildResult
 
 
 @dataclass
 class SideBySide:
-    builds: list[Build] = field(default_factory=list)
+    builds: list[BuildResult] = field(default_factory=list)
     verdicts: list[Verdict] = field(default_factory=list)
     next_command: str | None = None
 
@@ -67,8 +67,8 @@ def start(session: Session, request: Request, stack: contextlib.ExitStack) -> Co
     verdict = session.oracle.ask(replace(request, purpose=Purpose.BUILD, probes=probes))
     trial = verdict.trial
     whole = trial.coverage if _ran_to_its_end(trial) else None
-    build = Build(
-        torch=place.environment.torch.partition("+")[0],
+    build = BuildResult(
+        torch=place.environment.public_torch,
         verdict=verdict.label,
         compile_seconds=trial.compile_seconds if whole else None,
         second_start=trial.second_start,
@@ -118,7 +118,7 @@ def why_no_measure(session: Session, first: Column) -> str | None:
         why = "that needs a real GPU"
     elif session.settings.ray:
         why = "they have to take turns on one machine, which --ray does not promise"
-    elif request.job().writes.last:
+    elif request.job().writes.are_real:
         why = "the program's writes are real, and it would run several times at once"
     elif not _runs(first.verdict.trial):
         why = f"the program does not run on the first, torch {first.build.torch}"

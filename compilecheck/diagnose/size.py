@@ -1,9 +1,11 @@
 """`bisect --dim`: at which sizes does it fail?"""
 
+import math
+import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from compilecheck.diagnose import confirming, growth, probing
+from compilecheck.diagnose import confirming, probing
 from compilecheck.diagnose.finding import Finding
 from compilecheck.diagnose.session import Session
 from compilecheck.errors import UsageError
@@ -139,7 +141,7 @@ def search(
             "wrong value, so they count as inconclusive."
         )
     if any(each.trial.kind == "timeout" for each in trials.verdicts.values()):
-        answer.growth.append(growth.measure(name, trials.verdicts))
+        answer.growth.append(_growth(name, trials.verdicts))
     for region in searched.regions:
         failing = [edge.failing for edge in region.edges] or region.sizes(Answer.SAME)
         own = own_value(base, name)
@@ -147,3 +149,22 @@ def search(
         answer.at_edges.append(Finding(base.at(**{name: size}), trials.followed[region.signature]))
         result.out_of_budget |= not confirming.confirm(trials, region, explain, answer)
     return searched.regions
+
+
+def _growth(name: str, verdicts: dict[int, Verdict]) -> Growth:
+    """A timeout has no exact edge, so this says how the compile grows towards it."""
+    timed_out = min(n for n, verdict in verdicts.items() if verdict.trial.kind == "timeout")
+    points = [
+        (n, verdict.trial.seconds, verdict.trial.graph_nodes)
+        for n, verdict in sorted(verdicts.items())
+        if verdict.trial.status == "pass" and n < timed_out
+    ]
+    growth = Growth(param=name, points=points, timed_out=timed_out, time_spent=verdicts[timed_out].trial.time_spent)
+    # The larger half: at tiny sizes, fixed costs and special cases hide the trend.
+    upper = [(n, seconds, nodes) for n, seconds, nodes in points[len(points) // 2 :] if n > 0 and seconds and nodes]
+    if len(upper) >= 2:
+        sizes, times, counts = zip(*upper)
+        growth.nodes_per_element = round(statistics.linear_regression(sizes, counts).slope, 1)
+        logs = [[math.log(value) for value in values] for values in (sizes, times)]
+        growth.time_exponent = round(statistics.linear_regression(*logs).slope, 1)
+    return growth

@@ -145,7 +145,8 @@ def _next_command(failed: Verdict, verdicts: list[Verdict]) -> str | None:
     size = request.size or target.sizes[0]
     # A script's other sizes are searched from the failing point, so it keeps them all.
     params = {name: value for name, value in request.params.items() if name != size or name not in target.own_grid}
-    return replace(request, params=params).command("bisect", "--dim", *[size] * (size != target.sizes[0]))
+    dim = ["--dim"] if size == target.sizes[0] else ["--dim", size]
+    return replace(request, params=params).command("bisect", *dim)
 
 
 def run_grid(

@@ -118,20 +118,7 @@ def bisect(
     with session.step("the search over versions", Versions()) as result:
         ordered.explore(probe, len(builds), seen, looks=looks)
     changes = ordered.changes(seen)
-    for change in changes:
-        before, after = verdicts[change.before], verdicts[change.after]
-        result.answer.transitions.append(
-            Transition(
-                target=target.name,
-                before=str(builds[change.before]),
-                after=str(builds[change.after]),
-                change=kind_of_change(before, after),
-                signature_before=before.trial.signature,
-                signature_after=after.trial.signature,
-                untested=[str(build) for build in builds[change.before + 1 : change.after]],
-                compare_url=_compare_url(builds[change.after], before, after),
-            )
-        )
+    result.answer.transitions += [_transition(target, builds, verdicts, change) for change in changes]
     judged = [label for label in seen.values() if label is not Answer.UNKNOWN]
     any_fails = any(label is not Answer.PASS for label in judged)
     if 0 < len(judged) < len(builds):
@@ -145,8 +132,26 @@ def bisect(
     return result
 
 
+def _transition(
+    target: Target, builds: list[Build], verdicts: dict[int, Verdict], change: ordered.LabelChange
+) -> Transition:
+    before, after = verdicts[change.before], verdicts[change.after]
+    return Transition(
+        target=target.name,
+        before=str(builds[change.before]),
+        after=str(builds[change.after]),
+        change=kind_of_change(before, after),
+        signature_before=before.trial.signature,
+        signature_after=after.trial.signature,
+        untested=[str(build) for build in builds[change.before + 1 : change.after]],
+        compare_url=_compare_url(builds[change.after], before, after),
+    )
+
+
 def kind_of_change(before: Verdict, after: Verdict) -> Literal["broke", "fixed", "changed"]:
-    return "broke" if not before.failure else "fixed" if not after.failure else "changed"
+    if not before.failure:
+        return "broke"
+    return "changed" if after.failure else "fixed"
 
 
 def labels(verdicts: dict[int, Verdict]) -> dict[int, ordered.Label]:

@@ -28,7 +28,8 @@ class Writes(Message):
     harmless: bool = True  # the task may run where no private view can be had
 
     @property
-    def last(self) -> bool:
+    def are_real(self) -> bool:
+        """Whether some of them outlast the task, so that it must not be cut off in the middle of one."""
         return not self.harmless and (bool(self.real_in) or not self.private)
 
 

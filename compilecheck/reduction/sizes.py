@@ -56,21 +56,6 @@ def _tied_to(axis: _Axis, equal: Sequence[_Axis], source: str, first_that_runs: 
     return [axis] if found is None else choices[found]
 
 
-def as_dimension(source: str, name: str) -> str | None:
-    """What a size of a graph's script is to its operator, if it has only one."""
-    tree = ast.parse(source)
-    function = next((each for each in tree.body if isinstance(each, ast.FunctionDef) and each.name == "f"), None)
-    axes = [
-        f"{owner}.shape[{number}]"
-        for owner, shape in shapes(tree)
-        for number, node in enumerate(shape)
-        if ast.unparse(node) == name
-    ]
-    if not (axes and function and len(function.body) == 2 and isinstance(first := function.body[0], ast.Assign)):
-        return None
-    return f"{' and '.join(axes)} in {ast.unparse(first.value)}"
-
-
 def _written(source: str, texts: dict[_Axis, str]) -> str:
     lines = [line.encode() for line in source.splitlines(keepends=True)]  # the parser counts columns in bytes
     for axis in sorted(texts, key=lambda each: -each.node.col_offset):

@@ -8,11 +8,10 @@ from compilecheck.render import phrases
 from compilecheck.render.document import Block, Labelled, Table, Text, facts
 from compilecheck.render.performance import cache_miss
 from compilecheck.report import units
-from compilecheck.report.builds import Build, CallCost, Direction
+from compilecheck.report.builds import BuildResult, CallCost, Kind, Shift
 from compilecheck.report.model import Report
 from compilecheck.report.performance import SecondStart
 
-Kind = tuple[str, str, bool]
 _BRIEF_KINDS, _BRIEF_ITEMS = 3, 5
 STYLES = {"more": "failure0", "less": "pass", "same": "", "cannot tell": "warning", None: ""}
 _TIME = {"more": "slower", "less": "faster", "same": "no change", "cannot tell": "cannot tell"}
@@ -25,15 +24,15 @@ _RESULTS = {
 }
 
 
-def kinds(builds: list[Build]) -> list[Kind]:
+def kinds(builds: list[BuildResult]) -> list[Kind]:
     """Those that got worse first, and then the slowest."""
     calls = [call for build in builds for call in build.calls]
     calls.sort(key=lambda call: ("more" not in (call.time, call.memory), -call.seconds.median if call.seconds else 0))
-    return list(dict.fromkeys((call.function, call.inputs, call.backward) for call in calls))
+    return list(dict.fromkeys(call.kind for call in calls))
 
 
-def cost_of(build: Build, kind: Kind) -> CallCost | None:
-    return next((call for call in build.calls if (call.function, call.inputs, call.backward) == kind), None)
+def cost_of(build: BuildResult, kind: Kind) -> CallCost | None:
+    return next((call for call in build.calls if call.kind == kind), None)
 
 
 def name_of(kind: Kind, all_kinds: list[Kind]) -> str:
@@ -60,7 +59,7 @@ def changes(report: Report) -> list[str]:
     return [f"{build.torch} against {first.torch}: {_changes(first, build)}" for build in others]
 
 
-def _changes(first: Build, build: Build) -> str:
+def _changes(first: BuildResult, build: BuildResult) -> str:
     if not any(call.time or call.memory for call in build.calls):
         return "results, time and memory were not compared"
     ratios = [
@@ -72,7 +71,7 @@ def _changes(first: Build, build: Build) -> str:
         found.append(f"{function} takes {ratio:.2f} times as long")
     memory = {call.memory: call.function for call in build.calls}
     if memory.keys() & {"more", "less"}:
-        direction: Direction = "more" if "more" in memory else "less"
+        direction: Shift = "more" if "more" in memory else "less"
         found.append(f"{memory[direction]} needs {direction} memory")
     if build.came:
         found.append("it has new graph breaks or recompiles")
@@ -146,7 +145,7 @@ def _peak(cost: CallCost) -> Text | None:
     )
 
 
-def _growth(build: Build) -> Text | None:
+def _growth(build: BuildResult) -> Text | None:
     if not (growth := build.memory_growth):
         return Text("too few steps", "dim") if build.verdict == "pass" else None
     if not growth.bytes_per_step:
@@ -157,14 +156,14 @@ def _growth(build: Build) -> Text | None:
     return Text(f"{rate}, in eager too") if growth.in_eager else Text(rate, "failure0")
 
 
-def _second_start(build: Build) -> Text | None:
+def _second_start(build: BuildResult) -> Text | None:
     if not (second := build.second_start) or second.compile_seconds is None:
         return None
     missed = f", {phrases.count(len(second.misses), 'graph')} missed" if second.misses else ""
     return Text(f"{second.compile_seconds:.1f} s{missed}", "warning" if missed else "")
 
 
-def _details(build: Build, brief: bool) -> Table:
+def _details(build: BuildResult, brief: bool) -> Table:
     second = build.second_start or SecondStart()
     lists = {
         "results": [build.results_detail] if build.results_detail else [],

@@ -92,7 +92,7 @@ def _in_own_terms(report: Report, rule: Rule) -> str:
 def _search(report: Report, search: Search, summary: bool) -> Iterator[Block]:
     legend, name = phrases.Legend(report), search.param
     own = (search.target, name)
-    several = len({trial.signature for trial in report.trials if trial.signature and trial.variation is None}) > 1
+    several = len({trial.signature for trial in report.own_trials if trial.signature}) > 1
     rules = [each for each in report.rules if (each.target, each.param) == own]
     boundaries = [each for each in report.boundaries if (each.target, each.param) == own]
     ranges = [each for each in report.ranges if (each.target, each.param) == own]
@@ -112,7 +112,8 @@ def _search(report: Report, search: Search, summary: bool) -> Iterator[Block]:
         label = f"cause at {boundary.passing}/{boundary.failing}" if len(boundaries) > 1 else "cause"
         details += (fact for fact in _cause(boundary, label) if fact[0] == label or not summary)
     yield from (Text(f"{edge(each)}; no exact edge: {each.reason}", "warning") for each in ranges)
-    for rule in [] if summary and boundaries and report.scope else rules:
+    is_said_by_scope = summary and boundaries and report.scope
+    for rule in [] if is_said_by_scope else rules:
         said = f"fails {'for' if rule.text.startswith('every') else 'when'} {_in_own_terms(report, rule)}"
         support = f"{phrases.count(rule.support, 'size')} tried, none against"
         if rule.untold:

@@ -66,7 +66,9 @@ def _chart(report: Report, target: str, name: str, labels: dict[int, str]) -> Ch
     chart.even = y(1) if timings else None
     for n, label in sorted(labels.items()):
         result = legend.label(label)
-        shape = "pass" if label == "pass" else "fail" if result.style.startswith("failure") else "unknown"
+        shape = "pass" if label == "pass" else "unknown"
+        if result.style.startswith("failure"):
+            shape = "fail"
         tip = f"{name}={n}: {result.text}, "
         if timing := timings.get(n):
             tip += f"{timing.ratio:.2f} ({timing.low:.2f} to {timing.high:.2f})"
@@ -87,7 +89,9 @@ def _chart(report: Report, target: str, name: str, labels: dict[int, str]) -> Ch
 def _charts(report: Report) -> list[Chart]:
     searches: list[Search] = [search for search in report.searches if search.seen]
     charts = [_chart(report, search.target, search.param, search.seen) for search in searches]
-    for name in report.trials[0].params if report.action == "sweep" and report.trials else ():
+    if report.action != "sweep" or not report.trials:
+        return charts
+    for name in report.trials[0].params:
         # Of the trials at one size, the first stands for all; the grid shows the rest.
         labels = {
             t.params[name]: t.signature or t.status for t in reversed(report.trials) if type(t.params.get(name)) is int

@@ -14,11 +14,9 @@ def answer(report: Report, brief: bool) -> Iterator[Block]:
     if not (issue := report.issue):
         return
     place = next((each for each in report.environments if each.id == issue.environment), None)
-    where = f" on torch {place.torch.partition('+')[0]} ({place.place})" if place else ""
-    lines, style = (
-        [issue.outcome + where, *_fixes(report), *_details(report, issue)],
-        _STYLES.get(issue.outcome, "inconclusive"),
-    )
+    where = f" on torch {place.public_torch} ({place.place})" if place else ""
+    lines = [issue.outcome + where, *_fixes(report), *_details(report, issue)]
+    style = _STYLES.get(issue.outcome, "inconclusive")
     if brief:
         yield Labelled("Issue", lines, style)
         return
@@ -45,9 +43,7 @@ def _details(report: Report, issue: Issue) -> Iterator[str]:
     for failure in issue.posted[:_MOST_POSTED]:
         stage = "" if failure.stage in ("outside_compiler", "runtime") else f" (in {phrases.stage(failure.stage)})"
         yield f"posted: {verdict.clipped(phrases.headline(failure))}{stage}"
-        if (known := failure.known) and all(each.known != known for each in report.failures):  # or that one says it
-            name = known.url.removeprefix("https://") if known.url else known.title
-            yield f"known: {name}" + (f", seen on {known.affects}" if known.affects else "")
-            yield from filter(None, [known.workaround])
+        if all(each.known != failure.known for each in report.failures):  # or that one says it
+            yield from verdict.known_as(failure)
     if issue.outcome != "cannot tell" and not issue.posted:
         yield "It has no traceback to compare with, so check that its words fit."

@@ -34,7 +34,7 @@ def of_failures(report: Report, failures: list[Failure], lettered: bool) -> Iter
             _how_much(failure.message) if failure.kind == "mismatch" else clipped(failure.message),
             f"it failed in {trials[0].failed_attempts} of {trials[0].attempts} runs" if is_flaky else None,
             *_circumstances(failure),
-            *_known(failure),
+            *known_as(failure),
         ]
         label += f" {legend.letter(bug)}" if lettered else ""
         yield Labelled(label, [line for line in lines if line], legend.style(bug))
@@ -130,8 +130,9 @@ def _circumstances(failure: Failure) -> Iterator[str | None]:
         yield failure.location.note
 
 
-def _known(failure: Failure) -> Iterator[str | None]:
+def known_as(failure: Failure) -> Iterator[str]:
     if known := failure.known:
         name = known.url.removeprefix("https://") if known.url else known.title
         yield f"known: {name}" + (f", seen on {known.affects}" if known.affects else "")
-        yield known.workaround
+        if known.workaround:
+            yield known.workaround

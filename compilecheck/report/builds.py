@@ -5,8 +5,9 @@ from typing import Literal
 from compilecheck.report.performance import MemoryGrowth, SecondStart
 from compilecheck.report.record import Record
 
-Direction = Literal["more", "less", "same", "cannot tell"]
+Shift = Literal["more", "less", "same", "cannot tell"]
 Agreement = Literal["same", "rounding", "cannot tell", "differ"]
+Kind = tuple[str, str, bool]  # the function, its inputs, and whether it is differentiated
 
 
 class Interval(Record):
@@ -25,13 +26,17 @@ class CallCost(Record):
     seconds: Interval | None = None
     ratio: Interval | None = None
     """Its time over that in the first build, from rounds that the builds took in turns."""
-    time: Direction | None = None
+    time: Shift | None = None
     peak_bytes: int | None = None
     """The most tensor memory that the call held, beyond what was allocated before it."""
-    memory: Direction | None = None
+    memory: Shift | None = None
+
+    @property
+    def kind(self) -> Kind:
+        return self.function, self.inputs, self.backward
 
 
-class Build(Record):
+class BuildResult(Record):
     torch: str
     verdict: str = ""
     """The signature of its failure, or else its trial's status."""

@@ -39,6 +39,9 @@ class Ledger:
     def same_as(self, failure: Failure) -> Failure | None:
         return self.failures.get(self._key(failure))
 
+    def failure_of(self, trial: Trial) -> Failure | None:
+        return self.failures.get(f"{trial.signature} {trial.identity}") or self.failures.get(trial.signature or "")
+
     def _key(self, failure: Failure) -> str:
         first = self.failures.get(failure.id, failure)
         return failure.id if may_be_one(first.identity, failure.identity) else f"{failure.id} {failure.identity}"

@@ -10,7 +10,7 @@ from pydantic import Field, ValidationError, model_validator
 from compilecheck import privacy, reading
 from compilecheck.authoring import Value
 from compilecheck.errors import UsageError
-from compilecheck.report.builds import Build
+from compilecheck.report.builds import BuildResult
 from compilecheck.report.performance import GraphBreak, MemoryGrowth, Recompile, SecondStart, Timing
 from compilecheck.report.record import Line, Record
 from compilecheck.report.searches import (
@@ -349,7 +349,7 @@ class Report(Record):
     ablation: Ablation = Field(default_factory=Ablation)
     workarounds: list[Workaround] = []
     transitions: list[Transition] = []
-    builds: list[Build] = []
+    builds: list[BuildResult] = []
     """For several torch builds side by side. Each is held against the first."""
     reduction: Reduction | None = None
     changes: list[Change] = []

@@ -18,7 +18,9 @@ def size(number: int) -> str:
 
 
 def _unit_for(seconds: float) -> tuple[float, str]:
-    return (1, "s") if seconds >= 0.9995 else (1e3, "ms") if seconds >= 0.0009995 else (1e6, "us")
+    if seconds >= 0.9995:  # what would be rounded to 1000 takes the next unit
+        return 1, "s"
+    return (1e3, "ms") if seconds >= 0.0009995 else (1e6, "us")
 
 
 def _three_digits(number: float) -> str:

@@ -58,10 +58,6 @@ class Recipe:
         return folders.for_compilers(folders.cache() / "toolchains" / self.build)
 
 
-def bytecode_folder() -> Path:
-    return folders.cache() / "bytecode"
-
-
 def _environment(recipe: Recipe, scratch: str) -> dict[str, str]:
     variables = {name: value for name, value in os.environ.items() if not name.startswith(_UNSET)}
     if recipe.seal:
@@ -82,7 +78,7 @@ def _environment(recipe: Recipe, scratch: str) -> dict[str, str]:
     variables |= recipe.device.variables if recipe.device else {}
     variables |= {OVERLAY_VARIABLE: recipe.overlay} if recipe.overlay else {}
     if not recipe.has_bytecode:  # compiling torch's source anew would double every start
-        variables["PYTHONPYCACHEPREFIX"] = str(bytecode_folder())
+        variables["PYTHONPYCACHEPREFIX"] = str(folders.bytecode())
         if not recipe.seal:  # later runs load that bytecode, so a stranger may only read it
             del variables["PYTHONDONTWRITEBYTECODE"]
     return variables
@@ -185,7 +181,7 @@ def _exchange(link: socket.socket, order: Order, cancel: threading.Event, listen
     link.setblocking(False)
     poller = select.poll()
     while True:
-        if cancel.is_set() and (request or not order.task.writes.last):
+        if cancel.is_set() and (request or not order.task.writes.are_real):
             raise Cancelled
         poller.register(link, select.POLLOUT if request else select.POLLIN)
         if not poller.poll(100):

@@ -33,7 +33,7 @@ from compilecheck.targets.scenario import Scenario
 from compilecheck.targets.target import Target
 from compilecheck.verdicts.judgement import summary
 
-Answer = TypeVar("Answer", bound=Outcome)
+Reply = TypeVar("Reply", bound=Outcome)
 OLDEST_TORCH = (2, 9)
 
 
@@ -49,12 +49,12 @@ class Place:
     settings: Settings  # those that ask for this place
 
     @property
-    def stands_in(self) -> bool:
+    def replaces_gpu(self) -> bool:
         """A profile runs in place of a real GPU, although none was asked for by name."""
         return self.device.emulated and not self.settings.gpu_profile
 
 
-def ask(runner: Runner, python: str, task: Task, kind: type[Answer]) -> Answer:
+def ask(runner: Runner, python: str, task: Task, kind: type[Reply]) -> Reply:
     """The answer to a task that is no trial, run in a new interpreter."""
     attempt = runner.run(Recipe(python), task, True, threading.Event())
     if attempt.stopped == "refused":
@@ -65,7 +65,8 @@ def ask(runner: Runner, python: str, task: Task, kind: type[Answer]) -> Answer:
     if isinstance(task, Describe):
         raise DoesNotImport(f"{os.path.basename(task.source.path)} does not import: {problem or 'its process died'}")
     if isinstance(task, Identify) and attempt.stopped == "lost":
-        raise UsageError(f"{python} did not start as Python 3.10 or later. {problem.rpartition(chr(10))[2]}")
+        last_line = problem.rpartition("\n")[2]
+        raise UsageError(f"{python} did not start as Python 3.10 or later. {last_line}")
     if "No module named 'torch'" in problem:
         raise UsageError(
             f"{python} has no torch. Install it there, or choose one with --python PATH or --torch VERSION."
@@ -73,7 +74,7 @@ def ask(runner: Runner, python: str, task: Task, kind: type[Answer]) -> Answer:
     raise NoVerdict(f"torch does not load under {python}: {problem or 'the process died'}")
 
 
-def ask_warm(runner: Runner, where: Place, task: Task, kind: type[Answer]) -> Answer:
+def ask_warm(runner: Runner, where: Place, task: Task, kind: type[Reply]) -> Reply:
     """As `ask`, in a fork of the place's warm parent."""
     attempt = runner.run(where.recipe, task, False, threading.Event())
     if isinstance(attempt.outcome, kind):

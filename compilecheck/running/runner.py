@@ -17,7 +17,7 @@ from compilecheck.protocol.jobs import Job, Order, Task
 from compilecheck.protocol.outcomes import BrokenInstall
 from compilecheck.protocol.timing import TimeCalls
 from compilecheck.protocol.turns import TakeTurns
-from compilecheck.running.connection import Cancelled, Listener, Recipe, Worker, bytecode_folder
+from compilecheck.running.connection import Cancelled, Listener, Recipe, Worker
 from compilecheck.running.piped_input import PipedInput
 from compilecheck.running.turns import AttemptQueue
 
@@ -44,7 +44,7 @@ class Runner(Protocol):
 class GpuSlots:
     """Hands out the least busy GPU, and makes trials wait when every card is full."""
 
-    def __init__(self, gpus: list[machine.Gpu]) -> None:
+    def __init__(self, gpus: list[machine.VisibleGpu]) -> None:
         self._gpus = gpus
         self._busy: Counter[str] = Counter()
         self._changed = threading.Condition()
@@ -153,7 +153,7 @@ class LocalRunner:
                 with stdin.served() if stdin else contextlib.nullcontext() as pipe:
                     attempt = run(recipe, replace(order, stdin=pipe), cancel)
                 if _has_damaged_bytecode(attempt):
-                    shutil.rmtree(bytecode_folder(), ignore_errors=True)
+                    shutil.rmtree(folders.bytecode(), ignore_errors=True)
                     self.release(recipe)
                 elif attempt.stopped != "lost":
                     break

@@ -35,7 +35,7 @@ class Problem(Protocol[T]):
 
 
 @dataclass
-class Search(Generic[T]):
+class CarrierSearch(Generic[T]):
     """Works through groups of changes, the likeliest first. It can be paused, and go on later."""
 
     problem: Problem[T]

@@ -12,16 +12,16 @@ Probe = Callable[[list[int]], list[Label]]
 
 
 @dataclass(frozen=True)
-class Crossing:
+class LabelChange:
     """Any positions between the two have no verdict, or were never reached."""
 
     before: int
     after: int
 
 
-def changes(seen: dict[int, Label]) -> list[Crossing]:
+def changes(seen: dict[int, Label]) -> list[LabelChange]:
     known = sorted(position for position, label in seen.items() if label is not Answer.UNKNOWN)
-    return [Crossing(a, b) for a, b in itertools.pairwise(known) if seen[a] != seen[b]]
+    return [LabelChange(a, b) for a, b in itertools.pairwise(known) if seen[a] != seen[b]]
 
 
 def explore(probe: Probe, count: int, seen: dict[int, Label], width: int = 1, looks: int = 0) -> None:

@@ -81,7 +81,7 @@ def run(
         session.note(changes.LOST_GPU)
     if update:
         # Moving a suite to a profile on purpose is an update like any other. Losing the GPU is not.
-        by_accident = lost_gpu and any(each.request.place.stands_in for each in origins.values())
+        by_accident = lost_gpu and any(each.request.place.replaces_gpu for each in origins.values())
         if whole and not by_accident and changes.conclusion(new, new) == "nothing":
             _update(session, baseline_path, old, new, result)
         else:
@@ -232,7 +232,7 @@ def _explain(
         origin = origins[change.subject]
         request, settings = origin.request, origin.request.place.settings
         good = _last_good(change.subject, change.before, origin.build, old, earlier)
-        now = request.place.environment.torch.partition("+")[0]
+        now = request.place.environment.public_torch
         if good and good != now and settings.torch and index.is_nightly(good) == index.is_nightly(now):
             params, blamed = {name: [value] for name, value in request.params.items()}, False
             with contextlib.suppress(NoVerdict, UsageError):  # such as a good build that is no longer listed

@@ -31,7 +31,7 @@ def judge(job: Job, passed: Judgement, run: Run) -> Judgement:
     seen, store = growing[0]
     rate = memory.growth(seen.readings, store)
     found = MemoryGrowth(steps=seen.readings[-1].step, bytes_per_step=rate, on_gpu=store == "gpu")
-    if job.writes.last:
+    if job.writes.are_real:
         return _left_open(passed, found, "the program's writes are real, so it is not run again")
     window = _first_growth(seen.readings, store)
     for _ in range(_ROUNDS):

@@ -64,7 +64,7 @@ def judge(job: Job, keep: KeepCaches, passed: Judgement, run: Run) -> Judgement:
     is_wanted = job.every_call or keep.is_timed  # at any cost
     has_cached = any(files for _, _, files in os.walk(keep.folder))
     # A start on the user's caches has been a second start already.
-    if not (first.last(LastCompile) and has_cached) or job.writes.last or caches.were_used(job, passed):
+    if not (first.last(LastCompile) and has_cached) or job.writes.are_real or caches.were_used(job, passed):
         return passed
     cold = replace(job, warm_caches=(), users_keys=bool(job.warm_caches), limits=Limits(), is_quiet=True)
     cold = replace(cold, calls=calls_to_last_compile(first) or job.calls, may_train=bool(first.last(RanBackward)))

@@ -9,7 +9,7 @@ from typing import NamedTuple, get_args
 
 from compilecheck.protocol.timing import median_interval, ratio_interval
 from compilecheck.protocol.turns import CallResults, Digest
-from compilecheck.report.builds import Agreement, Direction, Interval
+from compilecheck.report.builds import Agreement, Interval, Shift
 from compilecheck.report.model import Trial
 from compilecheck.report.performance import Placed
 
@@ -21,7 +21,7 @@ _PLAINLY_OTHER = 0.05
 Rounds = Sequence[float]
 
 
-class Compared(NamedTuple):
+class Agreed(NamedTuple):
     agreement: Agreement
     detail: str | None = None
 
@@ -38,7 +38,7 @@ def ratio_of(runs: Sequence[tuple[Rounds, Rounds]]) -> Interval:
     return Interval(median=statistics.median(ratios), low=min(lows), high=max(highs))
 
 
-def of_time(ratio: Interval) -> Direction:
+def of_time(ratio: Interval) -> Shift:
     if ratio.low > MARGIN:
         return "more"
     if ratio.high < 1 / MARGIN:
@@ -50,52 +50,52 @@ def is_settled(first: Rounds, other: Rounds) -> bool:
     return of_time(ratio_of([(first, other)])) != "cannot tell"
 
 
-def of_memory(first: int, other: int) -> Direction:
+def of_memory(first: int, other: int) -> Shift:
     if abs(other - first) < _LEAST_BYTES or max(first, other) <= MARGIN * min(first, other):
         return "same"
     return "more" if other > first else "less"
 
 
-def worst(found: Sequence[Compared]) -> Compared:
+def worst(found: Sequence[Agreed]) -> Agreed:
     return max(found, key=lambda each: get_args(Agreement).index(each.agreement))
 
 
-def of_results(first: CallResults, other: CallResults, both_pass: bool) -> Compared:
+def of_results(first: CallResults, other: CallResults, both_pass: bool) -> Agreed:
     """`both_pass` says that each build's compiled code agrees with its own eager mode."""
     paths = [path for path in first.compiled if path in other.compiled]
     if not paths:
-        return Compared("cannot tell", "the call gives no plain tensor")
+        return Agreed("cannot tell", "the call gives no plain tensor")
     found = worst([_of_result(path, first, other, both_pass) for path in paths])
     if found.agreement in ("same", "rounding"):
         return found
     if not all(_is_same_input(each, other.inputs.get(path, each)) for path, each in first.inputs.items()):
-        return Compared("cannot tell", "the inputs or the weights differ already; is the program seeded?")
+        return Agreed("cannot tell", "the inputs or the weights differ already; is the program seeded?")
     if first.is_random or other.is_random:
-        return Compared("cannot tell", "the call draws random numbers, and the builds may draw other ones")
+        return Agreed("cannot tell", "the call draws random numbers, and the builds may draw other ones")
     return found
 
 
-def _of_result(path: str, first: CallResults, other: CallResults, both_pass: bool) -> Compared:
+def _of_result(path: str, first: CallResults, other: CallResults, both_pass: bool) -> Agreed:
     ours, theirs = first.compiled[path], other.compiled[path]
     name = path.replace("function.", "").replace("._modules", "").replace("._parameters", "")
     if ours.form != theirs.form:
-        return Compared("differ", f"{name} is {theirs.form}, not {ours.form}")
+        return Agreed("differ", f"{name} is {theirs.form}, not {ours.form}")
     size = max(math.hypot(*ours.sums), math.hypot(*theirs.sums))
     gap, rounding = _gap(ours, theirs), max(ours.rounding, theirs.rounding, _LEAST_ROUNDING)
     if gap <= rounding * size:
-        return Compared("rounding" if gap > _SAME_INPUTS * size else "same")
-    differs = Compared("differ", f"{name} by about {100 * gap / size:.2g}%")
+        return Agreed("rounding" if gap > _SAME_INPUTS * size else "same")
+    differs = Agreed("differ", f"{name} by about {100 * gap / size:.2g}%")
     if path not in first.float64 or path not in other.float64:
         is_plain = gap > _PLAINLY_OTHER * size and path.startswith("output")
-        return differs if is_plain else Compared("cannot tell", f"no float64 run could judge the gap in {name}")
+        return differs if is_plain else Agreed("cannot tell", f"no float64 run could judge the gap in {name}")
     # A result that is zero but for rounding is measured against the others.
     nothing = _SAME_INPUTS * min(1, max(math.hypot(*each.sums) for each in first.float64.values()))
     if _gap(first.float64[path], other.float64[path]) > rounding * size + nothing:
         return differs
     if both_pass:  # both compute the same function, and each has been found close enough to it
-        return Compared("rounding")
+        return Agreed("rounding")
     errors = sorted(_gap(each.compiled[path], each.float64[path]) for each in (first, other))
-    return differs if errors[1] > 100 * errors[0] + rounding * size else Compared("rounding")
+    return differs if errors[1] > 100 * errors[0] + rounding * size else Agreed("rounding")
 
 
 def _gap(ours: Digest, theirs: Digest) -> float:

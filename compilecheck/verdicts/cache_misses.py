@@ -32,7 +32,9 @@ def _why(later: LookedUp, earlier: list[LookedUp]) -> str:
     if any(each.key == later.key for each in earlier):
         return "the first start saved nothing that fits, as when a graph's backward pass never runs"
     changed = min((_changed_parts(each, later) for each in earlier), key=len)
-    named = ", ".join(map(_named, changed[:_MOST_PARTS])) + " and more" * (len(changed) > _MOST_PARTS)
+    named = ", ".join(map(_named, changed[:_MOST_PARTS]))
+    if len(changed) > _MOST_PARTS:
+        named += " and more"
     return f"its key differs from start to start{f', in {named}' if named else ''}"
 
 

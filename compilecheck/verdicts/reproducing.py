@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from compilecheck.report.model import Failure, IssueOutcome, Trial
 from compilecheck.search.answers import Answer
 from compilecheck.verdicts.answers import answer_of
-from compilecheck.verdicts.signature import normalise
+from compilecheck.verdicts.signature import has_words, normalise
 
 _BY_WEIGHT: tuple[IssueOutcome, ...] = ("reproduces", "fails differently", "cannot tell", "does not reproduce")
 _WRONG_VALUES = re.compile(
@@ -88,16 +88,12 @@ def _is_same(found: Failure, posted: Failure) -> bool:
     if found.id == posted.id or (found.known and posted.known and found.known.name == posted.known.name):
         return True
     message = normalise(found.message)
-    return found.exception == posted.exception and message == normalise(posted.message) and _has_words(message)
+    return found.exception == posted.exception and message == normalise(posted.message) and has_words(message)
 
 
 def _is_quoted(found: Failure, text: str) -> bool:
     message = normalise(found.message)
-    return _has_words(message) and any(message in normalise(line) for line in text.split("\n"))
-
-
-def _has_words(message: str) -> bool:
-    return bool(re.search(r"[a-zA-Z]{3}", re.sub(r"<\w+>", "", message)))
+    return has_words(message) and any(message in normalise(line) for line in text.split("\n"))
 
 
 def _only_tells_of_error(posted: Sequence[Failure], text: str) -> bool:

@@ -112,7 +112,7 @@ def of_error(error: parse.Error) -> Signature:
     last = raiser or (None if in_compiler or not frames else frames[-1])
     place = f"{raiser.module}:{raiser.function}" if raiser else ""
     # With no words of its own, an error is known by the line that raised it.
-    wordless = last.source if last and not _has_words(message) else ""
+    wordless = last.source if last and not has_words(message) else ""
     everything = [*outer.frames, *frames]
     return Signature(
         id=make_id(exception, normalise(message), place, operator, re.sub(r"\s+", "", wordless)),
@@ -169,7 +169,7 @@ def _unwrap(exception: str, text: str) -> tuple[str, str]:
     return name, text
 
 
-def _has_words(message: str) -> bool:
+def has_words(message: str) -> bool:
     without_placeholders = re.sub(r"<\w+>", "", normalise(message))
     return bool(re.search(r"[a-z]{3}", without_placeholders))
 

@@ -25,12 +25,10 @@ from compilecheck.worker.hooks import (
     frame_compiles,
     grafts,
     graph_capture,
-    graph_sizes,
+    inductor_output,
     kept_caches,
     kernel_analysis,
-    kernel_names,
     line_trace,
-    mutation_analysis,
     private_caches,
     stage_clock,
     unfinished_graphs,
@@ -43,11 +41,11 @@ class Probes:
         self.backend: Callable[..., Any] | None = None  # replaces the program's own, and so leaves nothing to compare
         self._inside = threading.local()
         self._around: list[Callable[[], contextlib.AbstractContextManager[Any]]] = []
-        kernel_analysis.install(patches)
+        kernel_analysis.report_failures(patches)
         self._around.append(frame_compiles.FrameCompiles(patches).watching)
-        for nicety in (graph_sizes, stage_clock):  # no verdict depends on these
+        for install in (inductor_output.report_graph_sizes, stage_clock.install):  # no verdict depends on these
             with contextlib.suppress(AttributeError, ImportError):
-                nicety.install(patches)
+                install(patches)
         for probe in wanted:
             self._install(patches, probe, Path(folder, "trace"), toolchain)
 
@@ -64,13 +62,13 @@ class Probes:
             case probes.SteerSteps():
                 compiler_steps.install(patches, probe)
             case probes.WatchMutations():
-                mutation_analysis.install(patches)
+                kernel_analysis.report_writes(patches)
             case probes.KeepArtifacts():
                 artifacts.install(patches, trace_folder)
                 self._around.append(lambda: artifacts.sending_trace(trace_folder))
             case probes.TraceBranches(reach):
-                kernel_names.install(patches)
-                tracer = branch_trace.Tracer(toolchain, reach)
+                inductor_output.report_kernel_names(patches)
+                tracer = branch_trace.BranchTracer(toolchain, reach)
                 self._around.append(lambda: tracer)
             case probes.ForceBranch(branch):
                 forced_branch.install(patches, branch)
@@ -96,9 +94,8 @@ class Probes:
     def watching(self) -> Iterator[None]:
         """Surrounds code that may compile."""
         with contextlib.ExitStack() as stack:
-            outermost = not hasattr(self._inside, "watching")  # a backward pass may run inside a call
-            if outermost:
+            if not hasattr(self._inside, "watching"):  # a backward pass may run inside a call
                 stack.enter_context(Patches()).add(self._inside, "watching", True)
-            for watch in self._around if outermost else ():
-                stack.enter_context(watch())
+                for watch in self._around:
+                    stack.enter_context(watch())
             yield

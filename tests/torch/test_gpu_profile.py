@@ -282,7 +282,7 @@ def test_what_the_card_lacks_is_named_although_the_program_catches_errors(simula
 
 
 def test_gpus_are_shared_out_and_never_overfilled():
-    slots, stop = GpuSlots([machine.Gpu("a", 7000), machine.Gpu("b", 3500)]), threading.Event()
+    slots, stop = GpuSlots([machine.VisibleGpu("a", 7000), machine.VisibleGpu("b", 3500)]), threading.Event()
     with contextlib.ExitStack() as held:
         assert [held.enter_context(slots.take(None, stop)) for _ in range(3)] == ["a", "b", "a"]
         stop.set()

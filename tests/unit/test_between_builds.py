@@ -10,7 +10,7 @@ from rich.console import Console
 from compilecheck.diagnose import costlier
 from compilecheck.protocol.turns import CallResults, Digest
 from compilecheck.render import html, sections, terminal
-from compilecheck.report.builds import Build, CallCost, Interval
+from compilecheck.report.builds import BuildResult, CallCost, Interval
 from compilecheck.report.model import Report, Trial
 from compilecheck.report.performance import CacheMiss, GraphBreak, Recompile, SecondStart
 from compilecheck.report.record import Line
@@ -90,11 +90,11 @@ def test_breaks_and_recompiles_are_matched_by_their_place():
 
 def timed(median, low, high):
     ratio = Interval(median=median, low=low, high=high)
-    return Build(torch="", calls=[CallCost(function="f", ratio=ratio, time=between_builds.of_time(ratio))])
+    return BuildResult(torch="", calls=[CallCost(function="f", ratio=ratio, time=between_builds.of_time(ratio))])
 
 
 def test_a_search_takes_a_wide_interval_for_no_slower_only_if_it_rules_out_the_slowdown():
-    builds = [Build(torch=""), timed(1, 0.8, 1.3), timed(1, 0.5, 1.9), Build(torch=""), timed(2, 1.8, 2.2)]
+    builds = [BuildResult(torch=""), timed(1, 0.8, 1.3), timed(1, 0.5, 1.9), BuildResult(torch=""), timed(2, 1.8, 2.2)]
     expected = [Answer.PASS, Answer.UNKNOWN, Answer.UNKNOWN, Answer.SAME]
     assert list(costlier.labels(dict(enumerate(builds)), "time").values()) == expected
     assert costlier.labels(dict(enumerate(builds[:2])), "time") == {1: Answer.UNKNOWN}
@@ -105,7 +105,7 @@ def three_builds():
     def build(torch, seconds, **more):
         interval = Interval(median=seconds, low=0.9 * seconds, high=1.1 * seconds)
         call = CallCost(function="Net", backward=True, seconds=interval, peak_bytes=1 << 20, **more)
-        return Build(torch=torch, verdict="pass", calls=[call], results="rounding" if more else None)
+        return BuildResult(torch=torch, verdict="pass", calls=[call], results="rounding" if more else None)
 
     slower = build("2.12.1", 0.2, ratio=Interval(median=2, low=1.8, high=2.2), time="more", memory="same")
     miss = CacheMiss(function="<b>", graph="0/0", cache="Inductor", reason="its key differs")

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from compilecheck.search import carriers, history
-from compilecheck.search.carriers import Effect, Search, Tried
+from compilecheck.search.carriers import CarrierSearch, Effect, Tried
 
 
 class Build:
@@ -30,7 +30,7 @@ class Build:
 
 
 def search_in(build, count=200):
-    return Search(build, deque(carriers.in_groups(range(count), 8, 48)))
+    return CarrierSearch(build, deque(carriers.in_groups(range(count), 8, 48)))
 
 
 @given(st.integers(0, 199), st.sets(st.integers(0, 199), max_size=5))

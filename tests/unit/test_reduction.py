@@ -92,13 +92,6 @@ def test_equal_sizes_that_were_not_seen_to_be_tied_have_a_name_each():
     assert named.endswith("x = randn(x_dim0, x_dim1)\n")
 
 
-@pytest.mark.parametrize(("kept", "said"), [(1, "x.shape[1] in torch.avg_pool1d(x, 3, 3, 0, True)"), (3, None)])
-def test_a_size_is_described_as_a_dimension_of_the_only_operator(kept, said):
-    whole = graph.Graph(CAPTURED, STYLE)
-    named, values = sizes.name_sizes(whole.script(whole.nodes[-kept:]), first_with())
-    assert sizes.as_dimension(named, next(iter(values))) == said
-
-
 def test_a_search_over_a_recording_never_makes_a_huge_tensor():
     text = "n, m, k = 8, 4096, 3\nx = torch.randn(n, m, 4096)\ny = torch.randn(k)\n"
     ranges = {name: each.range for name, each in recording.of_text(text, True, False).params.items()}

@@ -55,7 +55,7 @@ def _product_in_parts(op: Any, args: Any, kwargs: dict[str, Any]) -> torch.Tenso
     return result
 
 
-class Draw(NamedTuple):
+class EagerDraw(NamedTuple):
     """One use of a random generator. The numbers that it gives depend on the dtype too."""
 
     op: Any
@@ -63,15 +63,15 @@ class Draw(NamedTuple):
     dtype: torch.dtype | None
 
 
-def _draw(op: Any, args: Any) -> Draw:
+def _draw(op: Any, args: Any) -> EagerDraw:
     first = next((each for each in args if isinstance(each, torch.Tensor)), None)
-    return Draw(op, None, None) if first is None else Draw(op, first.shape, first.dtype)
+    return EagerDraw(op, None, None) if first is None else EagerDraw(op, first.shape, first.dtype)
 
 
 class Draws(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
-        self.found: list[Draw] = []
+        self.found: list[EagerDraw] = []
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if is_random(op):
@@ -82,7 +82,7 @@ class Draws(TorchDispatchMode):
 class Float64(TorchDispatchMode):
     """Keeps every value in double precision, whatever dtypes the program asks for, and repeats eager's `draws`."""
 
-    def __init__(self, draws: list[Draw]) -> None:
+    def __init__(self, draws: list[EagerDraw]) -> None:
         super().__init__()
         self._draws = iter(draws)
         self._is_paused = False
@@ -170,7 +170,7 @@ class Filled(TorchDispatchMode):
         if op.namespace != "aten" or op.overloadpacket.__name__ not in UNINITIALISED:
             return result
         self.used = True
-        poison = complex(math.nan, math.nan) if result.is_complex() else math.nan if result.is_floating_point() else 1
+        poison = _poison_for(result)
         return result.fill_(poison if self.poison else 0)
 
 
@@ -180,3 +180,9 @@ class Copying(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         return result.clone() if getattr(func, "__name__", "").startswith(_VIEW_OR_COPY) else result
+
+
+def _poison_for(tensor: torch.Tensor) -> complex:
+    if tensor.is_complex():
+        return complex(math.nan, math.nan)
+    return math.nan if tensor.is_floating_point() else 1

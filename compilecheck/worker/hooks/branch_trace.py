@@ -33,7 +33,7 @@ _MOST_PER_SITE = 400
 Site = tuple[int, int, int, str, list[str]]  # last line of the test, first and last of the body, the test, its names
 
 
-class Tracer:
+class BranchTracer:
     """While entered, notes each `if` in Inductor and the decompositions: where, which way, on what values."""
 
     def __init__(self, cache: str, reach: str) -> None:

@@ -10,7 +10,7 @@ import torch
 
 from compilecheck.protocol.locating import Locate
 from compilecheck.worker import channel
-from compilecheck.worker.compare.kernels.recorder import Recording
+from compilecheck.worker.compare.kernels.recorder import KernelRun
 from compilecheck.worker.compare.observer import Observer
 from compilecheck.worker.compare.tensor_copies import Copier
 from compilecheck.worker.hooks.graph_runs import Graph
@@ -36,7 +36,7 @@ class Run:
     launch: kernels.Launch | None = None  # the latest one, which is the one that failed if any did
     grad_enabled: bool = field(default_factory=torch.is_grad_enabled)
     autocast: dict[str, torch.dtype] = field(default_factory=_autocast)
-    recording: Recording = field(default_factory=lambda: Recording(()))  # its random numbers and its collectives
+    recording: KernelRun = field(default_factory=lambda: KernelRun(()))  # its random numbers and its collectives
     rounds: tuple[bool, bool] = (False, False)  # how its kernels round for dropout
     wrong_draw: str | None = None  # the node whose random numbers were found wrong
     autograd_nodes: range = range(0)  # the numbers of those that it made
@@ -111,7 +111,7 @@ class Runs:
             run.inputs = None
         return result
 
-    def twin_ran(self, graph: Graph, recording: Recording, rounds: tuple[bool, bool], wrong_draw: str | None) -> None:
+    def twin_ran(self, graph: Graph, recording: KernelRun, rounds: tuple[bool, bool], wrong_draw: str | None) -> None:
         if self.kept and (run := self.kept[-1]).graph is graph and not run.recording.before:
             run.recording, run.rounds, run.wrong_draw = recording, rounds, wrong_draw
 

@@ -103,13 +103,13 @@ def _obey(prepared: "Device | BrokenInstall | None", link: socket.socket, folder
         channel.finish(prepared)
     task = order.task
     channel.send(
-        Started(task.timeout, order.memory_limit, task.patient, order.echo, task.writes.last, time.monotonic())
+        Started(task.timeout, order.memory_limit, task.patient, order.echo, task.writes.are_real, time.monotonic())
     )
     ending.prepare()
     outcome = tasks.run(order, prepared, folder)
     channel.send(Ended())
     channel.conclude(outcome)
-    ending.leave(tidily=task.writes.last)
+    ending.leave(tidily=task.writes.are_real)
 
 
 def _serve_trials(link: socket.socket, listener: socket.socket, startup: Startup) -> None:

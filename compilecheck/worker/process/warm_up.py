@@ -74,8 +74,9 @@ def prepare(wanted: devices.Device, toolchain: str, warms_up: bool) -> Device:
 def _look_up_overloads() -> None:
     """The partitioner walks them all, and the first walk makes an object for each."""
     for packet in vars(torch.ops.aten).copy().values():
-        for overload in packet.overloads() if isinstance(packet, torch._ops.OpOverloadPacket) else ():
-            getattr(packet, overload)
+        if isinstance(packet, torch._ops.OpOverloadPacket):
+            for overload in packet.overloads():
+                getattr(packet, overload)
 
 
 def _device_for(wanted: devices.Device, toolchain: Path) -> Device:

@@ -37,7 +37,8 @@ def measure(step: Callable[[], object], on_gpu: bool) -> Profile:
 
 
 def _run(step: Callable[[], object], on_gpu: bool) -> tuple[int, Counter[str]]:
-    with profile(activities=[ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * on_gpu], profile_memory=True) as profiled:
+    activities = [ProfilerActivity.CPU, ProfilerActivity.CUDA] if on_gpu else [ProfilerActivity.CPU]
+    with profile(activities=activities, profile_memory=True) as profiled:
         step()
     device = DeviceType.CUDA if on_gpu else DeviceType.CPU
     events = sorted(profiled.profiler.kineto_results.events(), key=lambda event: event.start_ns())

@@ -13,7 +13,7 @@ from compilecheck.worker.compare.evidence import Evidence
 from compilecheck.worker.compare.kernels import operators
 from compilecheck.worker.compare.kernels.inputs import Inputs
 from compilecheck.worker.compare.kernels.playback import Playback
-from compilecheck.worker.compare.kernels.recorder import Exchange, Recording
+from compilecheck.worker.compare.kernels.recorder import Exchange, KernelRun
 from compilecheck.worker.compare.kernels.twin import Twin, Variant
 from compilecheck.worker.compare.results import GRADIENT, OUTPUT, Results
 from compilecheck.worker.compare.schedule import Record
@@ -33,7 +33,7 @@ class KernelEvidence(Evidence):
         self,
         graph: Graph,
         inputs: Inputs,
-        recording: Recording,
+        recording: KernelRun,
         outputs: Sequence[Any],
         record: Record,
         plain: Variant,

@@ -20,7 +20,7 @@ from compilecheck.worker.compare.draws import GraphDraws
 from compilecheck.worker.compare.kernels import operators, randomness
 from compilecheck.worker.compare.kernels.evidence import KernelEvidence
 from compilecheck.worker.compare.kernels.inputs import Inputs
-from compilecheck.worker.compare.kernels.recorder import Recorder, Recording
+from compilecheck.worker.compare.kernels.recorder import KernelRun, Recorder
 from compilecheck.worker.compare.kernels.twin import Variant, undisturbed
 from compilecheck.worker.compare.schedule import Record, shape_of
 from compilecheck.worker.compare.surroundings import CannotReplay, reason_for
@@ -39,7 +39,7 @@ class _Known:
     is_foreign: bool
     ways: list[tuple[bool, bool]]  # in which its kernels may round random numbers and their thresholds
     was_right: bool = False  # the last time that it was judged
-    first_recordings: dict[Any, Recording] = field(default_factory=dict)  # for each shape, without the exchanges
+    first_recordings: dict[Any, KernelRun] = field(default_factory=dict)  # for each shape, without the exchanges
 
 
 @dataclass
@@ -196,7 +196,7 @@ class _Run:
                 self.wrong_numbers = randomness.out_of_range(self.graph, outputs)
             context.twin_ran(self.graph, recording, self._known.ways[0], self.wrong_numbers and self.wrong_numbers.node)
 
-    def _evidence(self, recording: Recording, outputs: Sequence[Any]) -> KernelEvidence:
+    def _evidence(self, recording: KernelRun, outputs: Sequence[Any]) -> KernelEvidence:
         """How a kernel rounds for dropout depends on the release and the device. Ways that fit worse are dropped."""
         assert self.inputs
         known = self._known
@@ -209,15 +209,15 @@ class _Run:
             known.ways = [way for way in tried if distances[way] <= min(distances.values())]
         return tried[known.ways[0]]
 
-    def _recording(self, shape: Any) -> Recording:
+    def _recording(self, shape: Any) -> KernelRun:
         if self.recorder is None:
-            return Recording(())
+            return KernelRun(())
         if self.recorder.error:
             raise self.recorder.error
         recording, firsts = self.recorder.recording, self._known.first_recordings
         recording.after = generators.state()
         if recording.states:
-            firsts.setdefault(shape, Recording(recording.before, states=recording.states))
+            firsts.setdefault(shape, KernelRun(recording.before, states=recording.states))
         elif shape in firsts:
             recording.states = randomness.states_in_replay(firsts[shape], recording.before)
         return recording

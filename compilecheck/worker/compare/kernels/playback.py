@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from compilecheck.worker.compare import generators, measures
 from compilecheck.worker.compare.kernels import operators
-from compilecheck.worker.compare.kernels.recorder import Exchange, Recording, arguments_of, key_of, tensors_in
+from compilecheck.worker.compare.kernels.recorder import Exchange, KernelRun, arguments_of, key_of, tensors_in
 from compilecheck.worker.compare.lending import written_arguments
 from compilecheck.worker.compare.surroundings import CannotReplay
 
@@ -18,7 +18,7 @@ Sent = Callable[[str, torch.Tensor, torch.Tensor], None]
 
 
 class Playback(TorchDispatchMode):
-    def __init__(self, recording: Recording, order: list[Exchange], sent: Sent) -> None:
+    def __init__(self, recording: KernelRun, order: list[Exchange], sent: Sent) -> None:
         """`order` holds the exchanges as the graph has them. The first run of a twin fills it."""
         super().__init__()
         self._recording, self._order, self._sent = recording, order, sent

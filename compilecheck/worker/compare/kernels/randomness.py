@@ -9,7 +9,7 @@ from compilecheck.protocol.outcomes import Discrepancy
 from compilecheck.worker.compare import generators
 from compilecheck.worker.compare.draws import Draw
 from compilecheck.worker.compare.kernels import operators
-from compilecheck.worker.compare.kernels.recorder import Recording
+from compilecheck.worker.compare.kernels.recorder import KernelRun
 from compilecheck.worker.hooks.graph_runs import Graph
 
 _SEED_BYTES = 8  # a GPU's generator has a seed, and then an offset
@@ -53,7 +53,7 @@ def drawn_anew(forward_seeds: dict[str, int], draws: Sequence[Draw]) -> WrongNum
     return None
 
 
-def states_in_replay(first: Recording, before: generators.State) -> list[tuple[str, generators.State]]:
+def states_in_replay(first: KernelRun, before: generators.State) -> list[tuple[str, generators.State]]:
     """A CUDA graph calls no operator that could be recorded. Each draws as far ahead as it did in the first run."""
 
     def ahead(now: bytes, start: bytes, then: bytes) -> bytes:

@@ -33,7 +33,7 @@ class Exchange:
 
 
 @dataclass
-class Recording:
+class KernelRun:
     before: generators.State
     after: generators.State = ()
     exchanges: list[Exchange] = field(default_factory=list)
@@ -68,7 +68,7 @@ class Recorder(TorchDispatchMode):
     def __init__(self, unchanged: list[torch.Tensor]) -> None:
         """`unchanged` are the inputs of the graph that its kernels only read."""
         super().__init__()
-        self.recording = Recording(generators.state())
+        self.recording = KernelRun(generators.state())
         self.error: Exception | None = None
         self._unchanged = set(map(address, unchanged))
         self._awaited: list[tuple[Exchange, Any, set[Any]]] = []
