@@ -89,8 +89,10 @@ def _short_answer(report: Report) -> Iterator[Block]:
     yield from performance(report, brief=True)
     if report.reduction and report.action == "reduce":
         yield Code(report.reduction.source, "python")
-    said = own[0].reason if len(own) == 1 else None
-    notes = [each.text for each in limits(report) if each.style == "warning" and each.text not in (said, SIMULATED)]
+    said = [own[0].reason] if len(own) == 1 else []
+    if len(report.environments) == 1:  # only then does the first line name the device
+        said.append(SIMULATED)
+    notes = [each.text for each in limits(report) if each.style == "warning" and each.text not in said]
     if notes:
         yield Labelled("Note", notes, "warning")
     if report.next_command:

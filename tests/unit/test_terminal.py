@@ -12,7 +12,7 @@ from compilecheck import Report
 from compilecheck.protocol.outcomes import Finished
 from compilecheck.render import markdown, performance, verdict
 from compilecheck.render.sections import sections
-from compilecheck.report.model import Failure, Trial
+from compilecheck.report.model import Environment, Failure, Trial
 from compilecheck.report.performance import Recompile
 
 
@@ -74,6 +74,14 @@ def test_nothing_is_suggested_for_a_flaky_failure(cli, workers):
 def test_only_many_recompiles_will_not_stop(count, endless):
     recompile = Recompile(function="f", count=count, guard="tag == 1", outlook="each value")
     assert ("will not stop" in performance.as_plain_text(Trial(status="pass", recompiles=[recompile]))) == endless
+
+
+@pytest.mark.parametrize("versions", [["2.12.1"], ["2.12.1", "2.13.0"]])
+def test_a_simulated_pass_says_so_once_on_any_number_of_builds(versions):
+    places = [Environment(id=each, torch=each, python="3.11", device="profile", gpu="h100") for each in versions]
+    trials = [Trial(status="pass", simulated=True, environment=each) for each in versions]
+    report = Report(action="sweep", exit_code=0, environments=places, trials=trials)
+    assert markdown.write(sections(report, brief=True)).lower().count("simulated") == 1
 
 
 @pytest.mark.parametrize("name", ["sweep", "triage"])
