@@ -26,7 +26,7 @@ def project(workers):
     Path("toy.py").write_text("import repro\nn = 20\n")
     Path("repro.py").write_text("width = 3\n")
     Path("compilecheck.toml").write_text('[[targets]]\ntarget = "toy.py"\n')
-    for path in (*FORMAT_1.iterdir(), LOG):
+    for path in (*filter(Path.is_file, FORMAT_1.iterdir()), LOG):
         shutil.copy(path, path.name.replace(LOG.name, "a.log"))
     shutil.copy(LOG, "b.log")
     workers(lambda job: PASSES)

@@ -19,7 +19,7 @@ _LIBRARY = ("torch.ops.aten.", "torch.ops.prims.", "torch.ops.higher_order.")
 class Kernel:
     """Stands in for Inductor's autotuner of one kernel, and always takes its first config."""
 
-    def __init__(self, tuner: Any, launch: Callable[..., None]) -> None:
+    def __init__(self, tuner: Any, launch: Callable[..., object]) -> None:
         self.function, self.launch, self.meta = tuner.fn, launch, tuner.inductor_meta
         self.config = tuner.configs[0] if tuner.configs else tuner.compile_results[0].config
         self.types = tuner.triton_meta["signature"]

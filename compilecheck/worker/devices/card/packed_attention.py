@@ -30,7 +30,7 @@ def _sequences(kind: str, given: dict[str, Any]) -> Iterator[tuple[Any, Any, att
     for name in _LACKING:
         if isinstance(given.get(name), torch.Tensor) or given.get(name):
             lacks(f"{kind} attention on packed sequences with {name}")
-    starts = [given.get(f"cum_seq_{side}", given.get(f"cu_seqlens_{side}")) for side in "qk"]
+    starts: list[Any] = [given.get(f"cum_seq_{side}", given.get(f"cu_seqlens_{side}")) for side in "qk"]
     if starts[0] is not None and starts[0].numel():
         spans = [list(map(slice, each.tolist(), each.tolist()[1:])) for each in starts]
     elif kind == "cudnn":
