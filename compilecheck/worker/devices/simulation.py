@@ -25,11 +25,19 @@ class Simulation:
         self.candidates, self._candidates_budget = 0, Budget(work=0)  # of Inductor's autotuner
         self._built: set[str] = set()  # the program's own kernels, by the hash of each form that Triton has built
         self._accesses = 0  # by those
-        self._seconds, self._test = 0.0, ""
+        self._seconds, self._is_patient, self._test = 0.0, False, ""
 
-    def start(self, seconds: float) -> None:
-        self.running, self._seconds, self._budget = True, seconds, Budget(seconds=seconds)
+    def start(self, seconds: float, is_patient: bool) -> None:
+        self.running, self._budget = True, Budget(seconds=seconds)
+        self._seconds, self._is_patient = seconds, is_patient
         self._candidates_budget = Budget(seconds=seconds / 2)
+
+    def _begin_step(self) -> None:
+        """A graph, or a launch of the program's. A patient trial has no limit on its time, only on each step's."""
+        if (test := channel.current_test()) != self._test:  # each has a budget of its own, however long the suite is
+            self._test, self._budget = test, Budget(seconds=self._seconds)
+        if self._is_patient:
+            self._budget.seconds = self._seconds
 
     def give_up(self, error: Exception) -> None:
         """For the rest of the trial: later values would depend on those that are missing now."""
@@ -45,6 +53,7 @@ class Simulation:
             channel.send(CheckedKernels(len(self._built), self._accesses))
         if not self.running:
             return False
+        self._begin_step()
         try:
             from compilecheck.worker.simulator import launch
 
@@ -84,8 +93,6 @@ class Simulation:
     def _launch(self, kernel: Any, grid: Any, values: dict[str, Any], types: dict[str, Any], asserts: bool) -> int:
         from compilecheck.worker.simulator import launch
 
-        if (test := channel.current_test()) != self._test:  # each has a budget of its own, however long the suite is
-            self._test, self._budget = test, Budget(seconds=self._seconds)
         return graphs.launch(lambda: launch.launch(kernel, grid, values, types, self._budget, asserts), values.values())
 
     def load(self, lowering: Any, path: str, tuners: dict[str, Any], constants: dict[str, Any], graph: Any) -> Any:
@@ -113,6 +120,7 @@ class Simulation:
         storages = [args[index].untyped_storage() for index in overwritten]
         saved, random_state = [storage.clone() for storage in storages], torch.cuda.get_rng_state()
         channel.send(Simulated())
+        self._begin_step()
         try:
             return simulated(list(args))
         except Exception as error:

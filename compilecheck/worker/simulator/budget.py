@@ -17,15 +17,15 @@ class Budget:
 
     def __init__(self, work: float = _DEFAULT_WORK, seconds: float = math.inf) -> None:
         self.work, self.spent = work, 0
-        self._seconds, self._deadline = seconds, math.inf
+        self.seconds, self._deadline = seconds, math.inf
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        self._deadline = time.monotonic() + self._seconds
+        self._deadline = time.monotonic() + self.seconds
         try:
             yield
         finally:
-            self._seconds = self._deadline - time.monotonic()
+            self.seconds = self._deadline - time.monotonic()
 
     def spend(self, values: int) -> None:
         self.spent += values + _OPERATION
