@@ -23,7 +23,7 @@ def confirm(job: Job, failed: Judgement, run: Run, culprits: Culprits | None, is
     assert found
     if wrong := failed.attempt.last(calls.WrongCall):
         job = replace(job, suspect_call=wrong.number)
-    again = replace(job, role="watched") if _shows_without_comparing(failed, job) else job
+    again = least_disturbed(failed, job)
     if culprits:
         again = replace(again, probes=(*again.probes, FindFault()))
     search = culprits.asking(again, found, failed.attempt, is_new) if culprits else None
@@ -51,11 +51,15 @@ def confirm(job: Job, failed: Judgement, run: Run, culprits: Culprits | None, is
     return _together(seen), len(seen) == 2 and seen[1].name == found.id
 
 
-def _shows_without_comparing(failed: Judgement, job: Job) -> bool:
-    """An error or a crash does. A simulated GPU learns from the eager run where a call's tensors are, so needs it."""
+def least_disturbed(failed: Judgement, job: Job) -> Job:
+    """The job that shows this failure with the least of our own work. An error or a crash needs no comparing.
+
+    A simulated GPU learns from the eager run where a call's tensors are, so it always needs that.
+    """
     assert failed.signature
     is_about_eager = isinstance(failed.attempt.outcome, calls.OtherError)
-    return failed.signature.kind in ("exception", "signal") and not is_about_eager and not job.device.emulated
+    shows = failed.signature.kind in ("exception", "signal") and not is_about_eager and not job.device.emulated
+    return replace(job, role="watched") if shows else job
 
 
 def _never_when_watched(failed: Judgement, compare_again: Callable[[], Judgement], attempts: int) -> Judgement:

@@ -14,7 +14,7 @@ from compilecheck.protocol.faults import Blame
 from compilecheck.protocol.jobs import Job
 from compilecheck.protocol.limits import Limits
 from compilecheck.report.performance import SecondStart
-from compilecheck.trial import caches
+from compilecheck.trial import caches, confirming
 from compilecheck.trial.control import Run, attempted, judged
 from compilecheck.trial.purpose import Purpose
 from compilecheck.verdicts import cache_misses, tracing
@@ -110,7 +110,7 @@ def _against_empty(passed: Judgement, second: Judgement, cold: Job, warm: Job, r
             return control
         if control.status != "pass":
             return _unchecked(passed, _UNSTEADY)
-        if attempted(warm, run).name == second.name:
+        if attempted(confirming.least_disturbed(second, warm), run).name == second.name:
             continue
         if may_be_own:
             return _unchecked(passed, _UNSTEADY)

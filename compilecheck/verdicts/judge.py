@@ -130,8 +130,10 @@ def _compiled_error(outcome: outcomes.CompiledError, attempt: Attempt) -> Judgem
 
 
 def _script_error(text: str, attempt: Attempt) -> Judgement:
-    found = signature.of_error(error_in(text))
-    if attempt.last(events.Tally) or attempt.last(CodeRan) or found.in_compiler or attempt.decisive.eager.raised:
+    error = error_in(text)
+    found = signature.of_error(error)
+    met_compiler = found.in_compiler or any(frame.is_compiler for frame in error.frames)
+    if attempt.last(events.Tally) or attempt.last(CodeRan) or met_compiler or attempt.decisive.eager.raised:
         return Judgement("fail", signature=found, traceback=text, needs_control=True)
     return Judgement("invalid", f"eager fails too: {summary(text)}", traceback=text)
 

@@ -166,7 +166,7 @@ def _unwrap(exception: str, text: str) -> tuple[str, str]:
     name = exception.rpartition(".")[2]
     while name in _WRAPPERS and (found := _INNER.match(text.lstrip())):
         name, text = found[1].rpartition(".")[2], found[2]
-    return name, text
+    return name, text.partition("Set TORCHDYNAMO_VERBOSE=1")[0]  # or it would stand for a message that is empty
 
 
 def has_words(message: str) -> bool:

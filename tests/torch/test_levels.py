@@ -148,6 +148,19 @@ f(torch.ones(2))
     assert "never when it was only watched" in trial.warnings[0]
 
 
+def test_a_backward_pass_that_the_compiler_traces_is_not_the_programs(session, request_for):
+    script = """
+        @torch.compile
+        def f(x):
+            y = x.sin()
+            torch._dynamo.graph_break()
+            return y.sin()
+        f(torch.ones(3, requires_grad=True))
+    """
+    trial = session.oracle.ask(replace(request_for(script), role="watched")).trial
+    assert trial.status == "pass", trial
+
+
 def test_a_replay_that_runs_out_of_memory_drops_its_level(verdict):
     script = "def f(x):\n    if not torch.compiler.is_compiling():\n        torch.ones(2**46)\n    return x + 1\n"
     trial = verdict(script + "torch.compile(f, backend='eager')(torch.ones(2))").trial

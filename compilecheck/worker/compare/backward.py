@@ -67,7 +67,8 @@ class BackwardPasses:
     def run(self, run: Callable[[], Any], wanted: Sequence[Any]) -> Any:
         """A partial pass asks only for the gradients of the `wanted` tensors."""
         context, partial = self._context, bool(wanted)
-        if not context.is_program_running:
+        # AOTAutograd traces a backward pass on fake tensors, in the middle of the program's call.
+        if not context.is_program_running or torch._guards.active_fake_mode():
             with context.turns.lending_mode():
                 return run()
         is_outermost, outer = context.is_idle, set(self._entered)

@@ -37,7 +37,7 @@ class Wobble(TorchDispatchMode):
         self._seed, self._lost_bits = seed, 2 * bold
         self.met_a_kink = False
         self._sources: dict[torch.device, torch.Generator] = {}  # the program's own streams must not move
-        self._products = WeakIdKeyDictionary()  # for each product, which of its elements were rounded
+        self._products = WeakIdKeyDictionary()  # for what may be a product, which of its elements were rounded
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -65,7 +65,7 @@ class Wobble(TorchDispatchMode):
             for output, exact in zip(outputs, self._exact(op, args, kwargs, len(outputs))):
                 if _is_float(output):
                     rounded = self._round_differently(output, exact, terms, precision.half_roundings(name, output))
-                    if name == "mul":
+                    if torch.Tag.pointwise in op.tags:  # such as gelu, whose last step is a product too
                         self._products[output] = rounded
                     elif name in _SUMS and _is_float(args[0]) and "out" not in kwargs:
                         sizes = op(*[each.abs() if _is_float(each) else each for each in args], **kwargs)

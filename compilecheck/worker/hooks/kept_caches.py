@@ -32,6 +32,7 @@ def install(patches: Patches, wanted: KeepCaches) -> None:
 
 def _copy_new_graphs(patches: Patches, folder: str) -> None:
     from torch._functorch._aot_autograd.autograd_cache import AOTAutogradCache
+    from torch._inductor import config
     from torch._inductor.codecache import FxGraphCache
     from torch._inductor.runtime.runtime_utils import cache_dir
 
@@ -40,6 +41,8 @@ def _copy_new_graphs(patches: Patches, folder: str) -> None:
 
         def write_and_copy(key: str, *args: Any, **kwargs: Any) -> None:
             write(key, *args, **kwargs)
+            if config.cpp_wrapper:  # it finds its GPU kernels by their paths in this trial's folder
+                return
             entry = cache._get_tmp_dir_for_key(key)
             with contextlib.suppress(OSError):
                 shutil.copytree(entry, os.path.join(folder, os.path.relpath(entry, cache_dir())), dirs_exist_ok=True)

@@ -183,7 +183,8 @@ class _Run:
         context = self._context
         with self._own_work():
             recording = self._recording(shape)
-            evidence = self._evidence(recording, outputs)
+            needs_outputs = judges or len(self._known.ways) > 1
+            evidence = self._evidence(recording, outputs if needs_outputs else ())
             if judges:
                 discrepancy = rules.first_mismatch(evidence.got, evidence, context.tolerance)
                 self.finding = context.mismatch(discrepancy, self.visit) if discrepancy else evidence.doubt
