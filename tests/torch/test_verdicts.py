@@ -61,8 +61,8 @@ torch.compile(lambda x: x + 1, backend="eager")(torch.ones(3).as_subclass(Forget
         (planted(True, "-y * 20", "torch.linalg.cond(x.atan())", "x = torch.ones(2, 2)"), "wrong output"),
         (planted(True, "1 / 0"), "ZeroDivisionError"),
         (
-            f"{QUICK}\ndef slips(*args):\n    assert False\n"
-            f"torch._dynamo.eval_frame._TorchDynamoContext.__call__ = slips\n{QUICK}",
+            "def slips(*args):\n    assert False\ntorch._dynamo.eval_frame.OptimizedModule._initialize = slips\n"
+            "torch.compile(torch.nn.ReLU(), backend='eager')(torch.ones(3))",
             "AssertionError",
         ),
         (planted(True, "__import__('ctypes').string_at(0)"), "SIGSEGV"),

@@ -50,6 +50,8 @@ class TorchCompile:
 
     def _compile(self, model: Any, options: dict[str, Any], reference: Any = None) -> Any:
         compiled = self._wrapped_by_torch(model, options)
+        if compiled is model:
+            return model
         if isinstance(compiled, torch.nn.Module):
             compiled.forward = self._observe(model, compiled.forward, reference)
             return compiled
