@@ -74,7 +74,7 @@ def bisect(
             session.note(problem)
         else:
             ordered.explore(probe, len(builds), seen)
-    result.answer.builds = [measured[position] for position in sorted(measured)]
+    result.answer.builds = [_without_seconds(measured[position]) for position in sorted(measured)]
     result.answer.transitions = [
         Transition(
             target=target.name,
@@ -112,3 +112,9 @@ def labels(measured: Mapping[int, BuildResult], follow: str) -> dict[int, ordere
         return Answer.PASS if followed and all(map(is_no_worse, followed)) else Answer.UNKNOWN
 
     return {position: label(build) for position, build in others.items()}
+
+
+def _without_seconds(build: BuildResult) -> BuildResult:
+    """Each build took turns with the first at another time, so only their ratios can stand side by side."""
+    calls = [call.model_copy(update={"seconds": None}) for call in build.calls]
+    return build.model_copy(update={"calls": calls, "call_seconds": None})

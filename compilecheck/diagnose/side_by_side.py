@@ -104,9 +104,7 @@ def compare(session: Session, columns: Sequence[Column], by_the_clock: bool = Tr
         runs.append(_run_together(session, columns, by_the_clock))
         _fill_in(columns, runs)
     if by_the_clock and any(call.time == "cannot tell" for each in columns for call in each.build.calls):
-        session.note(
-            "Some times are too noisy to tell a change of a tenth from none. An idle machine gives closer ones."
-        )
+        session.note("Some times may differ by more or by less than a tenth. An idle machine gives closer intervals.")
     for column, side in zip(columns, runs[0]):
         if problem := _why_not_timed(side):
             session.note(f"On torch {column.build.torch}, {problem}.")

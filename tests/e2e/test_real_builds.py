@@ -46,6 +46,21 @@ def test_a_bug_between_two_passing_ends(cli):
     assert [change for change, _, _ in transitions(run)] == ["broke", "fixed"]
 
 
+@pytest.mark.parametrize(("follow", "change"), [("time", "got slower"), ("memory", "needs more memory")])
+def test_a_cost_that_came_with_a_release(cli, follow, change):
+    run = cli(
+        "bisect",
+        CASES / "programs" / "costlier_from_2_10.py",
+        "--versions",
+        "2.9.1:2.11.0",
+        "--follow",
+        follow,
+        "--json",
+        "-",
+    )
+    assert (run.code, transitions(run)) == (0, [(change, "2.9.1", "2.10.0")])
+
+
 def publish(index, release, age):
     """A real release's files, as the nightly of some day."""
     version = nightly(age, "cu130")

@@ -1,13 +1,13 @@
-"""The same results on every torch, with four times the work and the memory from 2.10 on."""
+"""The same results on every torch, with several times the work and the memory from 2.10 on."""
 
 import torch
 
-COPIES = 4 if torch.__version__ >= "2.10" else 1
+COPIES = 8 if torch.__version__ >= "2.10" else 1
 
 
 @torch.compile(backend="aot_eager")
 def step(x):
-    return x.expand(COPIES, -1, -1).sin().amax(0)
+    return x.repeat(COPIES, 1).sin()[: len(x)]
 
 
 torch.manual_seed(0)
