@@ -21,6 +21,7 @@ _FAKE_CALL = re.compile(
     r"(?:with fake tensors|Failed running) ?:? ?call_\w+ (.{1,200}?)\(\*.*?(?:: got |\):\n)(.*)", re.DOTALL
 )
 _REPR = re.compile(r"""^\w+\((["'])(.*?)(?:\1\))?$""")
+_APPENDED = re.compile(r"\nException raised from |(?:^|\n) *target: ")  # a C++ stack, or a lowering's dump of its IR
 _CPP_STACK = r"\nException raised from "  # as Dynamo quotes it, on the line of the message
 _DIAGNOSTIC = re.compile(r"\b(?:fatal )?error(?: C\d+)?: (.*)")
 # Frames that only pass an error on.
@@ -180,7 +181,7 @@ def _first_line(text: str) -> str:
 
 def _whole(text: str) -> str:
     """For a message that starts on a new line, and so has no first line to stand for it."""
-    return " ".join(text.partition("\nException raised from ")[0].split())[:1000]
+    return " ".join(_APPENDED.split(text)[0].split())[:1000]
 
 
 def _triton_message(text: str, cause: parse.Error | None) -> str:

@@ -332,3 +332,8 @@ def test_an_archive_that_unpacks_beyond_the_limit_is_refused(monkeypatch, pack):
     with pytest.raises(compilecheck.UsageError, match="unpacks to more than 1 MiB and more than 200 times"):
         classify(pack(b"\n" * (2 << 20)))
     assert classify(b"\n" * (2 << 20)) == []
+
+
+def test_a_wordless_error_of_a_lowering_is_told_by_its_line_and_not_by_its_dump():
+    found = signature.of_error(parse.errors_in(CUMMIN)[0])
+    assert (found.id, found.message) == ("5b96f436", "assert 0 <= dim < ndim + offset")
