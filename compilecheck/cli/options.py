@@ -51,7 +51,7 @@ Json = Annotated[
 ]
 
 
-def _option(panel: str, kind: Any, flag: str, metavar: str | None, text: str) -> Any:
+def _option(panel: str, kind: Any, flag: str, metavar: str, text: str) -> Any:
     return Annotated[
         kind | None, typer.Option(flag, metavar=metavar, help=text, rich_help_panel=panel, show_default=False)
     ]
@@ -64,7 +64,7 @@ _SETTINGS = {
         _WHERE, str, "--device", "DEVICE", "auto, cpu, cuda or cuda:N. auto is cuda if the target names it."
     ),
     "gpu_profile": _option(_WHERE, str, "--gpu-profile", "NAME", "Simulate t4, a100, h100, b200 or a saved card."),
-    "compile_only": _option(_WHERE, bool, "--compile-only", None, "Under a GPU profile, simulate no kernel."),
+    "compile_only": _option(_WHERE, bool, "--compile-only", "", "Under a GPU profile, simulate no kernel."),
     "torch": _option(_WHERE, str, "--torch", "VERSION", "A release, latest, nightly or a date; built and cached."),
     "python": _option(_WHERE, str, "--python", "PATH", "Another interpreter that has torch."),
     "index": _option(_WHERE, str, "--index", "URL", "Where torch builds come from."),
@@ -72,8 +72,8 @@ _SETTINGS = {
     "ray": _option(_WHERE, str, "--ray", "ADDRESS", "Run the trials on a Ray cluster."),
     "backend": _option(_HOW, str, "--backend", "NAME", "Override the target's backend."),
     "mode": _option(_HOW, str, "--mode", "NAME", "Override the target's mode."),
-    "dynamic": _option(_HOW, bool, "--dynamic/--no-dynamic", None, "Override dynamic."),
-    "fullgraph": _option(_HOW, bool, "--fullgraph/--no-fullgraph", None, "Override fullgraph."),
+    "dynamic": _option(_HOW, bool, "--dynamic/--no-dynamic", "", "Override dynamic."),
+    "fullgraph": _option(_HOW, bool, "--fullgraph/--no-fullgraph", "", "Override fullgraph."),
     "seed": _option(_HOW, int, "--seed", "N", "The random seed; 0 by default."),
     "rtol": _option(_HOW, float, "--rtol", "X", "Accept this relative error."),
     "atol": _option(_HOW, float, "--atol", "X", "Accept this absolute error."),
@@ -81,22 +81,20 @@ _SETTINGS = {
     "max_recompiles": _option(_WELL, int, "--max-recompiles", "N", "Fail if Dynamo recompiles more often."),
     "max_compile_seconds": _option(_WELL, float, "--max-compile-seconds", "S", "Fail if compiling takes longer."),
     "max_slowdown": _option(_WELL, float, "--max-slowdown", "X", "Fail if compiled takes over X times eager's time."),
-    "strict": _option(_HOW, bool, "--strict", None, "Fail on differences that PyTorch intends, too."),
-    "every_call": _option(_HOW, bool, "--every-call", None, "Compare every call, however long that takes."),
-    "warm_cache": _option(_HOW, bool, "--warm-cache", None, "Start from a copy of your own compiler caches."),
+    "strict": _option(_HOW, bool, "--strict", "", "Fail on differences that PyTorch intends, too."),
+    "every_call": _option(_HOW, bool, "--every-call", "", "Compare every call, however long that takes."),
+    "warm_cache": _option(_HOW, bool, "--warm-cache", "", "Start from a copy of your own compiler caches."),
     "calls": _option(_LIMITS, int, "--calls", "N", "End the program after N compiled calls."),
     "jobs": _option(_LIMITS, int, "--jobs", "N", "Trials at once; by default, what cores and memory allow."),
     "timeout": _option(_LIMITS, float, "--timeout", "SECONDS", "For each attempt; by default, 300 without progress."),
     "memory_limit": _option(_LIMITS, str, "--memory-limit", "SIZE", "For each trial, such as 8G."),
     "budget": _option(_LIMITS, float, "--budget", "SECONDS", "Then stop, with the best answer so far."),
     "max_trials": _option(_LIMITS, int, "--max-trials", "N", "Then stop, with the best answer so far."),
-    "in_place": _option(_WHERE, bool, "--in-place", None, "Let every trial change your real files."),
+    "in_place": _option(_WHERE, bool, "--in-place", "", "Let every trial change your real files."),
     "writable": _option(_WHERE, list[str], "--writable", "PATH", "Let the writes in this folder be real."),
-    "trust": _option(
-        _WHERE, bool, "--trust", None, "Run a bug report's code as your own, with your files and network."
-    ),
-    "show_output": _option(_WHERE, bool, "--show-output", None, "Show what the program prints, on standard error."),
-    "resume": _option(_LIMITS, bool, "--resume", None, "Reuse the finished trials of an earlier run."),
+    "trust": _option(_WHERE, bool, "--trust", "", "Run a bug report's code as your own, with your files and network."),
+    "show_output": _option(_WHERE, bool, "--show-output", "", "Show what the program prints, on standard error."),
+    "resume": _option(_LIMITS, bool, "--resume", "", "Reuse the finished trials of an earlier run."),
 }
 assert set(_SETTINGS) == {field.name for field in fields(Settings)}
 

@@ -58,7 +58,7 @@ def nightly(
     settings: Settings,
     config: Annotated[Path | None, Option(metavar="FILE", help="The suite; by default the nearest one.")] = None,
     baseline: Annotated[Path | None, Option(metavar="FILE", help="Another baseline than the suite's.")] = None,
-    update_baseline: Annotated[bool, Option("--update-baseline", help="Accept tonight's results.")] = False,
+    update_baseline: Annotated[bool, Option("--update-baseline", metavar="", help="Accept tonight's results.")] = False,
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where the reports go.")] = Path("reports"),
     repo: Repo = None,
     json: Json = None,

@@ -102,10 +102,10 @@ def bisect(
     dim: Annotated[
         str | None, Option(metavar="[[NAME=]LO:HI]", help="Search a size. Bare: the target's own sizes.")
     ] = None,
-    scope: Annotated[bool, Option("--scope", help="Also find which other parameters matter.")] = False,
-    cause: Annotated[bool, Option(help="Find the line or the change in torch that is behind it.")] = True,
-    stage: Annotated[bool, Option("--stage", help="Search backends, passes and operators.")] = False,
-    workarounds: Annotated[bool, Option("--workarounds", help="As --stage, then try workarounds.")] = False,
+    scope: Annotated[bool, Option("--scope", metavar="", help="Also find which other parameters matter.")] = False,
+    cause: Annotated[bool, Option(metavar="", help="Find the line or the change in torch that is behind it.")] = True,
+    stage: Annotated[bool, Option("--stage", metavar="", help="Search backends, passes and operators.")] = False,
+    workarounds: Annotated[bool, Option("--workarounds", metavar="", help="As --stage, then try workarounds.")] = False,
     versions: Versions = None,
     follow: Annotated[
         str | None, Option(metavar="time|memory", help="With --versions: find where a call needs more than in A.")

@@ -136,6 +136,11 @@ def test_a_narrow_terminal_keeps_the_names_of_options_whole(cli):
     assert "--workarounds" in cli("bisect", "--help", COLUMNS="30").out
 
 
+def test_help_does_not_say_that_a_switch_takes_a_value(cli):
+    switches = [line for line in cli("bisect", "--help").out.splitlines() if "<bool>" in line]
+    assert all("--help" in line for line in switches)
+
+
 def test_shell_completion(cli):
     run = cli(_COMPILECHECK_COMPLETE="complete_bash", COMP_WORDS="compilecheck sweep cum", COMP_CWORD="2")
     assert run.out.split() == ["cumprod"]
