@@ -42,6 +42,7 @@ class _Reducer:
         self.candidates = recorded.Candidates(session, found)
         self.graph: graph.Graph | None = None  # the one that the script was written from, if any
         self.needs_real_values = False
+        self.check_was_stopped = False  # plain python ran out of time or memory
         self.sizes: dict[str, int] = {}  # of a graph's script, as they were in the program
         self.nodes: list[graph.Node] | None = None
 
@@ -69,8 +70,12 @@ class _Reducer:
         if shown and not self.needs_real_values:
             self.candidates = recorded.Candidates(self.session, self.found, from_recording=True)
             self.keep(shown.script(shown.nodes))
-        elif shown := self.candidates.first_graph(self.captured()):
-            self.keep(shown.script(shown.nodes))
+        else:
+            # A graph's script returns what the program keeps, so a wrong state is a wrong output there.
+            of_graphs = replace(self.candidates, from_recording=self.failure.exception == "wrong state")
+            if shown := of_graphs.first_graph(self.captured()):
+                self.candidates = of_graphs
+                self.keep(shown.script(shown.nodes))
         if shown:
             self.graph, self.nodes = graph.shrink_graph(shown, self.first_that_fails)
             # Named first: sizes that have shrunk to the same number would pass for one.
@@ -100,14 +105,17 @@ class _Reducer:
             forms = self.graph.asserting(self.nodes, source)
         elif self.failure.kind == "missing_error":
             forms = [standalone.asserting_error(source)]
+        elif self.failure.kind == "mismatch":
+            forms = [source, standalone.asserting(source)] if "assert" in source else [standalone.asserting(source)]
         else:
-            forms = [source, *([standalone.asserting(source)] if self.failure.kind == "mismatch" else [])]
+            forms = [source]
         if self.place.device.emulated or self.failure.kind in ("timeout", "limit"):
             source = forms[0] if self.graph else forms[-1]
             return source, self._verified_by_a_trial(source), None
         for form in filter(self.candidates.is_valid, forms):
             if self._fails_plainly(attempt := self.session.oracle.run_plain(self.place, form)):
                 return form, "with plain python in a fresh process", _shortened(attempt.output)
+            self.check_was_stopped |= bool(attempt.stopped)
         return source, None, None
 
     def _verified_by_a_trial(self, source: str) -> str | None:
@@ -188,7 +196,7 @@ class Reducing:
         source, verified, error = answer.reduction.source, None, None
         was_scrubbed = source != reducer.best
         session.progress.step("checking the reproducer")
-        with session.step("the check of the reproducer", None):
+        with session.step("the check of the reproducer", None) as check:
             source, verified, error = reducer.verify(source)
         self._keep(source)
         answer.reduction = answer.reduction.model_copy(
@@ -199,7 +207,9 @@ class Reducing:
                 "stopped": "nothing more could be removed" if self._result.finished else "budget",
             }
         )
-        if was_scrubbed and not verified:
+        if not verified and (reducer.check_was_stopped or not check.finished):
+            session.note("The smaller script may be a reproducer, but its run with plain python did not end in time.")
+        elif was_scrubbed and not verified:
             session.note(
                 "The smaller script was not seen to fail after this machine's paths and any secrets were taken out of "
                 f"it. To run it, put them back where it has ... or {privacy.HIDDEN}."

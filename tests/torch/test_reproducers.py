@@ -2,7 +2,7 @@
 
 import pytest
 from plain import run_plain
-from support import CASES, TORCH, planted
+from support import CASES, TORCH, pinned, planted
 from test_corpus import AVX2_ONLY, BUGS, RELEASES
 
 from compilecheck.diagnose import reduce
@@ -33,3 +33,18 @@ def test_a_candidate_that_also_fails_in_eager_mode_is_passed_over(session, reque
     valid = request.target.text
     candidates = Candidates(session, establish(session, request).answer)
     assert candidates.first_that_fails([valid + "len(None)\n", valid]) == 1
+
+
+@pinned
+@pytest.mark.long
+def test_a_wrong_write_to_an_input_has_a_reproducer_of_its_operators(session, request_for, tmp_path_factory):
+    session.oracle.culprits.record_in = str(tmp_path_factory.mktemp("recordings"))
+    script = """
+        def update(weights, previous, gradient):
+            previous[0:, :] = weights[0:, :]
+            weights.add_(gradient, alpha=-0.05)
+            return gradient.norm()
+        torch.compile(update)(*(torch.randn(8, 4) for _ in range(3)))
+    """
+    reduction = reduce.reduce(session, establish(session, request_for(script)).answer).answer.reduction
+    assert reduction.verified and reduction.operators == 3 and reduction.lines <= 25

@@ -1,6 +1,7 @@
 """The values in a graph, and any set of its nodes as a graph of its own."""
 
 import operator
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ from torch.utils import _pytree as pytree
 from compilecheck.worker.compare.context import is_distributed
 from compilecheck.worker.compare.graph import is_local
 from compilecheck.worker.compare.kernels import operators
+from compilecheck.worker.compare.lending import address
 from compilecheck.worker.hooks.graph_runs import Graph
 from compilecheck.worker.locate.runs import Run, copies
 
@@ -58,6 +60,23 @@ def _with_write_backs(chosen: Sequence[Any]) -> list[Any]:
     read = {each for node in chosen for each in node.all_input_nodes}
     writes = (user for node in chosen for user in node.users if writes_back(user) and user.args[1] is node)
     return [*chosen, *(each for each in writes if each.args[0] in read and each not in chosen)]
+
+
+def _with_shared_views(graph: Graph, chosen: Sequence[Any], values: Values) -> list[Any]:
+    """Inputs that share memory cannot be made up for a reproducer, so the piece makes such views itself."""
+
+    def views_behind(node: Any) -> list[Any]:
+        """It starts with the node, and ends with the one that owns the memory."""
+        is_alias = node.op.startswith("call_") and is_view(node) and node not in chosen and not unpacks(node)
+        pair = [values[each] for each in (node, *node.all_input_nodes[:1])] if is_alias else []
+        places = [address(each) for each in pair if isinstance(each, torch.Tensor)]
+        shares = len(places) == 2 and places[0] is not None and places[0] == places[1]
+        return [node, *views_behind(node.all_input_nodes[0])] if shares else [node]
+
+    chains = [views_behind(each) for each in {each for node in chosen for each in node.all_input_nodes}]
+    owners = Counter(chain[-1] for chain in chains)
+    inside = {*chosen, *(view for *views, owner in chains if owners[owner] > 1 for view in views)}
+    return [node for node in graph.nodes if node in inside]
 
 
 def unpacks(node: Any) -> bool:
@@ -159,7 +178,7 @@ class Piece:
 
 def cut(graph: Graph, chosen: Sequence[Any], values: Values, apart: bool = False, sizes_in: bool = False) -> Piece:
     """`apart` gives every node inputs of its own, and returns them all. With `sizes_in`, sizes are inputs too."""
-    chosen = chosen if apart else _with_write_backs(chosen)
+    chosen = chosen if apart else _with_write_backs(_with_shared_views(graph, chosen, values))
     piece, inside, inputs = torch.fx.Graph(), set(chosen), []
     made: dict[Any, Any] = {}
     constants: dict[str, Any] = {}
