@@ -42,7 +42,7 @@ class TrialLog:
             raise NoVerdict(f"Cannot write {self._path}: {error.strerror}. Make room, then add --resume.") from None
 
     def _open(self) -> None:
-        earlier = _text_of(self._path) if self._append else ""
+        earlier = _text_of(self._path) if self._append and self._path.is_file() else ""
         if earlier:  # in UTF-8 like the lines to come, however it was saved since
             folders.write_atomically(self._path, earlier)
         elif self._path.is_file() or not self._append:

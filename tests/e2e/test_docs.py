@@ -38,7 +38,7 @@ def test_the_catalogue_entry(project):
 
 
 def test_the_suite(project, cli):
-    assert cli("nightly", "--update-baseline").code == 0
+    assert cli("nightly", "--update-baseline", "--backend", "eager").code == 0
     assert "scenario_norm.py dtype=float32 width=7 [CPU]" in Path("reports/baseline.json").read_text()
 
 
