@@ -30,7 +30,7 @@ class Started(Event):
 
     timeout: float
     memory_limit: int
-    patient: bool = False
+    timeout_restarts: bool = False
     echo: bool = False
     unwinds: bool = False  # some of the program's writes are real, so it must not be killed in the middle of one
     since: float = 0  # by the monotonic clock

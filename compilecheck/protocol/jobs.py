@@ -45,7 +45,7 @@ class Seal(Message):
 @dataclass(frozen=True, kw_only=True)
 class Task(Message):
     timeout: float = 300
-    patient: bool = False  # the timeout counts from the latest sign of progress, and not from the start
+    timeout_restarts: bool = False  # at each sign of progress
     memory_limit: int | None = None
     cwd: str | None = None
     writes: Writes = Writes()

@@ -129,7 +129,7 @@ class Request:
             stand_in=stand_in,
             sealed=self.place.recipe.seal is not None,
             timeout=settings.timeout or self.target.timeout or DEFAULT_TIMEOUT + (self.limits.max_compile_seconds or 0),
-            patient=not (settings.timeout or self.target.timeout),
+            timeout_restarts=not (settings.timeout or self.target.timeout),
             memory_limit=parse_bytes(settings.memory_limit) if settings.memory_limit else None,
             cwd=self.target.working_folder,
             writes=self._writes,

@@ -74,7 +74,7 @@ def judge(job: Job, keep: KeepCaches, passed: Judgement, run: Run) -> Judgement:
     allowed = max(_FREE_SECONDS, _SHARE * first.seconds)
     if not is_wanted and _expected_seconds(first) > allowed:
         return _unchecked(passed, "it would slow the check down (--every-call makes one)")
-    second = attempted(warm if is_wanted else replace(warm, timeout=_OVERRUN * allowed, patient=False), run)
+    second = attempted(warm if is_wanted else replace(warm, timeout=_OVERRUN * allowed, timeout_restarts=False), run)
     if second.attempt.stopped == "timeout":
         return _unchecked(passed, "it took too long")
     second = judged(warm, run, second)

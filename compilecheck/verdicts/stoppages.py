@@ -46,7 +46,7 @@ def timeout(attempt: Attempt, job: Job) -> Judgement:
     limit = job.timeout
     process = next((each for each in attempt.processes if _has_hung(each, limit)), None)
     if process is None:
-        missing = "progress for" if job.patient else "end within"
+        missing = "progress for" if job.timeout_restarts else "end within"
         is_in_replay = any(
             each.activity.phase in ("eager", "compare") and each.phase_seconds >= limit / 2
             for each in attempt.processes

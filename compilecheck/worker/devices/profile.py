@@ -70,7 +70,7 @@ class ProfileDevice(GpuDevice):
     def enter(self, patches: Patches, job: jobs.Job) -> None:
         self._when = job.cubins
         if not job.compile_only:
-            self._simulation.start(job.timeout / 3, job.patient)
+            self._simulation.start(job.timeout / 3, job.timeout_restarts)
         super().enter(patches, job)
 
     @contextlib.contextmanager

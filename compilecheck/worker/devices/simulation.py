@@ -25,18 +25,18 @@ class Simulation:
         self.candidates, self._candidates_budget = 0, Budget(work=0)  # of Inductor's autotuner
         self._built: set[str] = set()  # the program's own kernels, by the hash of each form that Triton has built
         self._accesses = 0  # by those
-        self._seconds, self._is_patient, self._test = 0.0, False, ""
+        self._seconds, self._timeout_restarts, self._test = 0.0, False, ""
 
-    def start(self, seconds: float, is_patient: bool) -> None:
+    def start(self, seconds: float, timeout_restarts: bool) -> None:
         self.running, self._budget = True, Budget(seconds=seconds)
-        self._seconds, self._is_patient = seconds, is_patient
+        self._seconds, self._timeout_restarts = seconds, timeout_restarts
         self._candidates_budget = Budget(seconds=seconds / 2)
 
     def _begin_step(self) -> None:
-        """A graph, or a launch of the program's. A patient trial has no limit on its time, only on each step's."""
+        """A graph, or a launch of the program's. Where the timeout restarts, only each step has a limit on its time."""
         if (test := channel.current_test()) != self._test:  # each has a budget of its own, however long the suite is
             self._test, self._budget = test, Budget(seconds=self._seconds)
-        if self._is_patient:
+        if self._timeout_restarts:
             self._budget.seconds = self._seconds
 
     def give_up(self, error: Exception) -> None:

@@ -28,7 +28,7 @@ from compilecheck.worker.compare.surroundings import CannotReplay
 from compilecheck.worker.hooks import graph_runs
 from compilecheck.worker.locate import buffers, pieces
 from compilecheck.worker.locate.pieces import Piece, Values
-from compilecheck.worker.locate.runs import Run, copies
+from compilecheck.worker.locate.runs import GraphRun, copies
 
 Compiled = Callable[..., Any]
 # Given a piece, how to compile it, and whether to differentiate it: the symptom, or None if it works.
@@ -42,7 +42,7 @@ class OutOfTime(Exception):
     pass
 
 
-class Ended(BaseException):
+class ProcessEnded(BaseException):
     """Stands for the end of the process, which a piece must not bring about."""
 
     def __init__(self, outcome: Outcome) -> None:
@@ -50,10 +50,10 @@ class Ended(BaseException):
 
 
 @dataclass
-class Bench:
+class PieceTester:
     """Where the pieces of one graph are tried."""
 
-    run: Run
+    run: GraphRun
     values: Values
     symptom: Symptom
     deadline: float
@@ -66,7 +66,7 @@ class Bench:
         own = self.run.graph.backend
         return bool(self.backend) or own is None or getattr(own, "__name__", "") in _TORCHS_BACKENDS
 
-    def in_both_shapes(self) -> list["Bench"]:
+    def in_both_shapes(self) -> list["PieceTester"]:
         """Fixed sizes first, which are quicker and make a plainer reproducer."""
         sizes = [False, True] if pieces.is_dynamic(self.run.graph) else [False]
         return [replace(self, dynamic=dynamic) for dynamic in sizes]
@@ -76,7 +76,7 @@ class Bench:
 
     def fails(self, nodes: Sequence[Any]) -> str | None:
         # A piece that cannot be cut out, or that fails in another way, shows nothing.
-        with self._in_time(), contextlib.suppress(Exception, Ended, CannotReplay):
+        with self._in_time(), contextlib.suppress(Exception, ProcessEnded, CannotReplay):
             piece = self.cut(nodes)
             return self.symptom(piece, lambda: self._compile(piece), self.backward) if nodes else None
         return None
@@ -84,7 +84,7 @@ class Bench:
     def wrong_alone(self, nodes: Sequence[Any]) -> list[Any]:
         """The likely ones, from a single compile in which every node has inputs of its own."""
         nodes = [node for node in nodes if not pieces.is_random(node) and "empty" not in pieces.operator_of(node)]
-        with self._in_time(), contextlib.suppress(Exception, Ended, CannotReplay):
+        with self._in_time(), contextlib.suppress(Exception, ProcessEnded, CannotReplay):
             piece = self.cut(nodes, apart=True)
             results = self._compile(piece)(*copies(piece.inputs)), piece.module(*copies(piece.inputs))
             return list(dict.fromkeys(node for node, *both in zip(piece.makers, *results) if buffers.is_off(*both)))
@@ -171,7 +171,7 @@ def overflows(settle: Callable[[], None]) -> Symptom:
         try:
             _exercise(compile(), piece, backward)
             settle()
-        except Ended as end:
+        except ProcessEnded as end:
             return "overflow" if isinstance(end.outcome, Overflow) else None
         return None
 

@@ -15,7 +15,7 @@ from compilecheck.worker.compare.rules import Tolerance
 from compilecheck.worker.locate import kernels, pieces
 from compilecheck.worker.locate.pieces import is_given, writes_back
 from compilecheck.worker.locate.rerun import Rerun
-from compilecheck.worker.locate.runs import Run
+from compilecheck.worker.locate.runs import GraphRun
 
 _SUSPICIOUS = {torch.float64: 1e-9, torch.float32: 2e-4, torch.float16: 0.02, torch.bfloat16: 0.1}
 _SAMPLE = 4096
@@ -63,8 +63,8 @@ class Region:
     faint: bool  # its error is tiny beside its inputs, as when the terms of a sum cancel
 
 
-class Comparison:
-    def __init__(self, run: Run, tolerance: Tolerance) -> None:
+class BufferComparison:
+    def __init__(self, run: GraphRun, tolerance: Tolerance) -> None:
         self._run, self._nodes, self._tolerance = run, run.graph.nodes, tolerance
         self._seen: dict[Any, torch.Tensor] = {}
         self._kernels: dict[Any, str | None] = {}

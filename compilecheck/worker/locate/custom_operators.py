@@ -15,7 +15,7 @@ from compilecheck.worker.compare.kernels import operators
 from compilecheck.worker.compare.kernels.recorder import tensors_in
 from compilecheck.worker.compare.lending import address
 from compilecheck.worker.locate import pieces
-from compilecheck.worker.locate.runs import Run
+from compilecheck.worker.locate.runs import GraphRun
 
 _STRIDES = "other strides"
 
@@ -28,7 +28,7 @@ class Breach:
     node: Any = None  # the one that calls the operator
 
 
-def breaches(run: Run, backward: bool) -> list[Breach]:
+def breaches(run: GraphRun, backward: bool) -> list[Breach]:
     """From an eager run of one of Dynamo's graphs."""
     checker = _Checker()
 
@@ -47,7 +47,7 @@ def breaches(run: Run, backward: bool) -> list[Breach]:
     return checker.found
 
 
-def _only_caller(run: Run, operator: str) -> Any:
+def _only_caller(run: GraphRun, operator: str) -> Any:
     """It may lie in a subgraph, such as the `backward` of a function of autograd."""
     parts = [each for each in run.graph.constants.values() if isinstance(each, torch.fx.GraphModule)]
     nodes = [*run.graph.nodes, *(node for part in parts for node in part.graph.nodes)]

@@ -14,9 +14,9 @@ import torch
 
 from compilecheck.protocol.outcomes import UserLine
 from compilecheck.worker.locate import alone, kernels, origins, pieces, ranks
-from compilecheck.worker.locate.alone import Bench, Symptom
+from compilecheck.worker.locate.alone import PieceTester, Symptom
 from compilecheck.worker.locate.findings import Group
-from compilecheck.worker.locate.runs import Run, copies
+from compilecheck.worker.locate.runs import GraphRun, copies
 
 # The variables in which the compiler's own functions hold the node that they are working on.
 _AT_WORK = ("n", "node", "nodes", "node1", "node2", "node_schedule", "buffer")
@@ -24,9 +24,9 @@ _HINTS = 2
 _SHARED_BYTES = 1 << 16
 
 
-def narrow(run: Run, symptom: Symptom, deadline: float) -> Group | None:
+def narrow(run: GraphRun, symptom: Symptom, deadline: float) -> Group | None:
     run = replace(run, launch=run.launch or _unbuilt(run))
-    bench = Bench(run, _values(run), symptom, deadline)
+    tester = PieceTester(run, _values(run), symptom, deadline)
     everything = [node for node in pieces.operations(run.graph.nodes) if not ranks.may_talk(run.graph, node)]
     groups: list[list[Any]] = []
     for hint in [launched(run)] if run.launch else _at_work(run):
@@ -34,13 +34,13 @@ def narrow(run: Run, symptom: Symptom, deadline: float) -> Group | None:
         near = {each for node in (*hint, *lines) for each in (node, *node.all_input_nodes, *node.users)}
         groups += [[node for node in everything if node in chosen] for chosen in (hint, {*hint, *lines}, near)]
     for nodes in filter(None, {tuple(group): group for group in (*groups, everything)}.values()):
-        for each in bench.in_both_shapes():
+        for each in tester.in_both_shapes():
             if found := each.fails(nodes):
                 return Group(each, each.smallest(nodes), found, run.launch.kernel if run.launch else None)
     return None
 
 
-def _values(run: Run) -> pieces.Values:
+def _values(run: GraphRun) -> pieces.Values:
     is_dynamos = run.graph.backend is not None
     if run.inputs is None or (is_dynamos and ranks.talks(run.graph)):
         return pieces.MadeUp(run.graph)
@@ -48,14 +48,14 @@ def _values(run: Run) -> pieces.Values:
         return pieces.evaluate(run)
 
 
-def launched(run: Run) -> list[Any]:
+def launched(run: GraphRun) -> list[Any]:
     """The nodes of the kernel that was running."""
     buffers = run.launch.buffers if run.launch else ()
     names = {name for buffer in buffers for name in run.graph.computes.get(buffer, ())}
     return pieces.operations([node for node in run.graph.nodes if node.name in names])
 
 
-def _unbuilt(run: Run) -> kernels.Launch | None:
+def _unbuilt(run: GraphRun) -> kernels.Launch | None:
     """The kernel that the generated module was building, or waiting for, as it was loaded."""
     frames = list(_frames(run.error))
     for frame in frames if run.graph.computes else ():
@@ -67,7 +67,7 @@ def _unbuilt(run: Run) -> kernels.Launch | None:
     return None
 
 
-def _at_work(run: Run) -> list[list[Any]]:
+def _at_work(run: GraphRun) -> list[list[Any]]:
     """The nodes that the compiler had in hand as it raised, from the innermost frame outwards."""
     hints: list[list[Any]] = []
     for frame in reversed(list(_frames(run.error))):
@@ -78,7 +78,7 @@ def _at_work(run: Run) -> list[list[Any]]:
     return hints[:_HINTS]
 
 
-def line_named_by(run: Run) -> UserLine | None:
+def line_named_by(run: GraphRun) -> UserLine | None:
     """That of the node which the error's message names, and which the frame that raised holds."""
     frames, words = list(_frames(run.error)), set(re.findall(r"(?i)\bnode:? %?(\w+)", str(run.error)))
     held = [each for each in frames[-1].f_locals.values() if isinstance(each, torch.fx.Node)] if frames else []
@@ -105,7 +105,7 @@ def _names_in(value: Any) -> list[str]:
     return _names_in(list(value.origins)) if isinstance(value, ir.Operation) else []
 
 
-def crashing(run: Run) -> Run | None:
+def crashing(run: GraphRun) -> GraphRun | None:
     """Tries the graph in a fork before the program does. If that dies: the run, with the kernel that it died in."""
     if torch.cuda.is_initialized():  # no fork can use it
         return None

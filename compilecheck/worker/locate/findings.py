@@ -5,12 +5,12 @@ from typing import Any
 
 from compilecheck.protocol.locating import Culprit, Drift
 from compilecheck.worker.locate import origins, pieces
-from compilecheck.worker.locate.alone import Bench
+from compilecheck.worker.locate.alone import PieceTester
 
 
 @dataclass
 class Group:
-    bench: Bench
+    tester: PieceTester
     nodes: list[Any]
     symptom: str
     kernel: str | None = None
@@ -28,7 +28,7 @@ class Group:
         working = [node for node in own if not pieces.is_view(node)] or own
         essential = [node for node in working if not pieces.is_pointwise(node)] or working
         inputs = map(pieces.example, essential[-1].all_input_nodes)
-        origin_of = self.bench.run.scope.origin
+        origin_of = self.tester.run.scope.origin
         origin = origins.shared(list(map(origin_of, essential)), self.is_narrowed)
         lines = dict.fromkeys(origin_of(node).line for node in nodes if self.is_narrowed)
         return Culprit(
@@ -42,7 +42,7 @@ class Group:
             self.kernel,
             self.stage,
             self.in_place,
-            self.is_promised and self.bench.backend_is_torchs and all(map(pieces.is_torchs, self.nodes)),
+            self.is_promised and self.tester.backend_is_torchs and all(map(pieces.is_torchs, self.nodes)),
             [line for line in lines if line and line != origin.line],
         )
 

@@ -27,9 +27,9 @@ from compilecheck.worker.locate import (
     traits,
     wrong_values,
 )
-from compilecheck.worker.locate.alone import Bench, Symptom
+from compilecheck.worker.locate.alone import PieceTester, Symptom
 from compilecheck.worker.locate.findings import Group, Progress
-from compilecheck.worker.locate.runs import Run, Runs
+from compilecheck.worker.locate.runs import GraphRun, Runs
 from compilecheck.worker.patches import Patches
 
 _OTHER_STRIDES = "torch.compile does not promise eager's strides. Use reshape in place of view, or make a copy."
@@ -45,7 +45,7 @@ def install(patches: Patches, observer: Observer) -> list[Runs]:
 
 
 def _end_only_the_piece(outcome: Outcome) -> NoReturn:
-    raise alone.Ended(outcome)
+    raise alone.ProcessEnded(outcome)
 
 
 class _Locator:
@@ -72,14 +72,14 @@ class _Locator:
             failed = sorted((run for run in failed if run.scope is failed[-1].scope), key=lambda run: not run.parent)
             self._search(self._narrow, failed, alone.raises(outcome.traceback))
 
-    def _before_run(self, run: Run) -> None:
+    def _before_run(self, run: GraphRun) -> None:
         """The process of a command tells us neither of a crash nor of an error in its own code."""
         if self._wanted.expect == "crash" and run.graph.wrapper and (crashed := errors.crashing(run)):
             self._search(self._narrow, [crashed], alone.crashes, True)
         elif self._wanted.expect == "strides" and run.graph.backend is not None:
             self.runs.paused = self._search(self._find_trait, [run], "strides")
 
-    def _find_trait(self, progress: Progress, deadline: float, runs: list[Run], trait: str) -> None:
+    def _find_trait(self, progress: Progress, deadline: float, runs: list[GraphRun], trait: str) -> None:
         progress.call = self._wanted.first_call
         progress.group = next(filter(None, (traits.narrow(run, trait, deadline) for run in runs)), None)
         if progress.group and trait == "strides":
@@ -88,7 +88,7 @@ class _Locator:
 
     def _find_wrong_value(self, progress: Progress, deadline: float, gradient: bool) -> None:
         progress.call = self._wanted.first_call
-        search = wrong_values.Search(self._observer.job, deadline, self._wanted.known, progress)
+        search = wrong_values.ValueSearch(self._observer.job, deadline, self._wanted.known, progress)
         call = self._observer.wrong_as_a_whole
         if call and (packaged := packages.run_of(call, progress.call)):
             search.in_exported(packaged)
@@ -100,7 +100,7 @@ class _Locator:
                 if blame := parting.blame(call, self.runs.kept):
                     channel.send(blame)
 
-    def _check_custom_operators(self, progress: Progress, runs: list[Run], backward: bool) -> None:
+    def _check_custom_operators(self, progress: Progress, runs: list[GraphRun], backward: bool) -> None:
         """A breach is to blame unless the search has shown the failure without any operator of the program's."""
         group = progress.group if progress.group and progress.group.proved else None
         if is_distributed() or progress.known or (group and all(map(pieces.is_torchs, group.nodes))):
@@ -118,7 +118,7 @@ class _Locator:
                     return
 
     def _narrow(
-        self, progress: Progress, deadline: float, runs: list[Run], symptom: Symptom, in_a_kernel: bool = False
+        self, progress: Progress, deadline: float, runs: list[GraphRun], symptom: Symptom, in_a_kernel: bool = False
     ) -> None:
         if not runs:
             progress.note = "It did not come from a graph that Dynamo or Inductor was compiling or running."
@@ -127,8 +127,8 @@ class _Locator:
         progress.call = first.scope.call
         works = self._device_works()
         if (in_a_kernel or not works) and first.launch and (nodes := errors.launched(first)):
-            bench = Bench(first, pieces.MadeUp(first.graph), symptom, deadline)
-            progress.group = Group(bench, nodes, "crash", first.launch.kernel, proved=False, in_place=works)
+            tester = PieceTester(first, pieces.MadeUp(first.graph), symptom, deadline)
+            progress.group = Group(tester, nodes, "crash", first.launch.kernel, proved=False, in_place=works)
         if not works:  # nothing more can be run
             return
         groups = (errors.narrow(run, symptom, deadline) for run in runs)
@@ -163,12 +163,14 @@ class _Locator:
                 find(progress, time.monotonic() + self._wanted.seconds)
             except alone.OutOfTime:
                 progress.note = f"The search for the culprit was given up after {self._wanted.seconds:.0f} seconds."
-            except (Exception, alone.Ended, CannotReplay) as error:
+            except (Exception, alone.ProcessEnded, CannotReplay) as error:
                 why = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:200]}"
                 progress.note = f"The call's graphs could not be run again by themselves ({why})."
             with contextlib.suppress(Exception):
                 culprit = progress.group.culprit() if progress.group else progress.known
             channel.send(Located(progress.call, culprit, None if culprit else progress.note, progress.layers))
             if progress.group and progress.group.proved and progress.group.is_promised and self._wanted.record_in:
-                with contextlib.suppress(Exception, alone.Ended):  # the diagnoses then work on the program itself
+                with contextlib.suppress(
+                    Exception, alone.ProcessEnded
+                ):  # the diagnoses then work on the program itself
                     channel.send(recording.record(progress.group, self._wanted.record_in))

@@ -15,7 +15,7 @@ from compilecheck.protocol.faults import Blame
 from compilecheck.worker.compare.kernels.recorder import tensors_in
 from compilecheck.worker.compare.replay import Call
 from compilecheck.worker.locate import origins, pieces
-from compilecheck.worker.locate.runs import Run
+from compilecheck.worker.locate.runs import GraphRun
 
 _SAMPLE = 4096
 _SUDDEN = 30  # a node's error is its own only if it is so many times that of its inputs
@@ -56,7 +56,7 @@ class _Values(TorchDispatchMode):
         return closest / max(rounding * own[0], sys.float_info.min)
 
 
-def blame(call: Call, runs: list[Run]) -> Blame | None:
+def blame(call: Call, runs: list[GraphRun]) -> Blame | None:
     if call.is_random:
         return None
     with torch.compiler.set_stance("force_eager"):
@@ -69,7 +69,7 @@ def blame(call: Call, runs: list[Run]) -> Blame | None:
     return None
 
 
-def lowered_otherwise(lowered: Run) -> Any:
+def lowered_otherwise(lowered: GraphRun) -> Any:
     """The node of Dynamo's graph for which this forward graph of Inductor's has another value, if there is one."""
     run = lowered.parent
     if run is None or run.inputs is None or any(map(pieces.is_random, lowered.graph.nodes)):
@@ -83,7 +83,7 @@ def lowered_otherwise(lowered: Run) -> Any:
     return node if origins.on_the_lines_of([node], lowered.graph.nodes) else None
 
 
-def _first_stranger(run: Run, known: _Values) -> Any:
+def _first_stranger(run: GraphRun, known: _Values) -> Any:
     """It gives a value that the other side never has, and so does every node from there to a result."""
     distances: dict[Any, float] = defaultdict(float)
 

@@ -12,7 +12,7 @@ from compilecheck.protocol.outcomes import UserLine
 from compilecheck.worker import channel
 from compilecheck.worker.compare.replay import history
 from compilecheck.worker.hooks.skipped_code import never_compile
-from compilecheck.worker.locate.runs import Run, Runs
+from compilecheck.worker.locate.runs import GraphRun, Runs
 from compilecheck.worker.patches import Patches
 
 _TWICE = (
@@ -71,14 +71,14 @@ class _Passes:
             channel.send(Blame(None, cause, *lines))
 
 
-def _was_differentiated(run: Run, error: RuntimeError) -> bool:
+def _was_differentiated(run: GraphRun, error: RuntimeError) -> bool:
     """Whether the error comes from this run's step of autograd."""
     steps = (frame.f_locals.get("ctx") for frame, _ in traceback.walk_tb(error.__traceback__))
     numbers = (each._sequence_nr() for each in steps if isinstance(each, torch.autograd.function.BackwardCFunction))
     return any(number in run.autograd_nodes for number in numbers)
 
 
-def _intermediates(run: Run, wanted: Sequence[Any]) -> list[Any]:
+def _intermediates(run: GraphRun, wanted: Sequence[Any]) -> list[Any]:
     """The nodes whose values are among the `wanted` tensors, and from which the graph computes more."""
     returned = [(node, result()) for node, result in run.results]
     return [node for node, result in returned if len(node.users) > 1 and any(result is each for each in wanted)]

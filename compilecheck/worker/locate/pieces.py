@@ -14,7 +14,7 @@ from compilecheck.worker.compare.graph import is_local
 from compilecheck.worker.compare.kernels import operators
 from compilecheck.worker.compare.lending import address
 from compilecheck.worker.hooks.graph_runs import Graph
-from compilecheck.worker.locate.runs import Run, copies
+from compilecheck.worker.locate.runs import GraphRun, copies
 
 Values = Mapping[Any, Any]  # for each node
 _SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -124,7 +124,7 @@ def operations(nodes: Sequence[Any]) -> list[Any]:
     return [node for node in nodes if node.op.startswith("call_") and not unpacks(node) and computes(node)]
 
 
-def evaluate(run: Run, replace: Callable[[Any, Any], Any] = lambda node, value: value) -> dict[Any, Any]:
+def evaluate(run: GraphRun, replace: Callable[[Any, Any], Any] = lambda node, value: value) -> dict[Any, Any]:
     """Eager's value for each node. `replace` may give another value for the later nodes to use."""
     graph = run.graph
     values: dict[Any, Any] = {}

@@ -11,7 +11,7 @@ import torch
 from compilecheck.protocol.locating import Recorded, RecordedPart
 from compilecheck.worker.hooks import choices, graph_capture, variables
 from compilecheck.worker.locate import origins, pieces, ranks
-from compilecheck.worker.locate.alone import Bench
+from compilecheck.worker.locate.alone import PieceTester
 from compilecheck.worker.locate.findings import Group
 from compilecheck.worker.locate.runs import copies
 
@@ -36,8 +36,8 @@ def _changed_settings() -> list[str]:
 
 
 def record(group: Group, folder: str) -> Recorded:
-    parts = [_part(group.bench, group.nodes, folder)]
-    run = group.bench.run
+    parts = [_part(group.tester, group.nodes, folder)]
+    run = group.tester.run
     # The user's own operators say more to a reader than ATen's.
     if (parent := run.parent) is not None and not (ranks.talks(run.graph) or ranks.talks(parent.graph)):
         with contextlib.suppress(Exception):
@@ -45,13 +45,13 @@ def record(group: Group, folder: str) -> Recorded:
             # One of torch's own modules that is compiled by itself has no lines.
             nodes = origins.on_the_lines_of(group.nodes, operations) or operations
             values = pieces.MadeUp(parent.graph) if parent.inputs is None else pieces.evaluate(parent)
-            bench = replace(group.bench, run=parent, values=values, backward=run.graph.is_backward)
-            parts[:0] = [_part(bench, nodes, folder)] if nodes else []
+            tester = replace(group.tester, run=parent, values=values, backward=run.graph.is_backward)
+            parts[:0] = [_part(tester, nodes, folder)] if nodes else []
     return Recorded(parts, _changed_settings())
 
 
-def _part(bench: Bench, nodes: list[Any], folder: str) -> RecordedPart:
-    run, piece = bench.run, bench.cut(nodes)
+def _part(tester: PieceTester, nodes: list[Any], folder: str) -> RecordedPart:
+    run, piece = tester.run, tester.cut(nodes)
     inputs = [node.name for node in piece.module.graph.find_nodes(op="placeholder")]
     with run.as_it_ran():
         captured = graph_capture.capture(piece.module, copies(piece.inputs))[0]
@@ -62,4 +62,4 @@ def _part(bench: Bench, nodes: list[Any], folder: str) -> RecordedPart:
             torch.save(value.detach(), os.path.join(folder, f"{name}.pt"))
             saved.append(name)
             room -= size
-    return RecordedPart(replace(captured, dynamic=bench.dynamic), bench.backward, folder, saved)
+    return RecordedPart(replace(captured, dynamic=tester.dynamic), tester.backward, folder, saved)

@@ -20,7 +20,7 @@ from compilecheck.worker.compare.kernels.recorder import tensors_in
 from compilecheck.worker.compare.kernels.twin import Substitute, Twin, Variant, unchanged
 from compilecheck.worker.compare.schedule import Record
 from compilecheck.worker.locate import kernels
-from compilecheck.worker.locate.runs import Run, copies
+from compilecheck.worker.locate.runs import GraphRun, copies
 
 
 class _ForKernels(Playback):
@@ -36,7 +36,7 @@ class _ForKernels(Playback):
 
 
 class Rerun:
-    def __init__(self, run: Run, after_kernel: Callable[[kernels.Launch, dict[str, Any]], None]) -> None:
+    def __init__(self, run: GraphRun, after_kernel: Callable[[kernels.Launch, dict[str, Any]], None]) -> None:
         self._run, given = run, copies(run.inputs or [])
         self._inputs = Inputs(run.graph, given, in_main_memory=False)
         self.values: dict[Any, Any] = {}  # the twin's, for each node

@@ -25,13 +25,13 @@ def _autocast() -> dict[str, torch.dtype]:
 
 
 @dataclass(eq=False)
-class Run:
+class GraphRun:
     """One run of a graph, or a compile of it that failed."""
 
     graph: Graph
     scope: Scope
     inputs: list[Any] | None = None  # None if the graph never ran, or they are of no use
-    parent: "Run | None" = None  # for a graph of Inductor, the graph of Dynamo that it comes from
+    parent: "GraphRun | None" = None  # for a graph of Inductor, the graph of Dynamo that it comes from
     error: Exception | None = None
     launch: kernels.Launch | None = None  # the latest one, which is the one that failed if any did
     grad_enabled: bool = field(default_factory=torch.is_grad_enabled)
@@ -64,11 +64,11 @@ def copies(values: Sequence[Any]) -> list[Any]:
 class Runs:
     """The listener for `graph_runs`."""
 
-    def __init__(self, wanted: Locate, observer: Observer, before_run: Callable[[Run], None]) -> None:
+    def __init__(self, wanted: Locate, observer: Observer, before_run: Callable[[GraphRun], None]) -> None:
         self._wanted, self._observer, self._before_run = wanted, observer, before_run
-        self.kept: list[Run] = []
+        self.kept: list[GraphRun] = []
         self.paused = False
-        self._open: list[Run] = []  # the graphs of Dynamo that are being compiled or run
+        self._open: list[GraphRun] = []  # the graphs of Dynamo that are being compiled or run
 
     def compile(self, graph: Graph, names: dict[str, Any] | None, proceed: Callable[[], Any]) -> Any:
         run = self._begin(graph, names)
@@ -115,11 +115,11 @@ class Runs:
         if self.kept and (run := self.kept[-1]).graph is graph and not run.recording.before:
             run.recording, run.rounds, run.wrong_draw = recording, rounds, wrong_draw
 
-    def _begin(self, graph: Graph, names: dict[str, Any] | None) -> Run | None:
+    def _begin(self, graph: Graph, names: dict[str, Any] | None) -> GraphRun | None:
         if self.paused or not graph.nodes:
             return None
         if graph.backend is None and (parent := self._open[-1] if self._open else self._differentiated()):
-            return Run(graph, parent.scope, parent=parent)
+            return GraphRun(graph, parent.scope, parent=parent)
         wanted, call = self._wanted, self._observer.current_call
         is_wanted = wanted.first_call <= call <= wanted.last_call or (wanted.may_move and self._observer.is_comparing)
         own = channel.current_phase() in ("compiled", "backward")  # some operators compile in eager mode too
@@ -127,14 +127,14 @@ class Runs:
             return None
         if wanted.may_move:
             self.kept = [run for run in self.kept if run.scope.call == call]
-        return Run(graph, Scope(call, names))
+        return GraphRun(graph, Scope(call, names))
 
-    def _differentiated(self) -> Run | None:
+    def _differentiated(self) -> GraphRun | None:
         node = torch._C._current_autograd_node()
         return next((run for run in reversed(self.kept) if node and node._sequence_nr() in run.autograd_nodes), None)
 
     @contextlib.contextmanager
-    def _inside(self, run: Run) -> Iterator[None]:
+    def _inside(self, run: GraphRun) -> Iterator[None]:
         if run.parent:
             yield
             return

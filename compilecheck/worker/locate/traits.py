@@ -7,10 +7,10 @@ from compilecheck.worker.compare import tensor_traits
 from compilecheck.worker.compare.call_evidence import CallEvidence
 from compilecheck.worker.compare.replay import Call
 from compilecheck.worker.locate import pieces, ranks
-from compilecheck.worker.locate.alone import BEFORE_INDUCTOR, Bench, Compiled, Symptom
+from compilecheck.worker.locate.alone import BEFORE_INDUCTOR, Compiled, PieceTester, Symptom
 from compilecheck.worker.locate.findings import Group
 from compilecheck.worker.locate.pieces import Piece
-from compilecheck.worker.locate.runs import Run
+from compilecheck.worker.locate.runs import GraphRun
 
 
 def _differs_in(nature: str) -> Symptom:
@@ -25,13 +25,13 @@ def _differs_in(nature: str) -> Symptom:
     return symptom
 
 
-def narrow(run: Run, nature: str, deadline: float) -> Group | None:
+def narrow(run: GraphRun, nature: str, deadline: float) -> Group | None:
     """For a graph of Dynamo's. Inductor's graphs have lost the program's own writes and views."""
     if run.graph.backend is None or run.inputs is None or ranks.talks(run.graph):
         return None
-    bench = Bench(run, pieces.evaluate(run), _differs_in(nature), deadline, dynamic=pieces.is_dynamic(run.graph))
+    tester = PieceTester(run, pieces.evaluate(run), _differs_in(nature), deadline, dynamic=pieces.is_dynamic(run.graph))
     nodes = pieces.operations(run.graph.nodes)
     for stage in (*BEFORE_INDUCTOR, None):
-        if (staged := replace(bench, backend=stage)).fails(nodes):
+        if (staged := replace(tester, backend=stage)).fails(nodes):
             return Group(staged, staged.smallest(nodes), nature, stage=stage, is_promised=nature != "strides")
     return None

@@ -15,9 +15,9 @@ from compilecheck.worker import channel
 from compilecheck.worker.compare.rules import Tolerance
 from compilecheck.worker.compare.surroundings import CannotReplay
 from compilecheck.worker.locate import alone, buffers, parting, pieces, ranks
-from compilecheck.worker.locate.alone import Bench
+from compilecheck.worker.locate.alone import PieceTester
 from compilecheck.worker.locate.findings import Group, Progress
-from compilecheck.worker.locate.runs import Run
+from compilecheck.worker.locate.runs import GraphRun
 
 _REGIONS = 4
 _ALONE = 3
@@ -33,33 +33,33 @@ _REUSED = "For the new graph, torch reused code that it had cached for an earlie
 class _Suspect:
     """A run whose kernels are wrong by the rules of every verdict."""
 
-    comparison: buffers.Comparison
-    bench: Bench
+    comparison: buffers.BufferComparison
+    tester: PieceTester
     regions: list[buffers.Region]
 
-    def in_both_layouts(self) -> list[Bench]:
+    def in_both_layouts(self) -> list[PieceTester]:
         """Eager's first, which makes a plainer reproducer."""
         real = self.comparison.as_laid_out()
-        return [self.bench, replace(self.bench, values=real)] if real else [self.bench]
+        return [self.tester, replace(self.tester, values=real)] if real else [self.tester]
 
 
-class Search:
+class ValueSearch:
     def __init__(self, job: Job, deadline: float, known: Sequence[Culprit], progress: Progress) -> None:
         self._symptom, self._tolerance = alone.differs(job), Tolerance(job.rtol, job.atol)
         self._deadline, self._known, self._progress = deadline, known, progress
 
-    def run(self, runs: list[Run], gradient: bool) -> None:
+    def run(self, runs: list[GraphRun], gradient: bool) -> None:
         progress = self._progress
         if not runs:
             progress.note = "The call ran no graph of torch.compile, and only such graphs can be searched."
             return
         for run in (each for each in runs if each.wrong_draw):  # a twin repeats the numbers, and so cannot show this
             nodes = [node for node in run.graph.nodes if node.name == run.wrong_draw]
-            progress.group = Group(Bench(run, {}, self._symptom, self._deadline), nodes, "values", proved=False)
+            progress.group = Group(PieceTester(run, {}, self._symptom, self._deadline), nodes, "values", proved=False)
             return
         suspects = list(self._suspects(runs))
         # A forward graph may save a wrong value for backward, but its own results were judged right.
-        suspects.sort(key=lambda each: each.bench.run.graph.is_backward != gradient)
+        suspects.sort(key=lambda each: each.tester.run.graph.is_backward != gradient)
         if self._among_kernels(suspects) or any(map(self._in_place, suspects)):
             return
         if any(ranks.talks(run.graph) for run in runs):
@@ -74,26 +74,26 @@ class Search:
             return
         progress.note = _GROWS if suspects and not any(each.regions for each in suspects) else _NOT_ALONE
 
-    def in_exported(self, run: Run) -> None:
-        bench = Bench(run, pieces.evaluate(run), self._symptom, self._deadline)
-        if not self._narrow(bench, pieces.operations(run.graph.nodes)):
+    def in_exported(self, run: GraphRun) -> None:
+        tester = PieceTester(run, pieces.evaluate(run), self._symptom, self._deadline)
+        if not self._narrow(tester, pieces.operations(run.graph.nodes)):
             self._progress.note = "The package's graph was right when torch.compile's Inductor compiled it."
 
-    def _suspects(self, runs: list[Run]) -> Iterator[_Suspect]:
+    def _suspects(self, runs: list[GraphRun]) -> Iterator[_Suspect]:
         for run in (each for each in runs if each.graph.wrapper and each.inputs is not None):
             with contextlib.suppress(Exception, CannotReplay):  # the slower way needs no buffers
-                comparison = buffers.Comparison(run, self._tolerance)
+                comparison = buffers.BufferComparison(run, self._tolerance)
                 self._note_layers(run, comparison)
                 if comparison.is_wrong():
-                    bench = Bench(run, comparison.values, self._symptom, self._deadline)
-                    yield _Suspect(comparison, bench, comparison.regions())
+                    tester = PieceTester(run, comparison.values, self._symptom, self._deadline)
+                    yield _Suspect(comparison, tester, comparison.regions())
 
     def _among_kernels(self, suspects: list[_Suspect]) -> bool:
         regions = [(suspect, region) for suspect in suspects for region in suspect.regions]
         for suspect, region in sorted(regions, key=lambda each: each[1].faint)[:_REGIONS]:
-            if self._recognise(suspect.bench, region):
+            if self._recognise(suspect.tester, region):
                 return True
-            if any(self._narrow(bench, region.nodes, region.kernel) for bench in suspect.in_both_layouts()):
+            if any(self._narrow(tester, region.nodes, region.kernel) for tester in suspect.in_both_layouts()):
                 return True
         return False
 
@@ -101,33 +101,35 @@ class Search:
         """For an error that needs more of the graph: a fusion, a layout, or memory that is used again."""
         if not suspect.regions or not (region := suspect.comparison.decisive(suspect.regions)):
             return False
-        bench, nodes = suspect.in_both_layouts()[-1], region.nodes
+        tester, nodes = suspect.in_both_layouts()[-1], region.nodes
         # It is kept at once, and so also if the time runs out.
-        group = Group(bench, nodes, "values", region.kernel, suspects=nodes, proved=False, in_place=True)
+        group = Group(tester, nodes, "values", region.kernel, suspects=nodes, proved=False, in_place=True)
         self._progress.group = group
-        if (lenient := replace(bench, symptom=alone.strays)).fails(nodes):
+        if (lenient := replace(tester, symptom=alone.strays)).fails(nodes):
             group.named = lenient.smallest(nodes)
-        wider = pieces.with_neighbours(bench.run.graph, nodes)
-        for each in bench.in_both_shapes():
+        wider = pieces.with_neighbours(tester.run.graph, nodes)
+        for each in tester.in_both_shapes():
             if each.fails(wider):
                 needed = each.smallest(wider)
                 if not set(nodes).isdisjoint(needed):
-                    self._progress.group = replace(group, bench=each, nodes=needed, proved=True, in_place=False)
+                    self._progress.group = replace(group, tester=each, nodes=needed, proved=True, in_place=False)
                 break
         return True
 
-    def _recognise(self, bench: Bench, region: buffers.Region) -> bool:
+    def _recognise(self, tester: PieceTester, region: buffers.Region) -> bool:
         """Whether the error arises on a line, and among operators, that were proved wrong before."""
         among = sorted(map(pieces.operator_of, region.nodes))
-        places = {bench.run.scope.origin(node) for node in region.nodes}
+        places = {tester.run.scope.origin(node) for node in region.nodes}
         for culprit in self._known:
             if list(culprit.among) == among and culprit.origin in places:
                 self._progress.known = culprit
                 return True
         return False
 
-    def _narrow(self, bench: Bench, nodes: list[Any], kernel: str | None = None, stage: str | None = None) -> bool:
-        for each in bench.in_both_shapes():
+    def _narrow(
+        self, tester: PieceTester, nodes: list[Any], kernel: str | None = None, stage: str | None = None
+    ) -> bool:
+        for each in tester.in_both_shapes():
             likely = [] if each.backward or len(nodes) < 2 else each.wrong_alone(nodes)[:_ALONE]
             for group in (*([node] for node in likely), nodes):
                 if symptom := each.fails(group):
@@ -138,29 +140,29 @@ class Search:
                     return True
         return False
 
-    def _before_inductor(self, run: Run, gradient: bool, with_own_backend: bool) -> bool:
+    def _before_inductor(self, run: GraphRun, gradient: bool, with_own_backend: bool) -> bool:
         """Works on Dynamo's graph, and so sees the decompositions, autograd, and any backend of the user's."""
         nodes = pieces.operations(run.graph.nodes)
-        bench = Bench(run, pieces.evaluate(run), self._symptom, self._deadline, gradient)
-        bench.dynamic = pieces.is_dynamic(run.graph)
+        tester = PieceTester(run, pieces.evaluate(run), self._symptom, self._deadline, gradient)
+        tester.dynamic = pieces.is_dynamic(run.graph)
         for stage in alone.BEFORE_INDUCTOR:
-            if (staged := replace(bench, backend=stage)).fails(nodes):
+            if (staged := replace(tester, backend=stage)).fails(nodes):
                 return self._narrow(staged, nodes, stage=stage)
-        return with_own_backend and self._narrow(bench, nodes)
+        return with_own_backend and self._narrow(tester, nodes)
 
-    def _lowered_otherwise(self, run: Run) -> bool:
+    def _lowered_otherwise(self, run: GraphRun) -> bool:
         """For right kernels of a wrong graph, where compiling again gives a right one."""
         if run.graph.is_backward or run.inputs is None or not (node := parting.lowered_otherwise(run)):
             return False
         assert run.parent
         is_new = run.parent.graph.was_lowered
-        bench = Bench(run.parent, {}, self._symptom, self._deadline)
-        self._progress.group = Group(bench, [node], "values", proved=False, in_place=is_new)
+        tester = PieceTester(run.parent, {}, self._symptom, self._deadline)
+        self._progress.group = Group(tester, [node], "values", proved=False, in_place=is_new)
         if not is_new:
             channel.send(Blame(None, _REUSED))
         return True
 
-    def _note_layers(self, run: Run, comparison: buffers.Comparison) -> None:
+    def _note_layers(self, run: GraphRun, comparison: buffers.BufferComparison) -> None:
         named = ((run.scope.origin(node).module, error) for node, error in comparison.layers())
         for module, errors in itertools.groupby((pair for pair in named if pair[0]), itemgetter(0)):
             direction: Direction = "backward" if run.graph.is_backward else "forward"

@@ -103,7 +103,9 @@ def _obey(prepared: "Device | BrokenInstall | None", link: socket.socket, folder
         channel.finish(prepared)
     task = order.task
     channel.send(
-        Started(task.timeout, order.memory_limit, task.patient, order.echo, task.writes.are_real, time.monotonic())
+        Started(
+            task.timeout, order.memory_limit, task.timeout_restarts, order.echo, task.writes.are_real, time.monotonic()
+        )
     )
     ending.prepare()
     outcome = tasks.run(order, prepared, folder)

@@ -153,7 +153,7 @@ class Watch:
     def _limit_passed(self, now: float) -> Literal["timeout", "memory"] | None:
         if self.limits is None:
             return None
-        since = max(self.heard, self.printed) if self.limits.patient else self.started
+        since = max(self.heard, self.printed) if self.limits.timeout_restarts else self.started
         if now - since > self.limits.timeout:
             return "timeout"
         return "memory" if self.memory.exceeds(self.limits.memory_limit) else None
