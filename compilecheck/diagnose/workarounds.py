@@ -59,15 +59,17 @@ class _Search:
         is_later = bool(location and (location.call or 1) > 1)
         settings = cures.settings(self._subject.place, first_failing == "inductor", is_later)
         options = [cures.option(*each) for each in (("dynamic", False), ("dynamic", True), ("fullgraph", False))]
+        together = self._subject.varied("every setting", *(Setup(each.code) for each in settings)).unlisted()
+        asked = [together, *(each.applied_to(self._subject) for each in options if self._working)]
+        are_unlikely = answer_of(self._session.oracle.ask_all(asked)[0].trial, self._failure) is Answer.SAME
+        self._offer(options if are_unlikely else [*settings, *options], _ENOUGH)
         if self._working:
-            together = self._subject.varied("every setting", *(Setup(each.code) for each in settings)).unlisted()
-            asked = [together, *(each.applied_to(self._subject) for each in options)]
-            if answer_of(self._session.oracle.ask_all(asked)[0].trial, self._failure) is Answer.SAME:
-                settings = []  # one might still help alone, but a further workaround is not worth a trial for each
-        self._offer([*settings, *options], _ENOUGH)
+            return
         # Giving up part of the compiler is offered only when nothing else works.
         earlier = stage.BACKENDS[: stage.BACKENDS.index(first_failing)]
         self._offer([cures.option("backend", name) for name in reversed(earlier)], 1)
+        if are_unlikely:  # one might still help alone, but a trial for each must not use up the budget before any cure
+            self._offer(settings, _ENOUGH)
 
     def _offer(self, candidates: Sequence[Cure], enough: int) -> None:
         oracle, width = self._session.oracle, self._session.oracle.width

@@ -97,6 +97,15 @@ def test_settings_are_passed_over_only_if_a_workaround_is_known_and_all_together
     assert ("pattern_matcher=False" in [trial["variation"] for trial in report["trials"]]) == tried_singly
 
 
+def test_a_backend_that_passes_is_proved_before_settings_that_fail_together(cli, workers):
+    Path("s.py").write_text(SCRIPT)
+    workers(lambda job: crashes() if job.overrides.backend in (None, "inductor") else PASSES)
+    report = cli("bisect", "s.py", "--workarounds", "--json", "-").report
+    tried = [trial["variation"] for trial in report["trials"]]
+    assert [each["title"] for each in report["workarounds"]] == ["backend=aot_eager_decomp_partition"]
+    assert tried.index("backend=aot_eager_decomp_partition, on the program") < tried.index("pattern_matcher=False")
+
+
 def test_the_operator_that_the_search_for_the_stage_finds_goes_into_the_headline(cli, workers):
     stack = f'File "{Path("s.py").resolve()}", line 3, in f\n    return x.sin()\n'
     steps = [Step("lowerings", "aten.cos.default"), Step("lowerings", "aten.sin.default", "forward", stack)]
