@@ -28,7 +28,7 @@ def record(file: str) -> None:
 
     device, patches, launches = ProfileDevice(profiles.load("h100"), Path(file).parent), Patches(), []
     device.prepare(patches)
-    device._simulation.start(seconds=1e9)
+    device._simulation.start(seconds=1e9, timeout_restarts=False)
     torch.set_default_device("cuda")
 
     def keep(kernel: Any, grid: Any, values: dict[str, Any], types: Any, *_: Any) -> None:
