@@ -79,7 +79,7 @@ torch.compile(lambda off, on, amount: torch.lerp(off, on, amount))(*ends, torch.
     [
         pytest.param(BLEND, ["--", sys.executable, "model.py"], "Subtraction", marks=pinned, id="command"),
         pytest.param(
-            "import torch" + planted("len(y) > 6", "1 / 0"),
+            "import torch" + planted("len(y) > 6", "1 / 0").replace("n = 20", "n = 7"),
             ["model.py", "--"],
             "ZeroDivisionError",
             marks=pytest.mark.long,

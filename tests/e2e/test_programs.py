@@ -65,6 +65,7 @@ def test_the_default_timeout_spares_a_program_that_makes_progress(session, reque
     assert session.oracle.ask(request_for(loop)).trial.status == "pass"
 
 
+@pytest.mark.long
 def test_a_failing_test_under_pytest(cli):
     body = planted("len(y) > 8").replace("n = 20", "").replace("\n", "\n    ")
     Path("test_x.py").write_text(f"import pytest, torch\n@pytest.mark.parametrize('n', [4, 40])\ndef test_it(n):{body}")

@@ -59,7 +59,7 @@ def test_no_line_is_blamed_for_a_failure_in_triton_that_it_does_not_mend(session
 
 
 @pinned
-@pytest.mark.parametrize(("overflows_to", "named"), [(9, True), (8, False)])
+@pytest.mark.parametrize(("overflows_to", "named"), [pytest.param(9, True, marks=pytest.mark.long), (8, False)])
 def test_no_line_is_blamed_where_the_passing_size_only_has_luckier_values(session, request_for, overflows_to, named):
     script = f"""
         n = 8
