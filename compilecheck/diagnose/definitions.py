@@ -99,7 +99,8 @@ class DefinitionSearch:
         more = self._completed(trimmed, there)
         whole = {each.whole() for each in trimmed}
         for changes in (more, [*trimmed, *(each for each in more if each.whole() not in whole)]) if more else ():
-            if _carries(here, changes) and _carries(there, changes):
+            changes, tried = carriers.mended(here, changes)  # a partner may bring more than was asked of it
+            if tried.effect is Effect.CARRIES and _carries(there, changes):
                 return self._trimmed(changes, here, there)
         return trimmed
 
