@@ -45,21 +45,21 @@ class Bug:
 
 BUGS = [
     Bug("cumprod", "2.12.1", "2.13.0", 183653, "SIMDScheduling.can_fuse"),
-    Bug("softmax", "2.10.0", "2.11.0"),
+    Bug("softmax", "2.10.0", "2.11.0", 174511, "_find_input_for_invalid_output"),
     Bug("cpu/depthwise_conv1d_len1_stride_assert", "2.9.1", "2.11.0"),
     Bug("cpu/attention_then_fft_stride_assert", "2.11.0", "2.12.1", 175731, "meta_fft_r2c"),
-    Bug("cpu/conv_ifft_stride_assert", "2.11.0", "2.12.1", 175731, "_sort_dims"),
+    Bug("cpu/conv_ifft_stride_assert", "2.11.0", "2.12.1", 175731, "meta_fft_r2c"),
     Bug("cpu/fold_permuted_patches_heap_abort", "2.11.0", "2.12.1"),
     Bug("cpu/lerp_bool_endpoints_decomp_error", "2.11.0", "2.12.1"),
     Bug("cpu/strided_slice_assign_vecmask_cpp_error", "2.11.0", "2.12.1"),
     Bug("cpu/decode_mask_closure_cpp_error", "2.12.1", "2.13.0"),
     Bug("cpu/floor_divide_int_min_sigfpe", "2.12.1", "2.13.0", 184497, "CppOverrides.floordiv"),
-    Bug("cpu/area_upsample_dynamic_lowering", "2.13.0", "2.16.0"),
+    Bug("cpu/area_upsample_dynamic_lowering", "2.13.0", "2.16.0", 185369, "_adaptive_avg_pool2d"),
     Bug("cpu/argmax_in_larger_graph", "2.13.0", "2.16.0"),
     Bug("cpu/fold_permuted_patches_heap_abort", "2.13.0", "2.16.0"),
-    Bug("cpu/index_put_accumulate_scalar_index_assert", "2.13.0", "2.16.0"),
-    Bug("cpu/int8_bmm_becomes_int64", "2.13.0", "2.16.0"),
-    Bug("cpu/softmax_indexed_mask_keyerror", "2.15.0", "2.16.0"),
+    Bug("cpu/index_put_accumulate_scalar_index_assert", "2.13.0", "2.16.0", 185325, "CppVecKernel.store"),
+    Bug("cpu/int8_bmm_becomes_int64", "2.13.0", "2.16.0", 191324, "tuned_bmm"),
+    Bug("cpu/softmax_indexed_mask_keyerror", "2.15.0", "2.16.0", 196639, "CppScheduling.codegen_outer_loop_node"),
     Bug("cpu/transposed_argmin_wrong_index", "2.13.0", "2.16.0"),
     Bug("cuda/scan_then_argmax", "2.12.1", "2.13.0", 183653, "SIMDScheduling.can_fuse"),
     Bug("cuda/bool_max_index_wrong", "2.9.1", "2.16.0"),
@@ -79,7 +79,8 @@ def searches(session: Session, bugs: list[Bug], builds: dict[str, Settings]) -> 
                 places = [warm.enter_context(session.places.on(target, builds[name])) for name in (older, newer)]
                 before, after = session.oracle.ask_all(Request(*each, each[0].point({})) for each in places)
                 if not differ(before, after):
-                    print(f"{bug.case}: {before.trial.status} on {older}, {after.trial.status} on {newer}", flush=True)
+                    said = [": ".join(filter(None, [each.label, each.trial.reason])) for each in (before, after)]
+                    print(f"{bug.case}: no change from {older} to {newer}: {', then '.join(said)}", flush=True)
                     continue
                 transition = Transition(before=older, after=newer, change=versions.kind_of_change(before, after))
                 difference.explain(session, (before, after), transition, None)

@@ -71,16 +71,17 @@ def commits():
     return [("Start", {name: (SITE / name).read_text() for _, files in made for name in files}), *made]
 
 
-def test_the_planted_commit_is_named_among_200(commits, index, cli, tmp_path):
+def test_the_planted_commit_is_named_among_200(commits, index, cli, tmp_path, monkeypatch):
     clone = tmp_path / "pytorch"
     ids = histories.add_commits(clone, commits)
     built_from = histories.add_nightlies(clone, [ids[0], ids[-1]])
     last_files = {name: text for _, files in commits for name, text in files.items()}
     older = publish(index, tmp_path / "older", 2, built_from[OLDER], {})
     newer = publish(index, tmp_path / "newer", 1, built_from[NEWER], last_files)
+    monkeypatch.delenv("PYTHONPYCACHEPREFIX")  # or the links' own bytecode would go unused
     before = histories.contents(clone)
     words = ["--versions", f"{older}:{newer}", "--index", index.url, "--repo", clone, "--json", "-"]
-    run = cli("bisect", "scan_reduce", "--gpu-profile", "h100", *words)
+    run = cli("bisect", "scan_reduce", "--gpu-profile", "h100", *words, COMPILECHECK_CACHE=str(tmp_path / "cache"))
     (found,) = run.report["transitions"]
     assert found["commit"] == {"id": ids[PLANTED], "subject": f"Change {FIX}", "held": "both"}
     assert [each["name"] for each in found["definitions"]] == [FIX]
