@@ -23,7 +23,7 @@ FIXED_IN, FIX = "_inductor/codegen/simd.py", "SIMDScheduling.can_fuse"
 PLANTED = 137
 DO_NOT_IMPORT = (range(60, 72), range(96, 104), range(131, 135))
 # The target runs none of these, so their functions may change in any order.
-BYSTANDERS = ("optim/*.py", "distributions/*.py", "_inductor/codegen/cpp*.py", "_inductor/codegen/[hmp]a*.py")
+BYSTANDERS = ("optim/*.py", "_inductor/codegen/cpp*.py", "_inductor/codegen/*/*.py", "distributed/*/*.py")
 
 
 def commits_between(wheels):
@@ -71,14 +71,13 @@ def commits():
     return [("Start", {name: (SITE / name).read_text() for _, files in made for name in files}), *made]
 
 
-def test_the_planted_commit_is_named_among_200(commits, index, cli, tmp_path, monkeypatch):
+def test_the_planted_commit_is_named_among_200(commits, index, cli, tmp_path):
     clone = tmp_path / "pytorch"
     ids = histories.add_commits(clone, commits)
     built_from = histories.add_nightlies(clone, [ids[0], ids[-1]])
     last_files = {name: text for _, files in commits for name, text in files.items()}
     older = publish(index, tmp_path / "older", 2, built_from[OLDER], {})
     newer = publish(index, tmp_path / "newer", 1, built_from[NEWER], last_files)
-    monkeypatch.delenv("PYTHONPYCACHEPREFIX")  # or the links' own bytecode would go unused
     before = histories.contents(clone)
     words = ["--versions", f"{older}:{newer}", "--index", index.url, "--repo", clone, "--json", "-"]
     run = cli("bisect", "scan_reduce", "--gpu-profile", "h100", *words, COMPILECHECK_CACHE=str(tmp_path / "cache"))
