@@ -6,6 +6,7 @@ executes and a healthy program does not. The order decides only how soon an answ
 
 import ast
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -15,6 +16,7 @@ from compilecheck.transplant.wheels import Wheels
 
 _WORD = re.compile(r"[A-Za-z_]\w{2,}")
 _SIDES = (OLDER, NEWER)
+_FEW_HEADERS = 3
 # These are read, or compiled by Triton, and so never show in a trace.
 _UNTRACED = (
     "_inductor/config.py",
@@ -61,6 +63,9 @@ class Ranking:
         files |= self._templates_used()
         files |= set(wheels.headers_of(graphs) if clues.reaches_cpp else ())
         changes = [change for file in sorted(files) for change in wheels.changes_in(file)]
+        # A word such as `float` is in the edits of many headers, and so points at none.
+        edited = Counter(word for each in changes if each.is_header for word in _edited_words(each))
+        self._telling = {word for word in self._generated if edited[word] <= _FEW_HEADERS}
         self._scores = {each: self._score(each) for each in changes if self._could_matter(each)}
 
     def best_first(self) -> list[Changed]:
@@ -137,7 +142,7 @@ class Ranking:
         score += 2 * any(name in change.name for name in self._operators) + bool(self._operators & words)
         score += bool(self._said & (words | {change.name}))
         if change.is_header:
-            return score + 2 * min(len(self._generated & _words([change.title, *words])), 2)
+            return score + 2 * min(len(self._telling & _words([change.title, *words])), 2)
         if change.kind == "file":
             return score + 2
         if not self.was_run(change):
