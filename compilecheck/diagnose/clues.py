@@ -15,12 +15,14 @@ from compilecheck.targets import recording
 from compilecheck.targets.target import SourceFile
 from compilecheck.transplant.ranking import Clues, Trace
 
-# What nearly every compile executes: pointwise code, a reduction, a product of matrices, and a backward graph.
+# What nearly every compile executes: pointwise code, a reduction, a product of matrices, with and without backward.
 _HEALTHY = """import torch
 
 x = torch.ones(16, 32, device={device!r}, requires_grad=True)
 weight = torch.ones(32, 32, device={device!r})
-torch.compile(lambda x: (x @ weight * 3 + 1).relu().sum(1))(x).sum().backward()
+compiled = torch.compile(lambda x: (x @ weight * 3 + 1).relu().sum(1))
+compiled(x).sum().backward()
+compiled(x.detach())
 """
 _NO_OPERATORS = {"compile", "tensor", "ones", "zeros", "randn", "rand", "backward", "default", "sum", "aten", "ops"}
 _NO_OPERATORS |= {"Scalar", "Tensor", "dim", "requires_grad_", "manual_seed", "autograd", "grad", "torch"}

@@ -102,7 +102,12 @@ class Partners:
         if clash := _CLASH.search(message):
             found = [each for each in others if _registers(each, clash[1])]
         if call := _BAD_CALL.search(message):
-            found += [each for each in known if _is_called(each, call[1])]
+            # A dataclass may also have lost a field.
+            found += [
+                each
+                for each in others
+                if (each.pieces[self._donor] or each.kind == "value") and _is_called(each, call[1])
+            ]
         if name := _NO_NAME.search(message):
             found += [each for each in known if self._supplies(each, name[1])]
         if "unpack" in message and frames:
@@ -124,7 +129,11 @@ class Partners:
         return set(_WORD.findall(" ".join(change.edited(self._donor).values())))
 
     def suspects(self, error: str, chosen: Sequence[Changed]) -> list[Changed]:
-        """The chosen change in which, or just below which, an error was raised."""
+        """The chosen change that altered what a call needs, or in or just below which an error was raised."""
+        if call := _BAD_CALL.search(error.rpartition("\n  File ")[2]):
+            moved = {each: self.with_helpers([each]) for each in chosen}
+            if found := [each for each in chosen if any(_is_called(own, call[1]) for own in moved[each])]:
+                return found
         for frame in reversed(frames_in(error)[-_NEAR:]):
             if found := [each for each in chosen if any(_is_on(own, [frame]) for own in self.with_helpers([each]))]:
                 return found

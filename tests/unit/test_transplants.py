@@ -137,6 +137,16 @@ def test_an_error_names_the_missing_partner():
     assert partners.missing(error, [g]) == [f] and partners.suspects(error, [g]) == [g]
 
 
+def test_a_renamed_field_blames_the_change_that_brought_it_and_asks_for_the_old_one_to_go():
+    older = "@dataclass\nclass Extra:\n    device: int\ndef f(e): e.device\ndef g(): 1\n"
+    wheels = wheels_of({"cpp.py": (older, older.replace("device", "device_index").replace("1", "2"))})
+    f, g, old = (named(wheels, title) for title in ("f", "g", "Extra.device"))
+    error = "TypeError: Extra.__init__() missing 1 required positional argument: 'device_index'"
+    partners = Partners(wheels, OLDER)
+    assert partners.suspects(error, [g, f]) == [f]
+    assert partners.missing(error, partners.with_helpers([f])) == [old]
+
+
 def test_an_edit_that_only_the_target_executes_ranks_first():
     older = "".join(f"def {name}():\n    return 1\n" for name in ("usual", "special", "unused"))
     wheels = wheels_of({"cpp.py": (older, older.replace("1", "2"))})
