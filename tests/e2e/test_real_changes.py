@@ -58,7 +58,8 @@ def publish(index, folder, age, commit, files):
     for name, text in (files | {"torch/version.py": (SITE / "torch/version.py").read_text() + stamp}).items():
         (folder / name).unlink()
         (folder / name).write_text(text)
-    index.add("cu130", "torch", version, {"nightly.pth": f"{folder}\n"})
+    # A build without a folder called triton would be given one. The real package is imported in spite of this one.
+    index.add("cu130", "torch", version, {"nightly.pth": f"{folder}\n", "triton/empty": ""})
     return version.partition("+")[0]
 
 
