@@ -14,6 +14,8 @@ from compilecheck.report.performance import MemoryGrowth, SecondStart
 from compilecheck.verdicts import signature
 from compilecheck.verdicts.signature import Signature
 
+_MOST_CHARS = 200  # of a message in a summary; CUDA's for running out of memory lists every process
+
 
 class WorkerFault(Exception):
     """A bug in compilecheck's own worker."""
@@ -68,4 +70,5 @@ def summary(text: str) -> str:
     """An exception in one line, with the user's own line if the traceback has one."""
     found = signature.of_error(error_in(text))
     where = f" (line {found.user_frame.line} of {found.user_frame.path.rpartition('/')[2]})" if found.user_frame else ""
-    return f"{found.exception}: {found.message}{where}"
+    message = found.message if len(found.message) <= _MOST_CHARS else f"{found.message[:_MOST_CHARS]}..."
+    return f"{found.exception}: {message}{where}"

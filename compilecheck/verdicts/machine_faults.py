@@ -28,7 +28,7 @@ _MACHINE = [
             r"|CUDA (driver )?(error: )?initialization|active drivers|without ATen_cuda",
             "this needs a usable GPU",
         ),
-        (r"^(ModuleNotFoundError|ImportError)\b|: ModuleNotFoundError\b", "a package is missing"),
+        (r"^(ModuleNotFoundError|ImportError)\b|:\sModuleNotFoundError\b", "a package is missing"),
     )
 ]
 # Inductor may call this an OutOfMemoryError, but it is the compiler that chose a kernel too large for the card.

@@ -33,6 +33,7 @@ PROFILE = replace(JOB, device=GpuProfile({}))
         (attempt(Activity("compiled"), spent=[Spent("codegen", "forward", 6)], stopped="timeout"), "did not hang"),
         (attempt(COMPARED, signal="SIGKILL"), "SIGKILL"),
         (attempt(COMPARED, Activity("compare"), signal="SIGSEGV"), "in an eager run of ours"),
+        (attempt(*crashes("BackendCompilerFailed: backend='tvm' raised:\nModuleNotFoundError: tvm")), "is missing"),
         (attempt(*crashes("OSError: No space left on device")), "disk is full"),
         (attempt(*crashes("CppCompileError: cannot read PCH file")), "header is damaged"),
         (attempt(outcomes.Unsupported(traceback("AttributeError: x"))), "this torch lacks"),

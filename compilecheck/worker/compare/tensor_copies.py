@@ -80,7 +80,8 @@ class Copier:
             if not is_plain(tensor):
                 return self._through_its_own_methods(tensor, dtype)
             storage = tensor.untyped_storage()
-            key = (tensor.device, storage.data_ptr(), tensor.dtype if self.widen else None)
+            memory = storage.data_ptr() or storage._cdata  # all empty ones have the address 0, and may yet grow
+            key = (tensor.device, memory, tensor.dtype if self.widen else None)
             if key not in self._storages:
                 whole = tensor.new_empty(0).set_(storage)
                 self._storages[key] = whole.to(self.device or tensor.device, dtype, copy=True).untyped_storage()
