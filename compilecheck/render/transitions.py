@@ -52,12 +52,13 @@ def _by(change: Transition) -> str | None:
 def _evidence(change: Transition) -> str | None:
     if change.in_compiled_code:
         return "one build's libraries do the same under the other's Python, headers and packages"
+    if not change.held:
+        return None
     older = {"broke": "passes", "fixed": "fails", "changed": "fails as before"}[change.change]
     newer = {"broke": "fails", "fixed": "passes", "changed": "fails in the new way"}[change.change]
     added, reverted = f"with it, {change.before} {newer}", f"without it, {change.after} {older}"
     reverted += "" if change.change == "changed" else " again"
     return {
-        None: None,
         "both": f"{added}; {reverted}",
         "added": f"{added}. It holds only this way: taking it out of {change.after} was not seen to undo that",
         "reverted": f"{reverted}. It holds only this way: adding it to {change.before} was not seen to be enough",

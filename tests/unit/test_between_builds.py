@@ -14,6 +14,7 @@ from compilecheck.report.builds import BuildResult, CallCost, Interval
 from compilecheck.report.model import Report, Trial
 from compilecheck.report.performance import CacheMiss, GraphBreak, Recompile, SecondStart
 from compilecheck.report.record import Line
+from compilecheck.report.searches import Transition
 from compilecheck.search.answers import Answer
 from compilecheck.verdicts import between_builds
 
@@ -115,11 +116,22 @@ def three_builds():
     return Report.model_validate_json(report.as_json())
 
 
-def test_three_builds_fit_a_terminal(three_builds):
+def in_a_terminal(report):
     console = Console(width=80)
     with console.capture() as shown:
-        terminal.show(sections.sections(three_builds, brief=True), console)
-    text = re.sub(" +", " ", shown.get())
+        terminal.show(sections.sections(report, brief=True), console)
+    return re.sub(" +", " ", shown.get())
+
+
+@pytest.mark.parametrize("change", ["got slower", "needs more memory", "recovered"])
+def test_a_bisection_names_the_build_that_changed_a_cost(three_builds, change):
+    found = [Transition(before="2.11.0", after="2.12.1", change=change)]
+    report = three_builds.model_copy(update={"action": "bisect", "transitions": found})
+    assert f"{change} in 2.12.1" in in_a_terminal(report) and f"{change} in 2.12.1" in html.write(report)
+
+
+def test_three_builds_fit_a_terminal(three_builds):
+    text = in_a_terminal(three_builds)
     assert "2.12.1 against 2.11.0: Net takes 2.00 times as long" in text
     assert "its time ratio 2.00, slower 1.00, cannot tell" in text
     assert "<b> (graph 0/0, Inductor): its key differs" in text
