@@ -99,7 +99,10 @@ def compare(session: Session, columns: Sequence[Column], by_the_clock: bool = Tr
     session.progress.step(f"timing torch {', '.join(each.build.torch for each in columns)} in turns")
     runs = [_run_together(session, columns, by_the_clock)]
     _fill_in(columns, runs)
-    if by_the_clock and any(call.time in ("more", "less") for each in columns for call in each.build.calls):
+    unconfirmed = [call for each in columns for call in each.build.calls if call.time in ("more", "less")]
+    for call in unconfirmed:
+        call.time = "cannot tell"
+    if by_the_clock and unconfirmed:
         session.progress.step("timing them again, in new processes")  # one process can be slow by bad luck
         runs.append(_run_together(session, columns, by_the_clock))
         _fill_in(columns, runs)
