@@ -47,6 +47,9 @@ class CarrierSearch(Generic[T]):
         limit = self.problem.trials + trials
         while self.groups and self.problem.trials < limit:
             group = self.groups.popleft()
+            is_broken = self.problem.ask(group, self.groups).effect is Effect.UNKNOWN
+            if is_broken and _carries(self.problem, group[:1], []):  # then the others need no mending
+                return group[:1]
             chosen, tried = mended(self.problem, group, self.groups)
             if tried.effect is Effect.CARRIES:
                 return smallest(self.problem, chosen, likeliest=group[0])

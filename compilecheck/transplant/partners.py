@@ -109,7 +109,12 @@ class Partners:
                 if (each.pieces[self._donor] or each.kind == "value") and _is_called(each, call[1])
             ]
         if name := _NO_NAME.search(message):
-            found += [each for each in known if self._supplies(each, name[1])]
+            # Many files may import the name, and only one that the error came from can have lacked it.
+            found += [
+                each
+                for each in known
+                if self._supplies(each, name[1]) and (each.kind != "import" or f"torch/{each.file}" in message)
+            ]
         if "unpack" in message and frames:
             called = set(re.findall(r"(\w+)\(", frames[0].source))
             found += [each for each in known if each.kind == "function" and each.name in called]

@@ -48,6 +48,11 @@ def test_a_likely_change_costs_few_trials():
     assert search_in(build).next_carrier(100) == [5] and build.trials <= 6
 
 
+def test_the_likeliest_change_does_not_wait_for_the_repair_of_its_group():
+    build = Build([0], partners={1: 150}, broken=[2])
+    assert search_in(build).next_carrier(100) == [0] and build.trials == 2
+
+
 def test_the_partner_that_an_error_asks_for_comes_along():
     assert set(search_in(Build([3], partners={3: 150, 1: 170})).next_carrier(100)) == {3, 150}
 
