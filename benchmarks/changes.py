@@ -62,13 +62,23 @@ BUGS = [
     Bug("cpu/softmax_indexed_mask_keyerror", "2.15.0", "2.16.0", 196639, "CppScheduling.codegen_outer_loop_node"),
     Bug("cpu/transposed_argmin_wrong_index", "2.13.0", "2.16.0"),
     Bug("cuda/scan_then_argmax", "2.12.1", "2.13.0", 183653, "SIMDScheduling.can_fuse"),
-    Bug("cuda/bool_max_index_wrong", "2.9.1", "2.16.0"),
-    Bug("cuda/cumsum_broadcast_bias_split_scan", "2.9.1", "2.16.0"),
-    Bug("cuda/flex_decode_gqa_query_window", "2.9.1", "2.16.0"),
-    Bug("cuda/rfftn_backward_stride_assert", "2.9.1", "2.16.0"),
-    Bug("cuda/scatter_sum_scalar_bias_non_pow2", "2.9.1", "2.16.0"),
-    Bug("cuda/user_triton_float_arg_fp64_loop", "2.9.1", "2.16.0"),
 ]
+# It is not known in which release these change, if in any, so they run on each.
+_UNDATED = [
+    *(
+        f"{path.parent.name}/{path.stem}"
+        for name in ("cuda", "behaviour")
+        for path in sorted(FOLDER.glob(f"{name}/*.py"))
+    ),
+    "blame/bf16_tie_count_zero",
+    "blame/inference_mode_view_error",
+    "blame/latent_gradient_not_in_graph",
+    "verdicts/bf16_rand_reaches_one",
+    "verdicts/detached_twin_kills_grad",
+    "verdicts/frozen_discarded_params_second_batch",
+    "verdicts/memory_budget_dropout_wrong_grad",
+]
+BUGS += [Bug(case, "2.9.1", "2.16.0") for case in _UNDATED if case != "cuda/scan_then_argmax"]
 
 
 def searches(session: Session, bugs: list[Bug], builds: dict[str, Settings]) -> Iterator[tuple[Bug, Transition]]:
