@@ -46,7 +46,8 @@ def explain(session, request, name, passing, failing):
     return failure, boundary
 
 
-def test_no_line_is_blamed_for_a_failure_in_triton_that_it_does_not_mend(session, request_for):
+def test_no_line_is_blamed_for_a_failure_in_triton_that_it_does_not_mend(session, request_for, monkeypatch):
+    monkeypatch.setattr(cause, "_MOST_CANDIDATES", 3)  # each costs a compile
     script = """
         import triton.compiler.compiler
         n = 8  # where Inductor stops unrolling, which has nothing to do with it

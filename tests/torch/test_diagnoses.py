@@ -1,4 +1,4 @@
-"""Size, scope, cause, stage, workaround and reduction, against real torch."""
+"""Size, scope, stage and reduction, against real torch."""
 
 import textwrap
 from dataclasses import replace
@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from support import CASES, pinned, planted
 
-from compilecheck.diagnose import probing, reduce, scope, size, stage, workarounds
+from compilecheck.diagnose import probing, reduce, scope, size, stage
 from compilecheck.diagnose.finding import Finding, establish
 from compilecheck.protocol.probes import EagerForward
 from compilecheck.targets import recording
@@ -60,19 +60,15 @@ def test_scope_over_choices(session, request_for):
         pytest.param("argmax_in_larger_graph", "argmax", 7, marks=pytest.mark.long),
     ],
 )
-def test_stage_workaround_and_reduction_of_a_wrong_index(session, request_for, case, operator, line):
+def test_stage_and_reduction_of_a_wrong_index(session, request_for, case, operator, line):
     found = establish(session, request_for(CASES / "cpu" / f"{case}.py")).answer
-    stages = stage.ablate(session, found).answer
-    workarounds.search(session, found, replace(stages, suspects=stages.suspects[:1]))
+    stage.ablate(session, found)
     ablation = session.report().ablation
     assert (ablation.first_failing_backend, ablation.culprit) == (
         "inductor",
         f"the lowering of aten.{operator}.default",
     )
     assert (ablation.direction, ablation.user_line.line) == ("forward", line)
-    assert (
-        f"aten.{operator}" in session.report().workarounds[0].code and session.report().workarounds[0].values_compared
-    )
     reduce.reduce(session, found)
     result = session.report().reduction
     assert result.operators <= 4 and result.lines <= 20 and "assert_close" in result.source
