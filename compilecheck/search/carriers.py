@@ -99,9 +99,9 @@ def smallest(problem: Problem[T], carrier: Sequence[T], likeliest: T) -> list[T]
             else:
                 low = middle
         needed, rest = [rest[high - 1], *needed], rest[: high - 1]
-    # One may have been needed only by another that has gone since.
+    # One may have been needed only by another that has gone since, and two may need only each other.
     while len(needed) > 1:
-        smaller = [[each for each in needed if each != dropped] for dropped in needed]
+        smaller = [[each] for each in needed] + [[each for each in needed if each != gone] for gone in needed]
         if not (found := next((each for each in smaller if _carries(problem, each, smaller)), None)):
             break
         needed = found

@@ -53,6 +53,10 @@ def test_the_likeliest_change_does_not_wait_for_the_repair_of_its_group():
     assert search_in(build).next_carrier(100) == [0] and build.trials == 2
 
 
+def test_two_changes_that_need_only_each_other_are_left_out():
+    assert carriers.smallest(Build([1], partners={0: 2, 2: 0}), [0, 1, 2], likeliest=0) == [1]
+
+
 def test_the_partner_that_an_error_asks_for_comes_along():
     assert set(search_in(Build([3], partners={3: 150, 1: 170})).next_carrier(100)) == {3, 150}
 
