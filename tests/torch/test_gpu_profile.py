@@ -238,6 +238,23 @@ def test_flex_attention_has_a_backward_pass(simulate):
     assert (trial.status, trial.simulated, trial.coverage.gradients) == ("pass", True, 1), trial
 
 
+@pytest.mark.long
+@pinned
+def test_a_score_function_that_only_eager_flex_attention_refuses_is_compared_lower_down(simulate):
+    script = """
+        from torch.nn.attention.flex_attention import flex_attention
+
+        class Squash(torch.autograd.Function):
+            forward = staticmethod(lambda ctx, x: x.tanh())
+            backward = staticmethod(lambda ctx, upstream: upstream)
+
+        q = torch.randn(1, 1, 32, 16, device="cuda", requires_grad=True)
+        torch.compile(flex_attention)(q, q, q, lambda score, *_: Squash.apply(score))
+    """
+    trial = simulate(script).trial
+    assert (trial.status, trial.coverage.levels) == ("pass", ["kernels"]), trial
+
+
 def test_products_are_padded_as_on_a_card(simulate):
     script = """
         from torch._inductor.utils import run_and_get_code

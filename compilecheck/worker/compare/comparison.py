@@ -77,6 +77,8 @@ class Comparison:
             except Exception as error:
                 if memory.has_run_out(error):
                     raise
+                if _is_limit_of_eager_flex(error):
+                    raise CannotReplay("eager flex attention cannot vectorise its score or mask function") from None
                 self.eager_error, self._raising_call = error, call
             else:
                 self.call, self._evidence = call, evidence
@@ -315,3 +317,8 @@ class Comparison:
                 self.leave_out(reason_for(error))
                 self._evidence = None
                 self._forget_copies()
+
+
+def _is_limit_of_eager_flex(error: Exception) -> bool:
+    """Only its eager form goes through vmap, which refuses some functions that are valid in the kernel."""
+    return "vmap" in str(error) and "_higher_order_ops/flex_attention.py" in channel.describe(error)
