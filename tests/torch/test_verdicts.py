@@ -98,7 +98,7 @@ def test_two_values_that_differ_are_shown_with_enough_digits(first_verdict):
         planted(True, "y.clone()", "torch.dropout(x, 0.5, False)", "x = torch.ones(n).requires_grad_()"),
         planted(True, "y + 1", "F.adaptive_max_pool2d(x.view(1, 1, n), 1, True)[1]", f"{WITH_F} * 0"),
         planted(True, "y + 1e-7", "(lambda g: g - g)(F.gelu(x + 5))", WITH_F),
-        "f = torch.compile(lambda x, *out: torch.frexp(x, out=out), backend='eager')\n"
+        "f = torch.compile(lambda x, *out: torch.frexp(x + 1, out=out), backend='eager')\n"
         "f(torch.randn(9), torch.empty(0), torch.empty(0).int())",
         CANCELLING_BIAS,
         FORGETFUL_SUBCLASS,
