@@ -22,9 +22,7 @@ from compilecheck.worker.locate.runs import GraphRun
 _REGIONS = 4
 _ALONE = 3
 _POINTS = 400
-_GROWS = (
-    "No single place is at fault: every kernel is close to eager on its own inputs, and the error grows as it goes."
-)
+_GROWS = "No single place stands out: every kernel is close to eager on its own inputs. The error may grow as it goes."
 _NOT_ALONE = "No part of the call's graphs was wrong when it was compiled again by itself."
 _REUSED = "For the new graph, torch reused code that it had cached for an earlier call, with another value here."
 
