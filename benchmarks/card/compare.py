@@ -55,7 +55,7 @@ def programs(group: str, folder: Path, values: Path) -> Iterator[tuple[str, Path
 def run_side(side: str, groups: list[str], folder: Path, jobs: int | None) -> None:
     values = folder / side / "values"
     values.mkdir(parents=True, exist_ok=True)
-    with Session(Run("sweep"), Settings(**SIDES[side], jobs=jobs, timeout=1200)) as session:
+    with Session(Run("sweep"), Settings(**SIDES[side], jobs=jobs, timeout=1200, writable=[str(values)])) as session:
         waiting = {}
         for group in groups:
             (folder / side / group).mkdir(exist_ok=True)
