@@ -14,6 +14,7 @@ from compilecheck.report.model import Failure
 from compilecheck.running.connection import Cancelled
 from compilecheck.running.runner import GpuSlots
 from compilecheck.targets import reading
+from compilecheck.trial.purpose import Purpose
 
 pytestmark = pytest.mark.skipif(bool(machine.gpus()), reason="CUDA targets take the real GPU here")
 
@@ -26,6 +27,14 @@ def test_gives_the_signature_that_a_real_gpu_gave(first_verdict, case):
     (logged,) = compilecheck.classify(FIXTURES / "logs" / f"{case}.2.11.0.log").failures
     trial = first_verdict(CASES / "cuda" / f"{case}.py").trial
     assert trial.signature == logged.id
+
+
+@pinned
+@pytest.mark.long
+def test_a_kernel_of_the_programs_that_does_not_compile_is_located(session, request_for):
+    request = request_for(CASES / "cuda" / "user_triton_float_arg_fp64_loop.py")
+    location = session.oracle.ask(replace(request, purpose=Purpose.CHECK)).failure.location
+    assert location.kernel == "scaled_rowsum" and location.source.startswith("scaled_rowsum[")
 
 
 def test_cuda_in_an_import_and_in_the_compiled_code(verdict):

@@ -37,7 +37,24 @@ def narrow(run: GraphRun, symptom: Symptom, deadline: float) -> Group | None:
         for each in tester.in_both_shapes():
             if found := each.fails(nodes):
                 return Group(each, each.smallest(nodes), found, run.launch.kernel if run.launch else None)
-    return None
+    return _quoted_kernel(tester)
+
+
+def _quoted_kernel(tester: PieceTester) -> Group | None:
+    """Triton quotes the kernel that it cannot compile. If that is the program's own, this is where it is launched."""
+    from torch._higher_order_ops.triton_kernel_wrap import kernel_side_table
+
+    quoted = re.search(r"CompilationError: at \d+:\d+:\s+def (\w+)\(", str(tester.run.error))
+    if not quoted:
+        return None
+    launches = []
+    for node in tester.run.graph.nodes:
+        if "kernel_idx" in node.kwargs:
+            kernel = kernel_side_table.get_kernel(node.kwargs["kernel_idx"])
+            if getattr(kernel, "base_fn", kernel).__name__ == quoted[1]:  # an autotuner wraps it
+                launches.append(node)
+    # Of several launches, only some may have the arguments that it fails with.
+    return Group(tester, launches, "error", quoted[1], proved=False) if len(launches) == 1 else None
 
 
 def _values(run: GraphRun) -> pieces.Values:
