@@ -12,7 +12,7 @@ from compilecheck.protocol.outcomes import CompiledError, Finished
 from compilecheck.render.sections import sections
 from compilecheck.report.build import Run, build
 from compilecheck.report.model import Environment
-from compilecheck.running.connection import Recipe
+from compilecheck.running.connection import WorkerSpec
 from compilecheck.running.oracle import Oracle
 from compilecheck.running.placement import Place
 from compilecheck.running.request import Request
@@ -25,7 +25,9 @@ _ERROR = 'Traceback (most recent call last):\n  File "torch/_inductor/ir.py", li
 
 
 class InstantRunner(LocalRunner):
-    def run(self, recipe: Recipe, task: Task, fresh: bool, cancel: threading.Event, gpu: str | None = None) -> Attempt:
+    def run(
+        self, spec: WorkerSpec, task: Task, fresh: bool, cancel: threading.Event, gpu: str | None = None
+    ) -> Attempt:
         assert isinstance(task, Job)
         if repr(task.program).count("7\\n"):
             return Attempt([Process([CompiledError(_ERROR)])])
@@ -36,7 +38,7 @@ def milliseconds_per_trial(folder: Path, trials: int) -> float:
     start, run = time.monotonic(), Run("sweep")
     target = reading.from_source("n.py", folder / "n.py", "n = 0\n")
     environment = Environment(id="e", torch="2", python="3", device="cpu")
-    place = Place(Recipe("python", Cpu()), Cpu(), environment, Settings())
+    place = Place(WorkerSpec("python", Cpu()), Cpu(), environment, Settings())
     log = TrialLog(folder / "log.jsonl", lambda: build(run), append=False)
     oracle = Oracle(InstantRunner(), log)
     oracle.ask_all(Request(target, place, {"n": n}, size="n") for n in range(trials))

@@ -58,7 +58,7 @@ def _on_cpu(tensor: torch.Tensor) -> torch.Tensor:
 
 def replay(file: str) -> None:
     """On the stock interpreter if TRITON_INTERPRET is set."""
-    from compilecheck.worker.simulator.budget import Budget
+    from compilecheck.worker.simulator.budget import Allowance
     from compilecheck.worker.simulator.launch import launch
 
     launches, stock, seconds = torch.load(file), "TRITON_INTERPRET" in os.environ, 0.0
@@ -73,7 +73,7 @@ def replay(file: str) -> None:
             vars(module)["libdevice"] = module.triton_helpers.libdevice = Lent()
             kernel[grid](**values)
         else:
-            launch(kernel, grid, values, types, Budget())
+            launch(kernel, grid, values, types, Allowance())
         seconds += time.process_time() - start
     print(len(launches), seconds)
 

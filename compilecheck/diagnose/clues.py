@@ -52,7 +52,7 @@ def _healthy(traced: Request) -> Request:
     target = recording.of_text(_HEALTHY.format(device="cuda" if on_gpu else "cpu"), on_gpu, writes_files=False)
     chased = replace(traced.chased, call=None, stand_in=None)
     return replace(
-        traced, target=target, params={}, chased=chased, place=replace(place, recipe=place.recipe.for_recordings)
+        traced, target=target, params={}, chased=chased, place=replace(place, spec=place.spec.for_recordings)
     )
 
 

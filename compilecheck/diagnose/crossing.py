@@ -84,11 +84,11 @@ class Crossing:
 
     def _start(self, laid: Laid, parents: contextlib.ExitStack) -> Future[Verdict]:
         request, folder = self.request(laid.host), laid.overlay.write(self.folder)
-        grafts, recipe = laid.grafts, request.place.recipe
-        if grafts is None or not recipe.imports_torch:
-            grafts, recipe = (), replace(recipe, overlay=folder, warms_up=False)
-            parents.enter_context(self.session.runner.keeping_warm(recipe))
-        place = replace(request.place, recipe=recipe)
+        grafts, spec = laid.grafts, request.place.spec
+        if grafts is None or not spec.imports_torch:
+            grafts, spec = (), replace(spec, overlay=folder, warms_up=False)
+            parents.enter_context(self.session.runner.keeping_warm(spec))
+        place = replace(request.place, spec=spec)
         return self.session.oracle.submit(replace(request, place=place, probes=(Transplant(folder, grafts),)))
 
     def _seen(self, host: int, future: Future[Verdict]) -> Seen:

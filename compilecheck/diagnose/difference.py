@@ -71,7 +71,7 @@ def explain(session: Session, sides: tuple[Verdict, Verdict], transition: Transi
     with tempfile.TemporaryDirectory(prefix="compilecheck-") as folder, contextlib.ExitStack() as warm:
         older, newer = (_able_to_read(side, folder, *(str(root.parent) for root in wheels.roots)) for side in sides)
         for side in (older, newer):
-            warm.enter_context(session.runner.keeping_warm(side.request.place.recipe))
+            warm.enter_context(session.runner.keeping_warm(side.request.place.spec))
         difference = _Difference(Crossing(session, (older, newer), Path(folder)), wheels, transition, clone)
         try:
             transition.unexplained = difference.find()
@@ -86,7 +86,7 @@ def explain(session: Session, sides: tuple[Verdict, Verdict], transition: Transi
 
 
 def _root(session: Session, side: Verdict) -> Path:
-    return Path(placement.ask(session.runner, side.request.place.recipe.python, Identify(), Installed).location).parent
+    return Path(placement.ask(session.runner, side.request.place.spec.python, Identify(), Installed).location).parent
 
 
 def _why_none(search: DefinitionSearch) -> str:
@@ -101,10 +101,10 @@ def _why_none(search: DefinitionSearch) -> str:
 def _able_to_read(side: Verdict, *folders: str) -> Verdict:
     """A worker that is sealed for a stranger's code would see neither the overlays nor the other build."""
     place = side.request.place
-    if not (seal := place.recipe.seal):
+    if not (seal := place.spec.seal):
         return side
-    recipe = replace(place.recipe, seal=replace(seal, readable=(*seal.readable, *folders)))
-    return replace(side, request=replace(side.request, place=replace(place, recipe=recipe)))
+    spec = replace(place.spec, seal=replace(seal, readable=(*seal.readable, *folders)))
+    return replace(side, request=replace(side.request, place=replace(place, spec=spec)))
 
 
 class _Difference:
@@ -167,8 +167,8 @@ class _Difference:
         if (stand_in := recorded.subject(self._session, found)) is found:
             return None
         own = stand_in.request.varied("the recording").unlisted()
-        recipes = (replace(side.request.place, recipe=side.request.place.recipe.for_recordings) for side in sides)
-        places = [replace(place, settings=own.place.settings) for place in recipes]
+        specs = (replace(side.request.place, spec=side.request.place.spec.for_recordings) for side in sides)
+        places = [replace(place, settings=own.place.settings) for place in specs]
         older, newer = self._session.oracle.ask_all(replace(own, place=place) for place in places)
         verdicts = older, newer
         fails = answer_of(verdicts[failing].trial, found.failure) is Answer.SAME

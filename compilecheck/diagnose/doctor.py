@@ -38,8 +38,8 @@ def examine(session: Session, save_profile: Path | None) -> Result[Checks]:
 
 def _examine(session: Session, save_profile: Path | None, checks: list[Check]) -> None:
     with session.places.on(_smoke_test("cpu"), replace(session.settings, device="cpu")) as (target, where):
-        build = placement.ask(session.runner, where.recipe.python, Identify(), Installed)
-        found = placement.ask(session.runner, where.recipe.python, Examine(), Examined)
+        build = placement.ask(session.runner, where.spec.python, Identify(), Installed)
+        found = placement.ask(session.runner, where.spec.python, Examine(), Examined)
         checks.append(Check(name="torch", status="ok", text=f"{found.torch} on Python {build.python}"))
         checks += [_triton(build.tritons, found.triton_error), _compiler(found), _gpu(build, found.cards)]
         checks += [_disk("cache disk", folders.cache()), _disk("temporary disk", Path(tempfile.gettempdir()))]

@@ -35,7 +35,7 @@ def establish(session: Session, base: Request) -> Result[Finding | None]:
     with session.step("the first trial", cast(Finding | None, None)) as result:
         session.progress.step("running the target")
         if base.target.own_process and not base.limits.need_a_clock:  # for its recording, while the command runs
-            session.places.keep_warm(base.place.recipe.for_recordings)
+            session.places.keep_warm(base.place.spec.for_recordings)
         verdict = session.oracle.ask(base)
         if verdict.trial.status == "fail" and verdict.failure:
             result.answer, result.conclusion = Finding(base, verdict.failure), "found"

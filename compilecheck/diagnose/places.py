@@ -11,7 +11,7 @@ from compilecheck.protocol.answers import Installed
 from compilecheck.protocol.jobs import Identify
 from compilecheck.report.model import Params
 from compilecheck.running import placement
-from compilecheck.running.connection import Recipe
+from compilecheck.running.connection import WorkerSpec
 from compilecheck.running.placement import Place
 from compilecheck.running.request import Request
 from compilecheck.running.runner import Runner
@@ -53,7 +53,7 @@ class Places:
         where = placement.choose(self._runner, python, settings, target)
         # On a GPU each trial loads the samples itself: loading them starts the driver, which no fork survives.
         if isinstance(target, Scenario) and target.draws_on_op_db and not where.device.takes_gpu:
-            where = replace(where, recipe=replace(where.recipe, op_db=True))
+            where = replace(where, spec=replace(where.spec, op_db=True))
         if where.replaces_gpu and settings.device != "auto":
             self._warn_first(
                 f"There is no GPU that torch can use here, so this runs on the {where.environment.place} in its place."
@@ -71,7 +71,7 @@ class Places:
         self._progress.step(
             "starting the command" if target.own_process else f"starting torch {where.environment.torch}"
         )
-        stack.enter_context(self._runner.keeping_warm(where.recipe))
+        stack.enter_context(self._runner.keeping_warm(where.spec))
         return where
 
     def _interpreter(self, stack: contextlib.ExitStack, settings: Settings, target: Target, wanted: Any) -> str:
@@ -117,9 +117,9 @@ class Places:
         for note in index.notes:
             self._warn_first(note)
 
-    def keep_warm(self, recipe: Recipe) -> None:
+    def keep_warm(self, spec: WorkerSpec) -> None:
         """From now until the run ends."""
-        self._exits.enter_context(self._runner.keeping_warm(recipe))
+        self._exits.enter_context(self._runner.keeping_warm(spec))
 
     def request_for(self, target: Target, point: Params) -> Request:
         """For a target that is fully known already. Its place stays warm until the run ends."""

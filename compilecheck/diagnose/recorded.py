@@ -42,10 +42,10 @@ class Candidates:
         program = self.found.request.target
         target = replace(target, seal=program.seal, nearest_profile=program.nearest_profile)
         # A wrong value is known by its function's name, which the script does not keep.
-        recipe = place.recipe.for_recordings
+        spec = place.spec.for_recordings
         signs = self.from_recording and failure.kind == "mismatch" and failure.id != signature.CORRUPTION
         chased = Chased(stand_in=StandIn(failure.raised_in, failure.id if signs else None))
-        return Finding(Request(target, replace(place, settings=plain, recipe=recipe), chased=chased), failure)
+        return Finding(Request(target, replace(place, settings=plain, spec=spec), chased=chased), failure)
 
     def request(self, source: str) -> Request:
         request, failure = self.finding(source).request, self.found.failure
@@ -71,8 +71,8 @@ class Candidates:
                 return start + position
             start += position + 1
 
-    def first_graph(self, graphs: list[graph.Graph]) -> graph.Graph | None:
-        scripts: dict[str, graph.Graph] = {}
+    def first_graph(self, graphs: list[graph.EditableGraph]) -> graph.EditableGraph | None:
+        scripts: dict[str, graph.EditableGraph] = {}
         for each in graphs:
             if each.nodes:
                 scripts.setdefault(each.script(each.nodes), each)
@@ -89,18 +89,18 @@ def _recording(session: Session, found: Finding) -> Recorded | None:
     return session.oracle.culprits.recordings.get(found.failure.bug)
 
 
-def _graphs(recorded: Recorded, found: Finding) -> Iterator[graph.Graph]:
+def _graphs(recorded: Recorded, found: Finding) -> Iterator[graph.EditableGraph]:
     """Those that need the least of the user's data and settings come first."""
     styles = [style(found, recorded.compiled_with, part.backward) for part in recorded.parts]
-    yield from (graph.Graph(part.graph, own) for part, own in zip(recorded.parts, styles))
+    yield from (graph.EditableGraph(part.graph, own) for part, own in zip(recorded.parts, styles))
     styles = [replace(own, settings=tuple(recorded.settings)) for own in styles]
     yield from graph.plainest_first((part.graph, own) for part, own in zip(recorded.parts, styles))
     for part, own in zip(recorded.parts, styles):
         files = {name: os.path.join(part.folder, f"{name}.pt") for name in part.saved}
-        yield graph.Graph(part.graph, replace(own, files=files))
+        yield graph.EditableGraph(part.graph, replace(own, files=files))
 
 
-def failing_graph(session: Session, found: Finding) -> graph.Graph | None:
+def failing_graph(session: Session, found: Finding) -> graph.EditableGraph | None:
     """The recorded operators with inputs on which they fail, as a trial has seen. Asking again costs no trial."""
     recorded = _recording(session, found)
     candidates = Candidates(session, found, from_recording=True)

@@ -40,7 +40,7 @@ class _Reducer:
         self.best = ""  # before this machine's paths and any secrets are taken out
         self.failure, self.place = found.failure, found.request.place
         self.candidates = recorded.Candidates(session, found)
-        self.graph: graph.Graph | None = None  # the one that the script was written from, if any
+        self.graph: graph.EditableGraph | None = None  # the one that the script was written from, if any
         self.needs_real_values = False
         self.check_was_stopped = False  # plain python ran out of time or memory
         self.sizes: dict[str, int] = {}  # of a graph's script, as they were in the program
@@ -57,7 +57,7 @@ class _Reducer:
             self.keep(sources[position])
         return position
 
-    def captured(self) -> list[graph.Graph]:
+    def captured(self) -> list[graph.EditableGraph]:
         """Every graph of the program, from a run that compiles nothing."""
         attempt = self.session.oracle.ask(self.found.request.probing("capturing graphs", CaptureGraphs())).attempt
         backward = self.failure.direction == "backward" and bool(attempt.last(RanBackward))

@@ -58,10 +58,10 @@ def check(session: Session, target: Target, params: dict[str, list[Any]]) -> Res
 def start(session: Session, request: Request, stack: contextlib.ExitStack) -> Column:
     """The build's verdict, from a start with empty caches and a second one. The caches last as long as `stack`."""
     place, caches = request.place, stack.enter_context(second_start.new_folder())
-    if request.target.own_process and not place.recipe.toolchain.exists():
+    if request.target.own_process and not place.spec.toolchain.exists():
         # A warm parent builds the precompiled header, which must not count as this build's compile time.
-        with session.runner.keeping_warm(place.recipe.for_recordings):
-            session.runner.run(place.recipe.for_recordings, Identify(), False, threading.Event())
+        with session.runner.keeping_warm(place.spec.for_recordings):
+            session.runner.run(place.spec.for_recordings, Identify(), False, threading.Event())
     session.progress.step(f"{request.target.name} on torch {place.environment.torch}")
     probes = () if place.device.emulated else (KeepCaches(caches, is_timed=True),)
     verdict = session.oracle.ask(replace(request, purpose=Purpose.BUILD, probes=probes))

@@ -105,7 +105,7 @@ def _run(
         for read in programs:
             for target, where in session.places.each_torch(read):
                 if read is not programs[-1] and "," not in (session.settings.torch or ""):
-                    session.places.keep_warm(where.recipe)
+                    session.places.keep_warm(where.spec)
                 verdicts += trials(target, where)
     return _concluded(session, programs[0], result, verdicts)
 

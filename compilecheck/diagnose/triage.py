@@ -70,7 +70,7 @@ def triage(
     with _part(session, "the search for workarounds", 0.9):
         workarounds.search(session, found, stages, subject)
     with _part(session, "the collection of logs", 0.5):
-        machine = placement.ask(session.runner, base.place.recipe.python, CollectEnv(), CollectedEnv)
+        machine = placement.ask(session.runner, base.place.spec.python, CollectEnv(), CollectedEnv)
         files["collect_env.txt"] = machine.text
         _collect(session, subject, files)
     with _part(session, "the search over sizes", 0.5 if versions else 1):

@@ -150,7 +150,7 @@ class Job(Task):
 
 
 @dataclass(frozen=True)
-class Order(Message):
+class Assignment(Message):
     """A task, with what the machine that runs it adds."""
 
     task: Task

@@ -54,7 +54,7 @@ def _reads(node: ast.AST) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
-class Graph:
+class EditableGraph:
     def __init__(self, captured: CapturedGraph, style: Style) -> None:
         self.captured, self.style, self.values = captured, style, captured.values
         function = next(node for node in ast.parse(captured.code).body if isinstance(node, ast.FunctionDef))
@@ -202,12 +202,12 @@ def _rename(code: str, names: dict[str, str]) -> str:
     return ast.unparse(tree)
 
 
-def shrink_graph(graph: Graph, first_that_fails: FirstThatFails) -> tuple[Graph, list[Node]]:
+def shrink_graph(graph: EditableGraph, first_that_fails: FirstThatFails) -> tuple[EditableGraph, list[Node]]:
     """The fewest operators, and then the fewest settings and the fewest inputs with real values."""
     nodes = shrink(graph.nodes, lambda parts: first_that_fails([graph.script(part) if part else "" for part in parts]))
 
-    def with_settings(lines: list[str]) -> Graph:
-        return Graph(graph.captured, replace(graph.style, settings=tuple(lines)))
+    def with_settings(lines: list[str]) -> EditableGraph:
+        return EditableGraph(graph.captured, replace(graph.style, settings=tuple(lines)))
 
     graph = with_settings(
         shrink(
@@ -216,36 +216,36 @@ def shrink_graph(graph: Graph, first_that_fails: FirstThatFails) -> tuple[Graph,
         )
     )
 
-    def with_real(names: list[str]) -> Graph:
-        return Graph(graph.captured, replace(graph.style, real=frozenset(names)))
+    def with_real(names: list[str]) -> EditableGraph:
+        return EditableGraph(graph.captured, replace(graph.style, real=frozenset(names)))
 
     real = [name for name in graph.inputs(nodes) if name in graph.style.real]
     real = shrink(real, lambda choices: first_that_fails([with_real(names).script(nodes) for names in choices]))
     return with_real(real), nodes
 
 
-def with_each_kind_of_input(captured: CapturedGraph, style: Style) -> list[Graph]:
+def with_each_kind_of_input(captured: CapturedGraph, style: Style) -> list[EditableGraph]:
     """From inputs that say nothing of the user's data to those that say the most."""
-    alike = Graph(captured, replace(style, likeness="alike"))
+    alike = EditableGraph(captured, replace(style, likeness="alike"))
     odd = with_odd_values(captured, style)
-    return [Graph(captured, style), alike, *odd, *map(with_real_values, [alike, *odd])]
+    return [EditableGraph(captured, style), alike, *odd, *map(with_real_values, [alike, *odd])]
 
 
-def plainest_first(graphs: Iterable[tuple[CapturedGraph, Style]]) -> list[Graph]:
+def plainest_first(graphs: Iterable[tuple[CapturedGraph, Style]]) -> list[EditableGraph]:
     """Each graph with each kind of input. No real value comes before the last made-up one."""
     kinds = [with_each_kind_of_input(captured, style) for captured, style in graphs]
     in_turn = [each for same_kind in itertools.zip_longest(*kinds) for each in same_kind if each]
     return sorted(in_turn, key=lambda each: bool(each.style.real))
 
 
-def with_odd_values(captured: CapturedGraph, style: Style) -> list[Graph]:
+def with_odd_values(captured: CapturedGraph, style: Style) -> list[EditableGraph]:
     """Each kind alone, because a NaN hides what an infinity beside it would show, and then all of them."""
-    whole = Graph(captured, style)
+    whole = EditableGraph(captured, style)
     sketches = [captured.values[name] for name in whole.inputs(whole.nodes)]
     kinds = tuple(dict.fromkeys(kind for each in sketches if isinstance(each, TensorSketch) for kind in each.odd))
     mixes = dict.fromkeys([*((kind,) for kind in kinds), tuple(kind for kind in kinds if kind != "nan"), kinds])
-    return [Graph(captured, replace(style, likeness="alike", odd=mix)) for mix in mixes if mix]
+    return [EditableGraph(captured, replace(style, likeness="alike", odd=mix)) for mix in mixes if mix]
 
 
-def with_real_values(graph: Graph) -> Graph:
-    return Graph(graph.captured, replace(graph.style, real=frozenset(graph.values)))
+def with_real_values(graph: EditableGraph) -> EditableGraph:
+    return EditableGraph(graph.captured, replace(graph.style, real=frozenset(graph.values)))

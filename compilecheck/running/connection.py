@@ -17,7 +17,7 @@ from compilecheck.errors import UsageError
 from compilecheck.protocol import messages
 from compilecheck.protocol.attempt import Attempt, News
 from compilecheck.protocol.devices import Device
-from compilecheck.protocol.jobs import Order, Seal, Startup
+from compilecheck.protocol.jobs import Assignment, Seal, Startup
 from compilecheck.protocol.transplants import OVERLAY_VARIABLE
 from compilecheck.running import interruption, sealing
 
@@ -35,8 +35,8 @@ class Cancelled(Exception):
 
 
 @dataclass(frozen=True)
-class Recipe:
-    """How to start a worker. Trials with equal recipes share a warm parent."""
+class WorkerSpec:
+    """How to start a worker. Trials with equal specs share a warm parent."""
 
     python: str
     device: Device | None = None  # None for a worker that prepares nothing
@@ -49,7 +49,7 @@ class Recipe:
     overlay: str | None = None  # a folder whose files it imports in place of torch's own
 
     @property
-    def for_recordings(self) -> "Recipe":
+    def for_recordings(self) -> "WorkerSpec":
         """A recording is a script, so its worker imports torch even where a command's leaves that to the command."""
         return replace(self, imports_torch=True)
 
@@ -58,9 +58,9 @@ class Recipe:
         return folders.for_compilers(folders.cache() / "toolchains" / self.build)
 
 
-def _environment(recipe: Recipe, scratch: str) -> dict[str, str]:
+def _environment(spec: WorkerSpec, scratch: str) -> dict[str, str]:
     variables = {name: value for name, value in os.environ.items() if not name.startswith(_UNSET)}
-    if recipe.seal:
+    if spec.seal:
         variables = sealing.variables(variables, scratch)
     variables |= {f"TORCHINDUCTOR_{name}_REMOTE_CACHE": "0" for name in _REMOTE_CACHES}
     variables |= {
@@ -75,11 +75,11 @@ def _environment(recipe: Recipe, scratch: str) -> dict[str, str]:
     variables.setdefault("PYTHONHASHSEED", "0")
     if "OMP_WAIT_POLICY" not in variables:  # or each trial's idle threads spin on the cores that other trials need
         variables.setdefault("GOMP_SPINCOUNT", "10000")
-    variables |= recipe.device.variables if recipe.device else {}
-    variables |= {OVERLAY_VARIABLE: recipe.overlay} if recipe.overlay else {}
-    if not recipe.has_bytecode:  # compiling torch's source anew would double every start
+    variables |= spec.device.variables if spec.device else {}
+    variables |= {OVERLAY_VARIABLE: spec.overlay} if spec.overlay else {}
+    if not spec.has_bytecode:  # compiling torch's source anew would double every start
         variables["PYTHONPYCACHEPREFIX"] = str(folders.bytecode())
-        if not recipe.seal:  # later runs load that bytecode, so a stranger may only read it
+        if not spec.seal:  # later runs load that bytecode, so a stranger may only read it
             del variables["PYTHONDONTWRITEBYTECODE"]
     return variables
 
@@ -90,24 +90,24 @@ class Worker:
     Closing our socket ends all its processes, so they also end if we are killed.
     """
 
-    def __init__(self, recipe: Recipe, fresh: bool) -> None:
+    def __init__(self, spec: WorkerSpec, fresh: bool) -> None:
         self.fresh = fresh
         self._scratch = tempfile.mkdtemp(prefix="compilecheck-")
-        self._seal, self._toolchain = recipe.seal, str(recipe.toolchain)
+        self._seal, self._toolchain = spec.seal, str(spec.toolchain)
         if self._seal:
             self._seal = replace(self._seal, readable=[*self._seal.readable, self._toolchain])
             self._toolchain = f"{self._scratch}/toolchain"
-            sealing.borrow_toolchain(recipe.toolchain, self._toolchain)
+            sealing.borrow_toolchain(spec.toolchain, self._toolchain)
             os.mkdir(f"{self._scratch}/kernels")
         self._link, theirs = socket.socketpair()
         startup = messages.encode(
             Startup(
-                recipe.device if recipe.imports_torch else None,
+                spec.device if spec.imports_torch else None,
                 fresh,
                 self._scratch,
                 self._toolchain,
-                recipe.warms_up and not fresh,
-                recipe.op_db,
+                spec.warms_up and not fresh,
+                spec.op_db,
                 self._seal,
             )
         )
@@ -116,17 +116,17 @@ class Worker:
         try:
             with theirs:
                 self._process = subprocess.Popen(
-                    [recipe.python, str(_BOOT), str(theirs.fileno()), startup.decode()],
+                    [spec.python, str(_BOOT), str(theirs.fileno()), startup.decode()],
                     stdin=subprocess.DEVNULL,
                     stdout=self._log,
                     stderr=self._log,
-                    env=_environment(recipe, self._scratch),
+                    env=_environment(spec, self._scratch),
                     pass_fds=[theirs.fileno()],
                     start_new_session=True,  # Ctrl-C is ours to handle
                 )
         except OSError as error:
             shutil.rmtree(self._scratch)
-            raise UsageError(f"Cannot run the interpreter {recipe.python}: {error.strerror}.") from None
+            raise UsageError(f"Cannot run the interpreter {spec.python}: {error.strerror}.") from None
 
     def has_ended(self, wait: float = 0) -> bool:
         with self._lock:
@@ -136,18 +136,20 @@ class Worker:
             hangup.register(self._link, select.POLLRDHUP)
         return bool(hangup.poll(wait * 1000))
 
-    def run(self, order: Order, cancel: threading.Event, listen: Listener) -> Attempt:
+    def run(self, assignment: Assignment, cancel: threading.Event, listen: Listener) -> Attempt:
         if self._seal:  # it shares nothing with other workers, and the user's input is not for it
-            kernels = order.built_kernels and f"{self._scratch}/kernels"
-            order = replace(order, toolchain=self._toolchain, built_kernels=kernels, stdin=None, compile_threads=1)
+            kernels = assignment.built_kernels and f"{self._scratch}/kernels"
+            assignment = replace(
+                assignment, toolchain=self._toolchain, built_kernels=kernels, stdin=None, compile_threads=1
+            )
         try:
             if self.fresh:
-                return _exchange(self._link, order, cancel, listen)
+                return _exchange(self._link, assignment, cancel, listen)
             ours, theirs = socket.socketpair()
             with ours:
                 with theirs:
                     socket.send_fds(self._link, [b"j"], [theirs.fileno()])
-                return _exchange(ours, order, cancel, listen)
+                return _exchange(ours, assignment, cancel, listen)
         except OSError:
             if cancel.is_set():
                 raise Cancelled from None
@@ -175,17 +177,17 @@ class Worker:
         shutil.rmtree(self._scratch, ignore_errors=True)
 
 
-def _exchange(link: socket.socket, order: Order, cancel: threading.Event, listen: Listener) -> Attempt:
-    request = memoryview(messages.encode(order))
+def _exchange(link: socket.socket, assignment: Assignment, cancel: threading.Event, listen: Listener) -> Attempt:
+    request = memoryview(messages.encode(assignment))
     reply = bytearray()
     link.setblocking(False)
     poller = select.poll()
     while True:
-        if cancel.is_set() and (request or not order.task.writes.are_real):
+        if cancel.is_set() and (request or not assignment.task.writes.are_real):
             raise Cancelled
         poller.register(link, select.POLLOUT if request else select.POLLIN)
         if not poller.poll(100):
-            if cancel.is_set():  # again and again, since the trial takes whatever comes with its order
+            if cancel.is_set():  # again and again, since the trial takes whatever comes with its assignment
                 with contextlib.suppress(BlockingIOError):
                     link.send(bytes([interruption.passed_on]))
             continue

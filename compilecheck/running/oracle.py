@@ -105,7 +105,7 @@ class Oracle:
         """Fresh trials in the request's place will follow, so their interpreters may import torch in the meantime."""
         if not request.limits.need_a_clock:  # the imports would run beside a trial that is being timed
             spare_cores = self.runner.jobs - 1  # while the parent warms up on one
-            self.runner.expect_fresh(request.place.recipe, min(2, spare_cores) if warming_up else 2)
+            self.runner.expect_fresh(request.place.spec, min(2, spare_cores) if warming_up else 2)
 
     def first(self, requests: Iterable[Request | None], wanted: Callable[[Verdict], bool]) -> int | None:
         """The position of the first wanted verdict. Trials run ahead in parallel, and are dropped once useless."""
@@ -138,8 +138,8 @@ class Oracle:
 
     def run_plain(self, place: Place, text: str) -> Attempt:
         """A script under plain `python`. It takes its turn like a trial."""
-        recipe = replace(place.recipe, device=None)
-        return self._pool.submit(self.runner.run, recipe, RunPlain(text), True, self._closing).result()
+        spec = replace(place.spec, device=None)
+        return self._pool.submit(self.runner.run, spec, RunPlain(text), True, self._closing).result()
 
     def close(self) -> None:
         self._closing.set()
@@ -203,7 +203,7 @@ class Oracle:
         def run(job: Job) -> Attempt:
             if self._timeouts.smaller_than(request) is not None:
                 raise Cancelled
-            return self.runner.run(request.place.recipe, job, request.purpose is Purpose.FRESH, cancel)
+            return self.runner.run(request.place.spec, job, request.purpose is Purpose.FRESH, cancel)
 
         try:
             culprits = self.culprits if request.variation is None else None

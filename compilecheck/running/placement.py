@@ -25,7 +25,7 @@ from compilecheck.protocol.jobs import Describe, Identify, Task
 from compilecheck.protocol.outcomes import Outcome, Raised
 from compilecheck.report.model import Environment
 from compilecheck.running import profiles
-from compilecheck.running.connection import Recipe
+from compilecheck.running.connection import WorkerSpec
 from compilecheck.running.runner import Runner
 from compilecheck.settings import Settings
 from compilecheck.targets.built_in import built_in_folder
@@ -43,7 +43,7 @@ class DoesNotImport(UsageError):
 
 @dataclass(frozen=True, eq=False)
 class Place:
-    recipe: Recipe
+    spec: WorkerSpec
     device: Device
     environment: Environment
     settings: Settings  # those that ask for this place
@@ -56,7 +56,7 @@ class Place:
 
 def ask(runner: Runner, python: str, task: Task, kind: type[Reply]) -> Reply:
     """The answer to a task that is no trial, run in a new interpreter."""
-    attempt = runner.run(Recipe(python), task, True, threading.Event())
+    attempt = runner.run(WorkerSpec(python), task, True, threading.Event())
     if attempt.stopped == "refused":
         raise NoVerdict(f"{attempt.output}.")
     if isinstance(outcome := attempt.outcome, kind):
@@ -76,7 +76,7 @@ def ask(runner: Runner, python: str, task: Task, kind: type[Reply]) -> Reply:
 
 def ask_warm(runner: Runner, where: Place, task: Task, kind: type[Reply]) -> Reply:
     """As `ask`, in a fork of the place's warm parent."""
-    attempt = runner.run(where.recipe, task, False, threading.Event())
+    attempt = runner.run(where.spec, task, False, threading.Event())
     if isinstance(attempt.outcome, kind):
         return attempt.outcome
     raise NoVerdict(f"Cannot list the samples under torch {where.environment.torch}: {_problem(attempt) or 'it died'}")
@@ -155,18 +155,18 @@ def choose(runner: Runner, python: str, settings: Settings, target: Target) -> P
     )
     # Named after the environment's folder, so that pruning one finds what was cached for it.
     key = f"{Path(python).parent.parent.name.lstrip('.')}-{_digest(build.location, *versions)}"
-    recipe = Recipe(python, device, key, build.has_bytecode, imports_torch=not target.own_process)
+    spec = WorkerSpec(python, device, key, build.has_bytecode, imports_torch=not target.own_process)
     if target.seal and not settings.trust:
-        _fill_shared_caches(runner, recipe, device)
-        recipe = replace(recipe, seal=target.seal)
-    return Place(recipe, device, environment, settings)
+        _fill_shared_caches(runner, spec, device)
+        spec = replace(spec, seal=target.seal)
+    return Place(spec, device, environment, settings)
 
 
-def _fill_shared_caches(runner: Runner, recipe: Recipe, device: Device) -> None:
+def _fill_shared_caches(runner: Runner, spec: WorkerSpec, device: Device) -> None:
     """A sealed worker cannot add to them, and without them each of its starts would take several times as long."""
-    if not (done := recipe.toolchain / f"filled-for-{device.name}").exists():
-        with runner.keeping_warm(recipe):
-            runner.run(recipe, Identify(), False, threading.Event())
+    if not (done := spec.toolchain / f"filled-for-{device.name}").exists():
+        with runner.keeping_warm(spec):
+            runner.run(spec, Identify(), False, threading.Event())
         folders.write_atomically(done, "")
 
 

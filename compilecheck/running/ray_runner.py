@@ -19,7 +19,7 @@ from typing import Any
 from compilecheck.errors import NoVerdict, UsageError
 from compilecheck.protocol.attempt import Attempt
 from compilecheck.protocol.jobs import Job, Task
-from compilecheck.running.connection import Cancelled, Recipe
+from compilecheck.running.connection import Cancelled, WorkerSpec
 from compilecheck.running.runner import LocalRunner
 
 try:
@@ -55,9 +55,9 @@ class _Node:
         self.runner = LocalRunner(remote=True)
         self.cancels: dict[str, threading.Event] = {}
 
-    def run(self, name: str, recipe: Recipe, task: Task, fresh: bool, gpu: str | None) -> Attempt:
+    def run(self, name: str, spec: WorkerSpec, task: Task, fresh: bool, gpu: str | None) -> Attempt:
         try:
-            here = replace(recipe, python=recipe.python or sys.executable)
+            here = replace(spec, python=spec.python or sys.executable)
             return self.runner.run(here, task, fresh, self.cancels.setdefault(name, threading.Event()), gpu)
         except (UsageError, NoVerdict, Cancelled) as error:
             return Attempt(stopped="lost", output=str(error))
@@ -67,21 +67,21 @@ class _Node:
     def cancel(self, name: str) -> None:
         self.cancels.setdefault(name, threading.Event()).set()
 
-    def release(self, recipe: Recipe) -> None:
-        self.runner.release(replace(recipe, python=recipe.python or sys.executable))
+    def release(self, spec: WorkerSpec) -> None:
+        self.runner.release(replace(spec, python=spec.python or sys.executable))
 
 
 def _takes_gpu(task: Task) -> bool:
     return isinstance(task, Job) and task.device.takes_gpu
 
 
-def _attempt(nodes: dict[str, Any], name: str, recipe: Recipe, task: Task, fresh: bool) -> Attempt | None:
+def _attempt(nodes: dict[str, Any], name: str, spec: WorkerSpec, task: Task, fresh: bool) -> Attempt | None:
     node = nodes.get(ray.get_runtime_context().get_node_id())
     if node is None:  # it joined a moment ago; the next try will know it
         return None
     gpu = os.environ["CUDA_VISIBLE_DEVICES"] if _takes_gpu(task) else None  # as Ray assigned it
     # Through a future: a task that blocks in ray.get gives its core away.
-    return node.run.remote(name, recipe, task, fresh, gpu).future().result()
+    return node.run.remote(name, spec, task, fresh, gpu).future().result()
 
 
 class RayRunner:
@@ -127,22 +127,22 @@ class RayRunner:
             return {node: self._nodes[node] for node in alive}
 
     @staticmethod
-    def _portable(recipe: Recipe) -> Recipe:
+    def _portable(spec: WorkerSpec) -> WorkerSpec:
         """Our own interpreter means each node's own, wherever that is."""
-        return replace(recipe, python="") if recipe.python == sys.executable else recipe
+        return replace(spec, python="") if spec.python == sys.executable else spec
 
     @contextlib.contextmanager
-    def keeping_warm(self, recipe: Recipe) -> Iterator[None]:
+    def keeping_warm(self, spec: WorkerSpec) -> Iterator[None]:
         try:
             yield  # a node warms up with its first attempt, since not every node may get one
         finally:
             for node in self._nodes.values():
-                node.release.remote(self._portable(recipe))
+                node.release.remote(self._portable(spec))
 
-    def expect_fresh(self, recipe: Recipe, count: int) -> None:
+    def expect_fresh(self, spec: WorkerSpec, count: int) -> None:
         """Which node will get the attempt is not known yet."""
 
-    def run(self, recipe: Recipe, task: Task, fresh: bool, cancel: threading.Event) -> Attempt:
+    def run(self, spec: WorkerSpec, task: Task, fresh: bool, cancel: threading.Event) -> Attempt:
         def pause(seconds: float) -> None:
             if cancel.wait(seconds):
                 raise Cancelled
@@ -152,7 +152,7 @@ class RayRunner:
             if not ray_scaling.start_node(_takes_gpu(task), pause):
                 return Attempt(stopped="lost", output="the cluster has no node left for it, and started none")
             try:
-                attempt = self._run_once(recipe, task, fresh, cancel)
+                attempt = self._run_once(spec, task, fresh, cancel)
                 if attempt is None:
                     continue
                 if attempt.stopped != "lost":
@@ -164,12 +164,12 @@ class RayRunner:
             pause(2)  # for Ray to notice too
         return Attempt(stopped="lost", output=problem)
 
-    def _run_once(self, recipe: Recipe, task: Task, fresh: bool, cancel: threading.Event) -> Attempt | None:
+    def _run_once(self, spec: WorkerSpec, task: Task, fresh: bool, cancel: threading.Event) -> Attempt | None:
         """None if the nodes changed before it could start."""
         name, nodes = uuid.uuid4().hex, self._live_nodes()
         share = _GPU_SHARE if _takes_gpu(task) else 0
         placed = self._task.options(num_cpus=1, num_gpus=share, scheduling_strategy="SPREAD")
-        pending = placed.remote(nodes, name, self._portable(recipe), task, fresh)
+        pending = placed.remote(nodes, name, self._portable(spec), task, fresh)
         next_look = time.monotonic() + _LOOK_SECONDS
         while not ray.wait([pending], timeout=0.2)[0]:
             if cancel.is_set():

@@ -85,7 +85,7 @@ class Request:
 
     @property
     def _writes(self) -> Writes:
-        if self.place.recipe.seal:  # it holds without a view too
+        if self.place.spec.seal:  # it holds without a view too
             return Writes(private=True)
         writes = self.settings.writes_of(self.target.is_the_users)
         if self.chased.stand_in and self.settings.in_place:
@@ -95,7 +95,7 @@ class Request:
 
     def _warm_caches(self) -> tuple[str, ...]:
         """A check judges what the user's own run would do. A search must not depend on earlier runs."""
-        if self.place.recipe.seal or not (self.settings.warm_cache or self.purpose is Purpose.CHECK):
+        if self.place.spec.seal or not (self.settings.warm_cache or self.purpose is Purpose.CHECK):
             return ()
         caches = folders.compiler_caches()
         has_graphs = any(os.path.isdir(os.path.join(caches[0], name)) for name in ("fxgraph", "aotautograd"))
@@ -127,7 +127,7 @@ class Request:
             probes=self.probes,
             function=(stand_in and stand_in.function) or self.target.subject_at(self.params),
             stand_in=stand_in,
-            sealed=self.place.recipe.seal is not None,
+            sealed=self.place.spec.seal is not None,
             timeout=settings.timeout or self.target.timeout or DEFAULT_TIMEOUT + (self.limits.max_compile_seconds or 0),
             timeout_restarts=not (settings.timeout or self.target.timeout),
             memory_limit=parse_bytes(settings.memory_limit) if settings.memory_limit else None,

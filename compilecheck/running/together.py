@@ -50,7 +50,7 @@ def run(
         players = []
         for request, job in zip(requests, jobs):
             listener = stack.enter_context(_listening(job))
-            players.append(_Player(listener, pool.submit(runner.run, request.place.recipe, job, False, cancel)))
+            players.append(_Player(listener, pool.submit(runner.run, request.place.spec, job, False, cancel)))
             stack.callback(players[-1].hang_up)
         while waiting := [player for player in players if player.comes_to_a_call()]:
             if len(same := [player for player in waiting if player.kind == players[0].kind]) > 1:

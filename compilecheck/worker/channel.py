@@ -17,7 +17,7 @@ from compilecheck.protocol.events import Activity, Direction, Doubted, Event, Jo
 from compilecheck.protocol.outcomes import Outcome, UserLine
 from compilecheck.worker.view import sockets
 
-SOCKET, ORDER_FILE = "events", "order.json"  # in the trial's folder
+SOCKET, ASSIGNMENT_FILE = "events", "assignment.json"  # in the trial's folder
 DUMP_STACK = signal.SIGRTMAX - 5  # programs use the named signals: to Lightning, SIGUSR1 means to requeue the job
 
 

@@ -10,7 +10,7 @@ import torch
 from torch._inductor import config as inductor_config
 
 from compilecheck.protocol.faults import FindFault
-from compilecheck.protocol.jobs import Job, Order
+from compilecheck.protocol.jobs import Assignment, Job
 from compilecheck.protocol.messages import ProtocolError
 from compilecheck.protocol.outcomes import Finished, Outcome, ScriptError, Unsupported
 from compilecheck.protocol.programs import CommandRun, NotebookRun, ScenarioRun, ScriptRun
@@ -31,20 +31,22 @@ from compilecheck.worker.timing.in_turns import InTurns
 from compilecheck.worker.timing.stopwatch import Stopwatch
 
 
-def observe(patches: Patches, job: Job, order: Order, device: Device, folder: str) -> TorchCompile:
+def observe(patches: Patches, job: Job, assignment: Assignment, device: Device, folder: str) -> TorchCompile:
     """From now on, all that this process compiles is checked."""
     for probe in job.probes:
         if isinstance(probe, FindFault):
             with contextlib.suppress(AttributeError, ImportError):  # no verdict depends on it
                 choices.install(patches, probe.undone, joins_late=isinstance(job.program, CommandRun))
     private_caches.install(patches, folder, job)
-    if order.built_kernels:
-        built_kernels.install(patches, Path(order.built_kernels))
+    if assignment.built_kernels:
+        built_kernels.install(patches, Path(assignment.built_kernels))
     if not job.device.emulated:  # which builds its kernels in its own way
-        patches.set(inductor_config._config["compile_threads"], "default", order.compile_threads)  # on every thread
+        patches.set(
+            inductor_config._config["compile_threads"], "default", assignment.compile_threads
+        )  # on every thread
     channel.send(environment.of_trial(job.device.takes_gpu))
     try:
-        observer = _observer_for(job, device, Probes(patches, job.probes, folder, order.toolchain))
+        observer = _observer_for(job, device, Probes(patches, job.probes, folder, assignment.toolchain))
         observer.install(patches, locator.install(patches, observer))
         route = TorchCompile(observer)
         route.install(patches)
@@ -66,9 +68,9 @@ def _observer_for(job: Job, device: Device, probes: Probes) -> Observer:
     return Observer(job, device, probes)
 
 
-def run(job: Job, order: Order, device: Device, loader: Loader, folder: str) -> Outcome:
+def run(job: Job, assignment: Assignment, device: Device, loader: Loader, folder: str) -> Outcome:
     with Patches() as patches:
-        route = observe(patches, job, order, device, folder)
+        route = observe(patches, job, assignment, device, folder)
         _seed(job.seed)
         loader = replace(loader, rewrite=device.rewrite)
         variables.follow_the_script(patches, lambda: _note_variables(job))

@@ -16,7 +16,7 @@ from support import planted
 
 from compilecheck import NoVerdict, UsageError, check
 from compilecheck.protocol.jobs import RunPlain
-from compilecheck.running.connection import Recipe
+from compilecheck.running.connection import WorkerSpec
 
 NODE = {"node_ip_address": "127.0.0.1", "num_cpus": 1, "num_gpus": 0, "object_store_memory": 100 << 20}
 
@@ -117,7 +117,10 @@ def test_a_cluster_that_has_scaled_to_zero_is_woken_and_gets_our_variables(start
         monkeypatch.setenv("TORCHINDUCTOR_MAX_AUTOTUNE", "1")  # only now, or the nodes would inherit it
         monkeypatch.setenv("TORCH_HOME", "/only/here")
         script = "import os\nprint('saw', os.environ.get('TORCHINDUCTOR_MAX_AUTOTUNE'), os.environ.get('TORCH_HOME'))"
-        assert "saw 1 None" in runner.run(Recipe(sys.executable), RunPlain(text=script), True, threading.Event()).output
+        assert (
+            "saw 1 None"
+            in runner.run(WorkerSpec(sys.executable), RunPlain(text=script), True, threading.Event()).output
+        )
     finally:
         ray.shutdown()
 

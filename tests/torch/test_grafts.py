@@ -36,11 +36,11 @@ def test_a_method_is_replaced_in_one_trial_only(session, request_for):
 def test_a_header_takes_effect_and_stays_out_of_the_shared_one(session, request_for):
     request = request_for(PROGRAM)
     assert session.oracle.ask(request).trial.status == "pass"
-    shared = set(request.place.recipe.toolchain.glob("headers/**/*"))
+    shared = set(request.place.spec.toolchain.glob("headers/**/*"))
     header = "include/torch/csrc/inductor/cpp_prefix.h"
     broken = transplanted(request, header, "#pragma once", "#include <planted.h>")
     assert "planted.h" in session.oracle.ask(broken).failure.traceback
-    assert set(request.place.recipe.toolchain.glob("headers/**/*")) == shared
+    assert set(request.place.spec.toolchain.glob("headers/**/*")) == shared
 
 
 def test_a_new_field_of_a_dataclass_asks_for_a_new_interpreter(session, request_for):

@@ -12,15 +12,15 @@ from triton.runtime.jit import mangle_type
 
 from compilecheck.worker.devices.card import attention
 from compilecheck.worker.simulator import builder, memory
-from compilecheck.worker.simulator.budget import Budget
-from compilecheck.worker.simulator.errors import DeviceAssert, OutOfBounds, Unsupported
+from compilecheck.worker.simulator.budget import Allowance
+from compilecheck.worker.simulator.errors import CannotSimulate, DeviceAssert, OutOfBounds
 from compilecheck.worker.simulator.launch import launch
 
 
 def run(kernel, grid, *args, budget=None, **constants):
     values = dict(zip(kernel.arg_names, args))
     types = {name: mangle_type(value) for name, value in values.items()} | dict.fromkeys(constants, "constexpr")
-    launch(kernel, grid, values | constants, types, budget or Budget(), asserts=True)
+    launch(kernel, grid, values | constants, types, budget or Allowance(), asserts=True)
 
 
 @triton.jit
@@ -229,13 +229,13 @@ def test_a_program_can_wait_for_the_one_before_it():
         tl.atomic_xchg(chain + program, before + 1)
 
     chain = torch.zeros(5, dtype=torch.int32)
-    run(kernel, (5,), chain, budget=Budget(work=10**8))
+    run(kernel, (5,), chain, budget=Allowance(work=10**8))
     assert chain.tolist() == [1, 2, 3, 4, 5]
 
 
 def test_endless_work_ends_at_the_budget():
-    with pytest.raises(Unsupported, match="budget"):
-        run(count_under_lock, (1,), torch.ones(1, dtype=torch.int32), torch.zeros(1), budget=Budget(work=10**6))
+    with pytest.raises(CannotSimulate, match="budget"):
+        run(count_under_lock, (1,), torch.ones(1, dtype=torch.int32), torch.zeros(1), budget=Allowance(work=10**6))
 
 
 @triton.jit
@@ -291,7 +291,7 @@ def test_what_the_simulator_lacks_is_never_the_kernels_fault():
 
     held = torch.ones(1, dtype=torch.int64)
     for function, x in [(assembly, [1.0, 2.0]), (histogram, [0, 1]), (pointers, [held.data_ptr()] * 2)]:
-        with pytest.raises(Unsupported):
+        with pytest.raises(CannotSimulate):
             applied(function, x)
 
 

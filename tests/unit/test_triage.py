@@ -35,8 +35,8 @@ def plain_python(workers, monkeypatch):
         workers(events_of)
         other = LocalRunner.run
 
-        def run(runner, recipe, task, fresh, cancel):
-            return run_plain(cancel) if isinstance(task, RunPlain) else other(runner, recipe, task, fresh, cancel)
+        def run(runner, spec, task, fresh, cancel):
+            return run_plain(cancel) if isinstance(task, RunPlain) else other(runner, spec, task, fresh, cancel)
 
         monkeypatch.setattr(LocalRunner, "run", run)
 

@@ -14,9 +14,9 @@ from pathlib import Path
 import pytest
 from trees import make, snapshot
 
-from compilecheck.protocol.jobs import Order, RunPlain, Seal
+from compilecheck.protocol.jobs import Assignment, RunPlain, Seal
 from compilecheck.running import sealing
-from compilecheck.running.connection import Recipe, Worker
+from compilecheck.running.connection import Worker, WorkerSpec
 
 pytestmark = pytest.mark.skipif(not sealing.is_possible(), reason="needs Landlock")
 SECRET = "the-users-own-words"
@@ -36,10 +36,10 @@ print(json.dumps(results))
 
 def tried(attempts, sealed=True):
     """What each expression gives in a worker, in a process that its trial has started."""
-    recipe = Recipe(sys.executable, build="sealed", seal=Seal(private=(os.getcwd(),)) if sealed else None)
-    order = Order(RunPlain(TRIES.format(attempts=attempts)), str(recipe.toolchain), 1 << 32)
-    with contextlib.closing(Worker(recipe, fresh=True)) as worker:
-        output = worker.run(order, threading.Event(), lambda news: None).output
+    spec = WorkerSpec(sys.executable, build="sealed", seal=Seal(private=(os.getcwd(),)) if sealed else None)
+    assignment = Assignment(RunPlain(TRIES.format(attempts=attempts)), str(spec.toolchain), 1 << 32)
+    with contextlib.closing(Worker(spec, fresh=True)) as worker:
+        output = worker.run(assignment, threading.Event(), lambda news: None).output
     return json.loads(output.splitlines()[-1]) if output.rstrip().endswith("}") else output
 
 
@@ -125,7 +125,7 @@ def test_the_tracer_copies_no_secret(attempt):
 
 def test_nothing_lasts():
     make({"user/notes": "real"})
-    shared = Recipe(sys.executable, build="sealed").toolchain
+    shared = WorkerSpec(sys.executable, build="sealed").toolchain
     shared.mkdir(parents=True, exist_ok=True)
     caches = [shared, Path(os.environ["COMPILECHECK_CACHE"]), Path("/dev/shm")]
     before, name, user = snapshot("user"), f"left-{uuid.uuid4().hex}", os.path.abspath("user")

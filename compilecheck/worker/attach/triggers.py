@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from compilecheck.protocol import messages
-from compilecheck.protocol.jobs import Job, Order
+from compilecheck.protocol.jobs import Assignment, Job
 from compilecheck.protocol.probes import Setup
-from compilecheck.worker.channel import ORDER_FILE
+from compilecheck.worker.channel import ASSIGNMENT_FILE
 
 if TYPE_CHECKING:
     from compilecheck.worker.attach.import_hook import ImportHook
@@ -47,8 +47,8 @@ class _Trigger:
 
 
 def arm(folder: str, imports: "ImportHook") -> None:
-    order = messages.decode(Path(folder, ORDER_FILE).read_bytes(), Order)
-    assert isinstance(order.task, Job)
+    assignment = messages.decode(Path(folder, ASSIGNMENT_FILE).read_bytes(), Assignment)
+    assert isinstance(assignment.task, Job)
     restore, lock, fired = contextlib.ExitStack(), threading.RLock(), threading.Event()
 
     def fire() -> None:
@@ -59,7 +59,7 @@ def arm(folder: str, imports: "ImportHook") -> None:
             restore.close()
             from compilecheck.worker.attach import joining
 
-            joining.join(order, folder)
+            joining.join(assignment, folder)
 
     def set_triggers(module: Any) -> None:
         if fired.is_set():
@@ -69,9 +69,9 @@ def arm(folder: str, imports: "ImportHook") -> None:
             setattr(module, name, _Trigger(module, name, fire))
 
     process = sys.modules["multiprocessing"].current_process().name
-    sys.modules["torch"].manual_seed(order.task.seed + seed_offset(os.environ, process))
+    sys.modules["torch"].manual_seed(assignment.task.seed + seed_offset(os.environ, process))
     # The program's first tensor must already find its device, and a workaround is pasted at its top.
-    job = order.task
+    job = assignment.task
     if job.redirects_cuda or job.device.emulated or any(isinstance(probe, Setup) for probe in job.probes):
         fire()
     for name in _ENTRIES:

@@ -23,7 +23,7 @@ _PASSES_AWAITED = 3  # a result that the program only keeps must not slow every 
 class BackwardPasses:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._tapped: weakref.WeakSet[Comparison] = weakref.WeakSet()  # each lives as long as its autograd graph
+        self._followed: weakref.WeakSet[Comparison] = weakref.WeakSet()  # each lives as long as its autograd graph
         self._entered: dict[Comparison, bool] = {}  # by a backward pass, and whether that has ended
         self._number = 0  # of the latest pass
         self._went_through = False
@@ -31,8 +31,8 @@ class BackwardPasses:
         self._objections: list[Objection] = []
 
     def await_gradients(self, comparison: Comparison) -> None:
-        if comparison.tap:
-            self._tapped.add(comparison)
+        if comparison.flow:
+            self._followed.add(comparison)
 
     def enter(self, comparison: Comparison) -> None:
         """A pass has reached a result of the comparison's call."""
@@ -90,8 +90,8 @@ class BackwardPasses:
         return result
 
     def _note_cut_off(self, wanted: Sequence[Any]) -> None:
-        for comparison in sorted(self._tapped, key=lambda each: each.level == "call"):  # a call has the better name
-            if comparison.tap and (paths := comparison.tap.cut_off_among(wanted)):
+        for comparison in sorted(self._followed, key=lambda each: each.level == "call"):  # a call has the better name
+            if comparison.flow and (paths := comparison.flow.cut_off_among(wanted)):
                 result = paths[0] if comparison.level == "call" else "a result"
                 cause = (
                     f"The program asks for the gradient of {result} of {comparison.visit.name}, an intermediate value "
@@ -127,12 +127,12 @@ class BackwardPasses:
 
     def _prepare(self, is_outermost: bool) -> bool:
         """Whether any gradients are awaited."""
-        watched = list(self._tapped)
+        watched = list(self._followed)
         is_traced = torch._dynamo.compiled_autograd.compiled_autograd_enabled
         if watched and (is_traced or is_capturing()):  # our hooks would become part of the pass
             for comparison in watched:
                 comparison.give_up_gradients("the backward pass is itself compiled or captured")
-            self._tapped.clear()
+            self._followed.clear()
             return False
         if is_outermost:
             self._context.device.guard_memory(bool(watched) or self._context.job.role == "watched")
@@ -140,7 +140,7 @@ class BackwardPasses:
             for comparison in watched:
                 comparison.before_backward()
                 if comparison.passes_seen == _PASSES_AWAITED:
-                    self._tapped.discard(comparison)
+                    self._followed.discard(comparison)
         return bool(watched)
 
     def _check(self, partial: bool, is_outermost: bool) -> None:
@@ -148,7 +148,7 @@ class BackwardPasses:
         with self._turn(is_outermost and bool(ended)):
             for comparison in sorted(ended, key=lambda each: each.level == "call"):  # a graph before its call
                 del self._entered[comparison]
-                self._tapped.discard(comparison)
+                self._followed.discard(comparison)
                 if comparison.check_gradients(partial, self.checker(comparison.above)):
                     self.count_gradients(comparison.visit)
 

@@ -19,7 +19,7 @@ from compilecheck.worker.compare.backward import BackwardPasses
 from compilecheck.worker.compare.comparison import Comparison
 from compilecheck.worker.compare.context import Context, Visit, is_capturing, is_distributed, is_from_compiler
 from compilecheck.worker.compare.replay import name_of, owner_of
-from compilecheck.worker.compare.schedule import Record, shape_of
+from compilecheck.worker.compare.schedule import CallRecord, shape_of
 from compilecheck.worker.devices import redirect
 from compilecheck.worker.hooks import new_graphs
 
@@ -72,7 +72,7 @@ class CallLevel:
             raise _NewGraph
         visit.graph = "new"
 
-    def _may_replay(self, visit: Visit, record: Record) -> bool:
+    def _may_replay(self, visit: Visit, record: CallRecord) -> bool:
         if not self._context.allows("call", record):
             return False
         if is_distributed():

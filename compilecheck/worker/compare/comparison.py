@@ -32,12 +32,12 @@ from compilecheck.worker.compare import (
 )
 from compilecheck.worker.compare.call_evidence import CallEvidence
 from compilecheck.worker.compare.context import Context, Objection, Visit
-from compilecheck.worker.compare.gradients import Tap
+from compilecheck.worker.compare.gradients import GradientFlow
 from compilecheck.worker.compare.replay import Call
 from compilecheck.worker.compare.results import Results, is_output
-from compilecheck.worker.compare.schedule import Record
+from compilecheck.worker.compare.schedule import CallRecord
 from compilecheck.worker.compare.surroundings import CannotReplay, reason_for
-from compilecheck.worker.compare.tensor_traits import Finding
+from compilecheck.worker.compare.tensor_traits import TraitDifference
 from compilecheck.worker.devices import redirect
 
 
@@ -49,13 +49,13 @@ class Comparison:
     if this level could not judge. A step that fails leaves this level out, and never reaches the program.
     """
 
-    def __init__(self, context: Context, level: Level, record: Record, visit: Visit) -> None:
+    def __init__(self, context: Context, level: Level, record: CallRecord, visit: Visit) -> None:
         self.context, self.level, self.record, self.visit = context, level, record, visit
         self.above: Comparison | None = context.current.comparison
         self.held: list[Objection] = []
         self.backward_code: list[str] = []  # the graphs that the present backward pass has run for it
         self.call: Call | None = None
-        self.tap: Tap | None = None
+        self.flow: GradientFlow | None = None
         self.eager_error: Exception | None = None
         self.passes_seen = 0
         self._evidence: CallEvidence | None = None
@@ -88,7 +88,7 @@ class Comparison:
             self._not_compared(f"gradients of {self.visit.name} under a transform of torch.func")
         elif self.call and self.call.grad_enabled:
             with self._own_work():
-                self.tap = Tap(self.call)
+                self.flow = GradientFlow(self.call)
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -151,15 +151,15 @@ class Comparison:
             evidence, self._evidence = self._evidence, None  # backward needs none of its memory
             if evidence and self.context.compares:
                 finding, was_judged = self._judge_call(output, evidence, disturbed, on_entry), True
-            elif evidence and self.tap:  # an error in its backward pass can still be judged
-                self.tap.attach(evidence.call.results(output), evidence.eager, lambda: on_entry(self))
+            elif evidence and self.flow:  # an error in its backward pass can still be judged
+                self.flow.attach(evidence.call.results(output), evidence.eager, lambda: on_entry(self))
             del evidence
-        if finding or not (self.tap and self.tap.usable):
+        if finding or not (self.flow and self.flow.usable):
             self._forget_copies()
         if was_judged and not finding:
             self.context.check_off(self.visit, self._first_code, self.level)
             # A value that is saved wrongly shows only in the gradients.
-            self.held = self.held if self.tap else []
+            self.held = self.held if self.flow else []
             return True
         self._pass_on(finding, "forward", self.above)
         return False
@@ -174,8 +174,8 @@ class Comparison:
         with self.context.turns.running("eager", "eager"):
             evidence = evidence.drawing_as_compiled(generators.state(), self.visit.draws[self._first_draws :])
         finding = self._judge(got, evidence, tensor_traits.of_call(got, evidence))
-        if self.tap and not finding:
-            self.tap.attach(results, evidence.eager, lambda: on_entry(self))
+        if self.flow and not finding:
+            self.flow.attach(results, evidence.eager, lambda: on_entry(self))
         return finding
 
     def _pass_on(self, finding: Outcome | str | None, direction: Direction, above: "Comparison | None") -> None:
@@ -190,9 +190,9 @@ class Comparison:
             above.held.append(objection) if above else self.context.sustain(objection)
 
     def _forget_copies(self) -> None:
-        if self.tap:
-            self.tap.detach()
-        self.call = self.tap = None
+        if self.flow:
+            self.flow.detach()
+        self.call = self.flow = None
 
     def give_up_gradients(self, reason: str) -> None:
         self._not_compared(f"the gradients of whole calls of {self.visit.name}, because {reason}")
@@ -201,28 +201,28 @@ class Comparison:
 
     def before_backward(self) -> None:
         self.passes_seen += 1
-        if self.tap:
+        if self.flow:
             with self._own_work():
-                self.tap.before_pass()
+                self.flow.before_pass()
 
     def replay_backward(self, partial: bool) -> tuple[Results, CallEvidence]:
         """Raises eager's own error, if it has one."""
-        assert self.tap
-        cotangents, got = self.tap.take(partial)
+        assert self.flow
+        cotangents, got = self.flow.take(partial)
         with self.context.turns.running("eager", "eager"):
-            return got, CallEvidence(self.tap.call, self.record.rounding, cotangents)
+            return got, CallEvidence(self.flow.call, self.record.rounding, cotangents)
 
     def check_gradients(self, partial: bool, above: "Comparison | None") -> bool:
         """Whether they were compared, and right."""
         finding, was_judged, is_sharp = None, False, True
-        if self.tap and (blind_spot := self.tap.blind_spot):
-            self.tap.take(partial=True)
+        if self.flow and (blind_spot := self.flow.blind_spot):
+            self.flow.take(partial=True)
             self._not_compared(f"{blind_spot}, in {self.visit.name}")
-        elif self.tap and self.context.compares:
+        elif self.flow and self.context.compares:
             with self._own_work():
                 finding, is_sharp = self._judge_gradients(partial)
                 was_judged = True
-        if finding or not (self.tap and self.tap.usable):
+        if finding or not (self.flow and self.flow.usable):
             self._forget_copies()
         if was_judged and not finding:
             self.context.tallies.compared(self.backward_code, self.level)
@@ -233,17 +233,17 @@ class Comparison:
         return was_judged and not finding
 
     def _judge_gradients(self, partial: bool) -> tuple[Outcome | str | None, bool]:
-        assert self.tap
+        assert self.flow
         try:
             got, evidence = self.replay_backward(partial)
         except Exception as error:
             if memory.has_run_out(error) or self.above:
                 raise
             return EagerBackwardError(channel.describe(error)), True
-        findings = tensor_traits.of_gradients(got, evidence, self.tap.watched_in_vain())
+        findings = tensor_traits.of_gradients(got, evidence, self.flow.watched_in_vain())
         return self._judge(got, evidence, findings), not evidence.allowed_for_jumps
 
-    def _judge(self, got: Results, evidence: CallEvidence, findings: Iterator[Finding]) -> Outcome | str | None:
+    def _judge(self, got: Results, evidence: CallEvidence, findings: Iterator[TraitDifference]) -> Outcome | str | None:
         context, call = self.context, evidence.call
         with context.turns.running("eager", "compare"):
             discrepancy = rules.first_mismatch(got, evidence, context.tolerance)
@@ -289,7 +289,7 @@ class Comparison:
                     channel.send(blame)
                     self.context.has_blamed_a_branch = True
 
-    def _first_fault(self, findings: Iterator[Finding]) -> Discrepancy | None:
+    def _first_fault(self, findings: Iterator[TraitDifference]) -> Discrepancy | None:
         """Warns of the differences that torch intends, once for each function."""
         for discrepancy, intended, worth_a_warning in findings:
             if not intended or (self.context.job.strict and not self.above):

@@ -22,7 +22,7 @@ from compilecheck.worker.compare import memory, philox
 from compilecheck.worker.compare.draws import GraphDraws
 from compilecheck.worker.compare.early_end import EarlyEnd
 from compilecheck.worker.compare.rules import Tolerance
-from compilecheck.worker.compare.schedule import Record, Schedule
+from compilecheck.worker.compare.schedule import CallRecord, Schedule
 from compilecheck.worker.compare.tallies import Tallies
 from compilecheck.worker.compare.turns import Turns
 from compilecheck.worker.devices.base import Device
@@ -96,7 +96,7 @@ class Context:
         """Whether the values that compiled code gives are to be judged."""
         return self.device.gives_values and self.job.role == "compared" and not self.probes.backend
 
-    def allows(self, level: Level, record: Record) -> bool:
+    def allows(self, level: Level, record: CallRecord) -> bool:
         if is_capturing():
             channel.not_compared("calls that the program captured in a CUDA graph, and the replays of that graph")
             return False
@@ -157,7 +157,7 @@ class Context:
         channel.finish(objection.finding)
 
     @contextlib.contextmanager
-    def own_work(self, record: Record) -> Iterator[None]:
+    def own_work(self, record: CallRecord) -> Iterator[None]:
         """Surrounds all that a level does beside the program. It is timed, and leaves no memory reserved."""
         tracer = sys.gettrace()  # a probe's, which is to see only the compiler
         sys.settrace(None)

@@ -14,7 +14,7 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from compilecheck.worker.compare import generators, samples
-from compilecheck.worker.compare.philox import Stream
+from compilecheck.worker.compare.philox import NodeNumbers
 from compilecheck.worker.compare.surroundings import CannotReplay
 
 aten = torch.ops.aten
@@ -28,7 +28,7 @@ class Draw:
 
     operator: str
     node: str
-    stream: Stream | None = None
+    stream: NodeNumbers | None = None
     state: generators.State = ()
     shape: tuple[int, ...] = ()  # in which the stream's numbers are laid out
 

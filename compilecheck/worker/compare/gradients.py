@@ -45,7 +45,7 @@ def _has_lost_history(path: str, results: Results, eager: Results) -> bool:
     return is_output(path) and results[path].is_leaf and getattr(eager.get(path), "grad_fn", None) is not None
 
 
-class Tap:
+class GradientFlow:
     def __init__(self, call: Call) -> None:
         """Made before the call, which may give its arguments a new history."""
         self.call = call
@@ -141,22 +141,22 @@ class Tap:
         return cotangents, gradients
 
 
-# The hooks hold their tap weakly: a loss that the program keeps must not keep a copy of the whole model.
+# The hooks hold their flow weakly: a loss that the program keeps must not keep a copy of the whole model.
 def _enter(
-    weak: "weakref.ref[Tap]", on_entry: Callable[[], None], node: int, index: int, path: str, grads: Any
+    weak: "weakref.ref[GradientFlow]", on_entry: Callable[[], None], node: int, index: int, path: str, grads: Any
 ) -> None:
-    if tap := weak():
+    if flow := weak():
         on_entry()
-        tap.builds_graph |= torch.is_grad_enabled()
+        flow.builds_graph |= torch.is_grad_enabled()
         if not torch._C._autograd._get_current_graph_task_keep_graph():
-            tap.usable.discard(node)
-        _accumulate(tap.cotangents, path, grads[index])
+            flow.usable.discard(node)
+        _accumulate(flow.cotangents, path, grads[index])
 
 
-def _leave(weak: "weakref.ref[Tap]", routes: list[tuple[str | None, str | None]], grads: Any, _: Any) -> None:
-    if tap := weak():
+def _leave(weak: "weakref.ref[GradientFlow]", routes: list[tuple[str | None, str | None]], grads: Any, _: Any) -> None:
+    if flow := weak():
         for (to_input, to_output), grad in zip(routes, grads):
             if to_input:
-                _accumulate(tap.gradients, GRADIENT + to_input, grad)
+                _accumulate(flow.gradients, GRADIENT + to_input, grad)
             if to_output:  # an output that the call itself goes on to use: the replay adds this share
-                _accumulate(tap.cotangents, to_output, grad, sign=-1)
+                _accumulate(flow.cotangents, to_output, grad, sign=-1)

@@ -17,7 +17,7 @@ from compilecheck.worker.compare import eager_variants, generators
 from compilecheck.worker.compare.backward import BackwardPasses
 from compilecheck.worker.compare.comparison import Comparison
 from compilecheck.worker.compare.context import Context, Visit, is_distributed
-from compilecheck.worker.compare.schedule import Record, shape_of
+from compilecheck.worker.compare.schedule import CallRecord, shape_of
 from compilecheck.worker.compare.tensor_copies import as_plain, is_plain
 from compilecheck.worker.devices import redirect
 from compilecheck.worker.hooks.graph_runs import Graph
@@ -48,7 +48,7 @@ class _EagerGraph:
 
 @dataclass
 class _Known:
-    record: Record
+    record: CallRecord
     obstacle: str | None  # what in the graph must not run a second time
     eager: _EagerGraph | None = None
 
@@ -70,7 +70,7 @@ class GraphLevel:
     def _run(self, graph: Graph, inputs: Sequence[Any], proceed: Callable[[], Any], visit: Visit) -> Any:
         context = self._context
         if graph not in self._known:
-            self._known[graph] = _Known(Record(), next(_obstacles(graph, inputs), None))
+            self._known[graph] = _Known(CallRecord(), next(_obstacles(graph, inputs), None))
             context.early_end.note_inputs(inputs)
         known = self._known[graph]
         comparison = Comparison(context, "graph", known.record, visit)

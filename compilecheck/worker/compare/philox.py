@@ -15,7 +15,7 @@ _ROUNDS = 10
 _TO_UNIT = 4.6566127342e-10  # the largest factor that keeps 31 bits below 1 in float32
 _CHUNK = {"cpu": 1 << 16, "cuda": 1 << 22}
 _KEPT_BYTES = 2 << 30
-_recent: dict["Stream", torch.Tensor] = {}  # every run of one comparison needs the same numbers
+_recent: dict["NodeNumbers", torch.Tensor] = {}  # every run of one comparison needs the same numbers
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Cut:
 
 
 @dataclass(frozen=True)
-class Stream:
+class NodeNumbers:
     """The numbers of one random node."""
 
     kind: Literal["rand", "randn", "randint"]

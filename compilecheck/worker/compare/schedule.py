@@ -15,7 +15,7 @@ from compilecheck.worker import channel
 
 _FIRST_CALLS = 3  # a CUDA graph is warmed up, then recorded, and only then replayed
 _FREE_SECONDS = 5.0
-_COSTLY_SECONDS = 10.0  # what takes so long to compare is owed its first call only
+_COSTLY_SECONDS = 10.0  # what takes so long to compare is guaranteed its first call only
 _SHARE = 0.05
 _FIRST_SHAPES = 32  # all of these are compared, and of the later ones those with a new trait
 _TILE = 64  # vector widths and most tiles divide it
@@ -50,10 +50,10 @@ def _traits(shape: Shape) -> set[Any]:
 
 
 @dataclass
-class Record:
+class CallRecord:
     """What is known of one compiled function or graph."""
 
-    owed: int = _FIRST_CALLS  # its next calls that are compared at any cost
+    guaranteed: int = _FIRST_CALLS  # its next calls that are compared at any cost
     runs: int = 0
     spent: float = 0
     has_given_up: bool = False  # on some call, so the lower levels do not rely on it
@@ -66,31 +66,31 @@ class Record:
     is_charged: bool = False  # whether the latest call counts against its share of the time
 
     def got_new_graph(self, was_compared: bool) -> None:
-        self.owed = _FIRST_CALLS - was_compared
+        self.guaranteed = _FIRST_CALLS - was_compared
 
 
 class Schedule:
     def __init__(self, job: Job) -> None:
         self._job = job
-        self._records: dict[Any, Record] = {}
+        self._records: dict[Any, CallRecord] = {}
         self._sharing: set[int] = set()  # the records that have asked for a share of the time
         self._free = _FREE_SECONDS
         self._thinning_since = 0.0
         self._skipped: set[tuple[int, ...]] = set()
 
-    def record_of(self, function: Any) -> Record:
+    def record_of(self, function: Any) -> CallRecord:
         """A function that is compiled again and again, or a method that is bound anew, keeps its record."""
         if inspect.ismethod(function):
             key = (id(function.__self__), id(function.__func__))
         else:
             key = (0, id(getattr(function, "__code__", function)))
-        return self._records.get(key) or self._records.setdefault(key, Record())
+        return self._records.get(key) or self._records.setdefault(key, CallRecord())
 
-    def picks(self, record: Record, number: int, shape: Shape, above: Record | None = None) -> bool:
+    def picks(self, record: CallRecord, number: int, shape: Shape, above: CallRecord | None = None) -> bool:
         """Ask once for each call. `above` is the record of a higher level that is comparing it."""
         if self._job.role != "compared":
             return False
-        owed, record.owed = record.owed > 0, max(0, record.owed - 1)
+        guaranteed, record.guaranteed = record.guaranteed > 0, max(0, record.guaranteed - 1)
         record.runs += 1
         is_unseen, record.is_charged = shape not in record.shapes, False
         record.shapes.add(shape)
@@ -101,7 +101,7 @@ class Schedule:
             return True
         if above and not above.has_given_up:
             return False
-        if owed or is_novel or self._job.every_call:
+        if guaranteed or is_novel or self._job.every_call:
             return True
         record.is_charged = True
         if self._has_time_for(record):
@@ -112,14 +112,14 @@ class Schedule:
             channel.send(SkippedShapes(len(self._skipped)))
         return False
 
-    def _has_time_for(self, record: Record) -> bool:
+    def _has_time_for(self, record: CallRecord) -> bool:
         # Each function has a share of its own, or the first in a step would take all.
         self._sharing.add(id(record))
         share = _SHARE * (time.monotonic() - self._thinning_since) / len(self._sharing)
         return self._free > 0 or record.spent < share
 
     @contextlib.contextmanager
-    def charging(self, record: Record) -> Iterator[None]:
+    def charging(self, record: CallRecord) -> Iterator[None]:
         """Surrounds our own work on a call."""
         start = time.monotonic()
         try:
@@ -127,7 +127,7 @@ class Schedule:
         finally:
             now = time.monotonic()
             if now - start > _COSTLY_SECONDS:
-                record.owed = 0
+                record.guaranteed = 0
             if record.is_charged and self._free > 0:
                 self._free, self._thinning_since = self._free - (now - start), now
             elif record.is_charged:

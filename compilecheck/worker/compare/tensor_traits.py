@@ -18,13 +18,13 @@ from compilecheck.worker.compare.tensor_copies import is_plain
 _NAMED = 3
 
 
-class Finding(NamedTuple):
+class TraitDifference(NamedTuple):
     discrepancy: Discrepancy
     intended: str | None = None  # why torch allows it, if it does
     worth_a_warning: bool = True
 
 
-def of_call(got: Results, evidence: CallEvidence) -> Iterator[Finding]:
+def of_call(got: Results, evidence: CallEvidence) -> Iterator[TraitDifference]:
     eager = evidence.eager
     paths = [
         path
@@ -40,22 +40,22 @@ def of_call(got: Results, evidence: CallEvidence) -> Iterator[Finding]:
         path = next((each for each in moved if each in eager.returned), moved[0])
         detail = f"strides {got[path].stride()}, but {eager[path].stride()} in eager"
         found = rules.discrepancy(path, "strides", detail, evidence)
-        yield Finding(found, "PyTorch does not promise eager's layout", path in eager.returned)
+        yield TraitDifference(found, "PyTorch does not promise eager's layout", path in eager.returned)
 
 
-def of_gradients(got: Results, evidence: CallEvidence, watched_in_vain: list[str]) -> Iterator[Finding]:
+def of_gradients(got: Results, evidence: CallEvidence, watched_in_vain: list[str]) -> Iterator[TraitDifference]:
     eager = evidence.eager
     for path in watched_in_vain:
         detail = "retain_grad and hooks miss the gradient that reaches it through the call's other results"
         found = rules.discrepancy(GRADIENT + path, "autograd", detail, evidence)
-        yield Finding(found, "A compiled graph is a single step of autograd")
+        yield TraitDifference(found, "A compiled graph is a single step of autograd")
     for path in sorted(got.absent - eager.absent):
         if path in eager:
-            yield Finding(rules.discrepancy(path, "structure", "None, but a tensor in eager", evidence))
+            yield TraitDifference(rules.discrepancy(path, "structure", "None, but a tensor in eager", evidence))
     if zeros := [path for path in got if path in eager.absent and path not in got.absent]:
         listed = ", ".join(evidence.shown(path.removeprefix(GRADIENT)) for path in zeros[:_NAMED])
         more = f" and {len(zeros) - _NAMED} more" if len(zeros) > _NAMED else ""
-        yield Finding(
+        yield TraitDifference(
             Discrepancy("gradient", "structure", f"{listed}{more}: the gradient is zeros, but None in eager"),
             "PyTorch sends zeros through an output that the loss does not use, so an optimiser updates these too",
         )
@@ -67,7 +67,7 @@ def _history(tensor: torch.Tensor) -> str:
     return "it is a leaf that requires grad" if tensor.is_leaf else "it requires grad and has a grad_fn"
 
 
-def _histories(paths: list[str], got: Results, evidence: CallEvidence) -> Iterator[Finding]:
+def _histories(paths: list[str], got: Results, evidence: CallEvidence) -> Iterator[TraitDifference]:
     for path in paths:
         ours, theirs = got[path], evidence.eager[path]
         # A view made under no_grad says that it requires grad, yet passes none on.
@@ -79,7 +79,7 @@ def _histories(paths: list[str], got: Results, evidence: CallEvidence) -> Iterat
             if copy is not None and _history(copy) == _history(ours):  # eager returned its argument, as dropout may
                 continue
             detail = f"{_history(ours)}, but in eager {_history(theirs)}"
-            yield Finding(rules.discrepancy(path, "autograd", detail, evidence))
+            yield TraitDifference(rules.discrepancy(path, "autograd", detail, evidence))
 
 
 def _memory(tensor: Any) -> Any:
@@ -94,17 +94,17 @@ def _layout(tensor: torch.Tensor) -> list[int]:
     return [stride for size, stride in zip(tensor.shape, tensor.stride()) if size > 1]
 
 
-def _aliases(paths: list[str], got: Results, evidence: CallEvidence) -> Iterator[Finding]:
+def _aliases(paths: list[str], got: Results, evidence: CallEvidence) -> Iterator[TraitDifference]:
     for a, b in _shared_only_in(got, evidence.eager, paths):
         detail = f"it shares memory with {evidence.shown(b)}, but not in eager"
-        yield Finding(rules.discrepancy(a, "aliasing", detail, evidence))
+        yield TraitDifference(rules.discrepancy(a, "aliasing", detail, evidence))
     for a, b in _shared_only_in(evidence.eager, got, paths):
         detail = f"in eager it shares memory with {evidence.shown(b)}, but not when compiled"
         found = rules.discrepancy(a, "aliasing", detail, evidence)
         if _overlap(evidence.copying.get(a), evidence.copying.get(b)):
-            yield Finding(found)
+            yield TraitDifference(found)
         else:
-            yield Finding(found, "Operators such as reshape and dropout may return either a view or a copy")
+            yield TraitDifference(found, "Operators such as reshape and dropout may return either a view or a copy")
             return
 
 

@@ -26,7 +26,7 @@ from compilecheck.worker.devices.gpu import GpuDevice
 from compilecheck.worker.devices.simulation import Simulation
 from compilecheck.worker.hooks import triton_launch
 from compilecheck.worker.patches import Patches
-from compilecheck.worker.simulator.errors import Unsupported
+from compilecheck.worker.simulator.errors import CannotSimulate
 
 _NO_CARD = re.compile(r"CUDA (driver|GPUs|error)|NVIDIA driver|compiled with CUDA")
 
@@ -128,7 +128,7 @@ class ProfileDevice(GpuDevice):
         from torch._inductor.codecache import PyCodeCache
 
         if self._simulation.running and (lowering.cpp_wrapper or lowering.fx_wrapper):
-            self._simulation.give_up(Unsupported("the simulator runs only Inductor's Python wrapper"))
+            self._simulation.give_up(CannotSimulate("the simulator runs only Inductor's Python wrapper"))
         if not self._simulation.running:
             code = lowering.codegen()[0].value
             if save := type(lowering).save_output_code:

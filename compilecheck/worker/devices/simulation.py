@@ -13,36 +13,36 @@ from compilecheck.protocol.events import CheckedKernels, Direction, LeftSimulati
 from compilecheck.protocol.outcomes import BadKernel, LaunchedKernel, UserLine
 from compilecheck.worker import channel
 from compilecheck.worker.devices.card import graphs
-from compilecheck.worker.simulator.budget import Budget
-from compilecheck.worker.simulator.errors import KernelFault, OutOfBounds, Unsupported
+from compilecheck.worker.simulator.budget import Allowance
+from compilecheck.worker.simulator.errors import CannotSimulate, KernelFault, OutOfBounds
 
 _GENERATED_NAME = re.compile(r"'(buf\d+|[su]\d+|z[uf]+\d+)\w*'")
 
 
 class Simulation:
     def __init__(self) -> None:
-        self.running, self._budget = False, Budget()
-        self.candidates, self._candidates_budget = 0, Budget(work=0)  # of Inductor's autotuner
+        self.running, self._budget = False, Allowance()
+        self.candidates, self._candidates_budget = 0, Allowance(work=0)  # of Inductor's autotuner
         self._built: set[str] = set()  # the program's own kernels, by the hash of each form that Triton has built
         self._accesses = 0  # by those
         self._seconds, self._timeout_restarts, self._test = 0.0, False, ""
 
     def start(self, seconds: float, timeout_restarts: bool) -> None:
-        self.running, self._budget = True, Budget(seconds=seconds)
+        self.running, self._budget = True, Allowance(seconds=seconds)
         self._seconds, self._timeout_restarts = seconds, timeout_restarts
-        self._candidates_budget = Budget(seconds=seconds / 2)
+        self._candidates_budget = Allowance(seconds=seconds / 2)
 
     def _begin_step(self) -> None:
         """A graph, or a launch of the program's. Where the timeout restarts, only each step has a limit on its time."""
         if (test := channel.current_test()) != self._test:  # each has a budget of its own, however long the suite is
-            self._test, self._budget = test, Budget(seconds=self._seconds)
+            self._test, self._budget = test, Allowance(seconds=self._seconds)
         if self._timeout_restarts:
             self._budget.seconds = self._seconds
 
     def give_up(self, error: Exception) -> None:
         """For the rest of the trial: later values would depend on those that are missing now."""
         first_line = str(error).partition("\n")[0]
-        known = isinstance(error, Unsupported)
+        known = isinstance(error, CannotSimulate)
         channel.send(LeftSimulation(first_line if known else f"on the CPU, {type(error).__name__}: {first_line}"))
         self.running = False
 
@@ -58,7 +58,7 @@ class Simulation:
             from compilecheck.worker.simulator import launch
 
             self._accesses += self._launch(kernel, *launch.as_called(kernel, grid, args, kwargs))
-        except (KernelFault, Unsupported, ImportError) as error:
+        except (KernelFault, CannotSimulate, ImportError) as error:
             if channel.current_phase() == "compare":  # a trial run in float64, say, which is free to fail
                 raise
             if not isinstance(error, KernelFault):
@@ -84,7 +84,7 @@ class Simulation:
             return
         try:
             launch.launch(kernel, grid, values, types, self._candidates_budget)
-        except Unsupported as error:
+        except CannotSimulate as error:
             channel.not_compared(f"the accesses of some of the autotuner's candidates, because {error}")
         except KernelFault as fault:
             channel.send(Simulated())

@@ -27,12 +27,12 @@ from compilecheck.worker.compare.results import is_output
 from compilecheck.worker.compare.surroundings import CannotReplay
 from compilecheck.worker.hooks import graph_runs
 from compilecheck.worker.locate import buffers, pieces
-from compilecheck.worker.locate.pieces import Piece, Values
+from compilecheck.worker.locate.pieces import Subgraph, Values
 from compilecheck.worker.locate.runs import GraphRun, copies
 
 Compiled = Callable[..., Any]
 # Given a piece, how to compile it, and whether to differentiate it: the symptom, or None if it works.
-Symptom = Callable[[Piece, Callable[[], Compiled], bool], str | None]
+Symptom = Callable[[Subgraph, Callable[[], Compiled], bool], str | None]
 BEFORE_INDUCTOR = ("aot_eager", "aot_eager_decomp_partition")
 _CRASH_SECONDS = 60
 _TORCHS_BACKENDS = ("inductor", "aot_eager", "aot_eager_decomp_partition", "cudagraphs")
@@ -71,7 +71,7 @@ class PieceTester:
         sizes = [False, True] if pieces.is_dynamic(self.run.graph) else [False]
         return [replace(self, dynamic=dynamic) for dynamic in sizes]
 
-    def cut(self, nodes: Sequence[Any], apart: bool = False) -> Piece:
+    def cut(self, nodes: Sequence[Any], apart: bool = False) -> Subgraph:
         return pieces.cut(self.run.graph, nodes, self.values, apart, sizes_in=self.dynamic)
 
     def fails(self, nodes: Sequence[Any]) -> str | None:
@@ -110,7 +110,7 @@ class PieceTester:
         with self.run.as_it_ran(), torch._inductor.config.patch(self.run.graph.config):
             yield
 
-    def _compile(self, piece: Piece) -> Compiled:
+    def _compile(self, piece: Subgraph) -> Compiled:
         from torch._inductor import compile_fx
 
         backend = self.backend or self.run.graph.backend
@@ -120,7 +120,7 @@ class PieceTester:
         return torch._dynamo.optimize(backend or "inductor", dynamic=self.dynamic)(piece.module.forward)
 
 
-def _exercise(compiled: Compiled, piece: Piece, backward: bool) -> None:
+def _exercise(compiled: Compiled, piece: Subgraph, backward: bool) -> None:
     results = pytree.tree_leaves(compiled(*copies(piece.inputs)))
     if backward:
         torch.autograd.backward([each.sum() for each in results if getattr(each, "requires_grad", False)])
@@ -129,7 +129,7 @@ def _exercise(compiled: Compiled, piece: Piece, backward: bool) -> None:
 def differs(job: Job) -> Symptom:
     """By the rules of every verdict."""
 
-    def symptom(piece: Piece, compile: Callable[[], Compiled], backward: bool) -> str | None:
+    def symptom(piece: Subgraph, compile: Callable[[], Compiled], backward: bool) -> str | None:
         call = Call(piece.module.forward, None, tuple(piece.inputs), {})
         evidence = CallEvidence(call, {})
         if backward:  # random weights: under a plain sum, the gradient of a softmax or a norm is all zero
@@ -142,7 +142,7 @@ def differs(job: Job) -> Symptom:
     return symptom
 
 
-def strays(piece: Piece, compile: Callable[[], Compiled], backward: bool) -> str | None:
+def strays(piece: Subgraph, compile: Callable[[], Compiled], backward: bool) -> str | None:
     """For a part of what is known to be wrong. Alone, its error may look like a tie, which the rules allow."""
     results = compile()(*copies(piece.inputs)), piece.module(*copies(piece.inputs))
     return "values" if buffers.is_off(*results) else None
@@ -155,7 +155,7 @@ def _signature(traceback: str) -> signature.Signature:
 def raises(traceback: str) -> Symptom:
     wanted = _signature(traceback)
 
-    def symptom(piece: Piece, compile: Callable[[], Compiled], backward: bool) -> str | None:
+    def symptom(piece: Subgraph, compile: Callable[[], Compiled], backward: bool) -> str | None:
         try:
             with graph_runs.generating_only(wanted.stage in stages.BEFORE_TRITON - {"cpp_compile"}):
                 _exercise(compile(), piece, backward)
@@ -167,7 +167,7 @@ def raises(traceback: str) -> Symptom:
 
 
 def overflows(settle: Callable[[], None]) -> Symptom:
-    def symptom(piece: Piece, compile: Callable[[], Compiled], backward: bool) -> str | None:
+    def symptom(piece: Subgraph, compile: Callable[[], Compiled], backward: bool) -> str | None:
         try:
             _exercise(compile(), piece, backward)
             settle()
@@ -178,7 +178,7 @@ def overflows(settle: Callable[[], None]) -> Symptom:
     return symptom
 
 
-def crashes(piece: Piece, compile: Callable[[], Compiled], backward: bool) -> str | None:
+def crashes(piece: Subgraph, compile: Callable[[], Compiled], backward: bool) -> str | None:
     compiled = compile()
     return "crash" if kills(lambda: _exercise(compiled, piece, backward)) else None
 

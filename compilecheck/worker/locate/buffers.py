@@ -54,7 +54,7 @@ def _relative_error(got: torch.Tensor, expected: torch.Tensor) -> float:
 
 
 @dataclass
-class Region:
+class Stretch:
     """The nodes between a value that went wrong and the values before it that were seen."""
 
     wrong: Any
@@ -116,7 +116,7 @@ class BufferComparison:
             if node in believed and self._fits(node, own := self.values[node]) and own.is_floating_point():
                 yield node, _relative_error(self._seen[node], own)
 
-    def regions(self) -> list[Region]:
+    def regions(self) -> list[Stretch]:
         """Where an error arises that was not in the inputs already, and goes on to a wrong output."""
         relevant, arising = self._reaching_a_wrong_output(), {}
 
@@ -132,7 +132,7 @@ class BufferComparison:
         regions = [self._region(node, own) for node, own in arising.items()]
         return [region for region in regions if region.nodes]
 
-    def decisive(self, regions: list[Region]) -> Region | None:
+    def decisive(self, regions: list[Stretch]) -> Stretch | None:
         """The first whose error the wrong results need: with the kernels' own values there, the twin agrees."""
         needed = regions[:_MOST_PINNED]
         if self.is_wrong(needed):
@@ -142,7 +142,7 @@ class BufferComparison:
                 needed = others
         return needed[0] if needed else None
 
-    def is_wrong(self, excused: Sequence[Region] = ()) -> bool:
+    def is_wrong(self, excused: Sequence[Stretch] = ()) -> bool:
         """By the rules of every verdict. Where an error is `excused`, the twin goes on with the kernels' value."""
         taken = {region.wrong for region in excused}
         return self._rerun.is_wrong(self._tolerance, lambda node, own: self._take(node, own) if node in taken else own)
@@ -156,13 +156,13 @@ class BufferComparison:
         }
         return self.values | moved if moved else None
 
-    def _region(self, wrong: Any, own: Any) -> Region:
+    def _region(self, wrong: Any, own: Any) -> Stretch:
         nodes, got, faint = self._before(wrong), self._seen[wrong], False
         if self._fits(wrong, own) and got.dtype in _SUSPICIOUS:
             inputs = [self.values[each] for node in nodes for each in node.all_input_nodes]
             sizes = [_typical(each) for each in inputs if torch.is_tensor(each) and each.is_floating_point()]
             faint = float((got - own).abs().max()) <= _SUSPICIOUS[got.dtype] * max(sizes, default=0)
-        return Region(wrong, nodes, self._kernel_of(wrong), faint)
+        return Stretch(wrong, nodes, self._kernel_of(wrong), faint)
 
     def _reaching_a_wrong_output(self) -> set[Any]:
         return self._ancestors(self._outputs, lambda node: node in self._wrong or node not in self._seen)

@@ -53,7 +53,7 @@ class Group:
 
 
 @dataclass
-class Progress:
+class FoundSoFar:
     """What a search has come to, which is kept if it is cut short."""
 
     group: Group | None = None

@@ -28,7 +28,7 @@ from compilecheck.worker.locate import (
     wrong_values,
 )
 from compilecheck.worker.locate.alone import PieceTester, Symptom
-from compilecheck.worker.locate.findings import Group, Progress
+from compilecheck.worker.locate.findings import FoundSoFar, Group
 from compilecheck.worker.locate.runs import GraphRun, Runs
 from compilecheck.worker.patches import Patches
 
@@ -79,14 +79,14 @@ class _Locator:
         elif self._wanted.expect == "strides" and run.graph.backend is not None:
             self.runs.paused = self._search(self._find_trait, [run], "strides")
 
-    def _find_trait(self, progress: Progress, deadline: float, runs: list[GraphRun], trait: str) -> None:
+    def _find_trait(self, progress: FoundSoFar, deadline: float, runs: list[GraphRun], trait: str) -> None:
         progress.call = self._wanted.first_call
         progress.group = next(filter(None, (traits.narrow(run, trait, deadline) for run in runs)), None)
         if progress.group and trait == "strides":
             channel.send(Blame(None, _OTHER_STRIDES))
         self._check_custom_operators(progress, runs, backward=False)
 
-    def _find_wrong_value(self, progress: Progress, deadline: float, gradient: bool) -> None:
+    def _find_wrong_value(self, progress: FoundSoFar, deadline: float, gradient: bool) -> None:
         progress.call = self._wanted.first_call
         search = wrong_values.ValueSearch(self._observer.job, deadline, self._wanted.known, progress)
         call = self._observer.wrong_as_a_whole
@@ -100,7 +100,7 @@ class _Locator:
                 if blame := parting.blame(call, self.runs.kept):
                     channel.send(blame)
 
-    def _check_custom_operators(self, progress: Progress, runs: list[GraphRun], backward: bool) -> None:
+    def _check_custom_operators(self, progress: FoundSoFar, runs: list[GraphRun], backward: bool) -> None:
         """A breach is to blame unless the search has shown the failure without any operator of the program's."""
         group = progress.group if progress.group and progress.group.proved else None
         if is_distributed() or progress.known or (group and all(map(pieces.is_torchs, group.nodes))):
@@ -118,7 +118,7 @@ class _Locator:
                     return
 
     def _narrow(
-        self, progress: Progress, deadline: float, runs: list[GraphRun], symptom: Symptom, in_a_kernel: bool = False
+        self, progress: FoundSoFar, deadline: float, runs: list[GraphRun], symptom: Symptom, in_a_kernel: bool = False
     ) -> None:
         if not runs:
             progress.note = "It did not come from a graph that Dynamo or Inductor was compiling or running."
@@ -149,14 +149,14 @@ class _Locator:
         """Whether it found a culprit. A new thread is free of the failing call's modes, and of its exception."""
         self.runs.paused = True
         card = torch.cuda.current_device() if torch.cuda.is_initialized() else -1
-        progress = Progress()
+        progress = FoundSoFar()
         thread = threading.Thread(target=self._report, args=(lambda *first: find(*first, *args), progress, card))
         with channel.before_finish(_end_only_the_piece):
             thread.start()
             thread.join()
         return bool(progress.group or progress.known)
 
-    def _report(self, find: Callable[[Progress, float], None], progress: Progress, card: int) -> None:
+    def _report(self, find: Callable[[FoundSoFar, float], None], progress: FoundSoFar, card: int) -> None:
         culprit = None
         with torch.cuda.device(card), torch.compiler.set_stance("default"), self._observer.looking_away():
             try:

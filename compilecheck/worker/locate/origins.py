@@ -22,7 +22,7 @@ _PLUMBING = re.compile(r"/torch/_dynamo/eval_frame|/compilecheck/worker/(?!sampl
 _WRAPPERS = re.compile(r"(^|\.)(_orig_mod|_export_root|_checkpoint_wrapped_module|_fsdp_wrapped_module)(?=\.|$)")
 
 
-class Scope:
+class Caller:
     """The Python around one graph of Dynamo. Blocks that share their compiled code differ only in this."""
 
     def __init__(self, call: int, names: dict[str, Any] | None = None) -> None:

@@ -8,7 +8,7 @@ from torch.utils import _pytree as pytree
 
 from compilecheck.worker.compare.replay import Call
 from compilecheck.worker.hooks.graph_runs import Graph
-from compilecheck.worker.locate.origins import Scope
+from compilecheck.worker.locate.origins import Caller
 from compilecheck.worker.locate.runs import GraphRun, copies
 
 
@@ -25,4 +25,4 @@ def run_of(call: Call, number: int) -> GraphRun | None:
         node.meta["nn_module_stack"] = spelt
     named = [node.target for node in nodes if node.op in ("get_attr", "call_module")]
     graph = Graph(nodes, {target: attrgetter(target)(exported) for target in named})
-    return GraphRun(graph, Scope(number, {"L": {"self": module}, "G": {}}), copies(pytree.tree_leaves((args, kwargs))))
+    return GraphRun(graph, Caller(number, {"L": {"self": module}, "G": {}}), copies(pytree.tree_leaves((args, kwargs))))

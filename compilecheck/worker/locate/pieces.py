@@ -170,13 +170,13 @@ def _like(value: Any) -> Any:
 
 
 @dataclass
-class Piece:
+class Subgraph:
     module: Any
     inputs: list[Any]
     makers: list[Any]  # for each output, the node of the whole graph that gives it
 
 
-def cut(graph: Graph, chosen: Sequence[Any], values: Values, apart: bool = False, sizes_in: bool = False) -> Piece:
+def cut(graph: Graph, chosen: Sequence[Any], values: Values, apart: bool = False, sizes_in: bool = False) -> Subgraph:
     """`apart` gives every node inputs of its own, and returns them all. With `sizes_in`, sizes are inputs too."""
     chosen = chosen if apart else _with_write_backs(_with_shared_views(graph, chosen, values))
     piece, inside, inputs = torch.fx.Graph(), set(chosen), []
@@ -227,4 +227,4 @@ def cut(graph: Graph, chosen: Sequence[Any], values: Values, apart: bool = False
     start.args = (tuple(output for _, output in results),)
     for node in piece.nodes:
         node.meta = {}  # it describes fake tensors of another compile
-    return Piece(torch.fx.GraphModule(constants, piece), inputs, [node for node, _ in results])
+    return Subgraph(torch.fx.GraphModule(constants, piece), inputs, [node for node, _ in results])

@@ -18,7 +18,7 @@ from compilecheck.worker.compare.kernels.inputs import Inputs
 from compilecheck.worker.compare.kernels.playback import Playback
 from compilecheck.worker.compare.kernels.recorder import tensors_in
 from compilecheck.worker.compare.kernels.twin import Substitute, Twin, Variant, unchanged
-from compilecheck.worker.compare.schedule import Record
+from compilecheck.worker.compare.schedule import CallRecord
 from compilecheck.worker.locate import kernels
 from compilecheck.worker.locate.runs import GraphRun, copies
 
@@ -70,5 +70,5 @@ class Rerun:
         """By the rules of every verdict."""
         run, plain = self._run, Variant(rounds=self._run.rounds, substitute=substitute)
         with run.as_it_ran():
-            evidence = KernelEvidence(run.graph, self._inputs, run.recording, self.outputs, Record(), plain)
+            evidence = KernelEvidence(run.graph, self._inputs, run.recording, self.outputs, CallRecord(), plain)
             return rules.first_mismatch(evidence.got, evidence, tolerance) is not None

@@ -15,7 +15,7 @@ from compilecheck.worker.compare.observer import Observer
 from compilecheck.worker.compare.tensor_copies import Copier
 from compilecheck.worker.hooks.graph_runs import Graph
 from compilecheck.worker.locate import kernels
-from compilecheck.worker.locate.origins import Scope
+from compilecheck.worker.locate.origins import Caller
 
 _MOST_RUNS = 512
 
@@ -29,7 +29,7 @@ class GraphRun:
     """One run of a graph, or a compile of it that failed."""
 
     graph: Graph
-    scope: Scope
+    scope: Caller
     inputs: list[Any] | None = None  # None if the graph never ran, or they are of no use
     parent: "GraphRun | None" = None  # for a graph of Inductor, the graph of Dynamo that it comes from
     error: Exception | None = None
@@ -127,7 +127,7 @@ class Runs:
             return None
         if wanted.may_move:
             self.kept = [run for run in self.kept if run.scope.call == call]
-        return GraphRun(graph, Scope(call, names))
+        return GraphRun(graph, Caller(call, names))
 
     def _differentiated(self) -> GraphRun | None:
         node = torch._C._current_autograd_node()

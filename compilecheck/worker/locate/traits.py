@@ -9,12 +9,12 @@ from compilecheck.worker.compare.replay import Call
 from compilecheck.worker.locate import pieces, ranks
 from compilecheck.worker.locate.alone import BEFORE_INDUCTOR, Compiled, PieceTester, Symptom
 from compilecheck.worker.locate.findings import Group
-from compilecheck.worker.locate.pieces import Piece
+from compilecheck.worker.locate.pieces import Subgraph
 from compilecheck.worker.locate.runs import GraphRun
 
 
 def _differs_in(nature: str) -> Symptom:
-    def symptom(piece: Piece, compile: Callable[[], Compiled], backward: bool) -> str | None:
+    def symptom(piece: Subgraph, compile: Callable[[], Compiled], backward: bool) -> str | None:
         call = Call(piece.module.forward, None, tuple(piece.inputs), {})
         evidence = CallEvidence(call, {})
         findings = tensor_traits.of_call(call.replay(compile(), None), evidence)

@@ -16,7 +16,7 @@ from compilecheck.worker.compare.rules import Tolerance
 from compilecheck.worker.compare.surroundings import CannotReplay
 from compilecheck.worker.locate import alone, buffers, parting, pieces, ranks
 from compilecheck.worker.locate.alone import PieceTester
-from compilecheck.worker.locate.findings import Group, Progress
+from compilecheck.worker.locate.findings import FoundSoFar, Group
 from compilecheck.worker.locate.runs import GraphRun
 
 _REGIONS = 4
@@ -33,7 +33,7 @@ class _Suspect:
 
     comparison: buffers.BufferComparison
     tester: PieceTester
-    regions: list[buffers.Region]
+    regions: list[buffers.Stretch]
 
     def in_both_layouts(self) -> list[PieceTester]:
         """Eager's first, which makes a plainer reproducer."""
@@ -42,7 +42,7 @@ class _Suspect:
 
 
 class ValueSearch:
-    def __init__(self, job: Job, deadline: float, known: Sequence[Culprit], progress: Progress) -> None:
+    def __init__(self, job: Job, deadline: float, known: Sequence[Culprit], progress: FoundSoFar) -> None:
         self._symptom, self._tolerance = alone.differs(job), Tolerance(job.rtol, job.atol)
         self._deadline, self._known, self._progress = deadline, known, progress
 
@@ -114,7 +114,7 @@ class ValueSearch:
                 break
         return True
 
-    def _recognise(self, tester: PieceTester, region: buffers.Region) -> bool:
+    def _recognise(self, tester: PieceTester, region: buffers.Stretch) -> bool:
         """Whether the error arises on a line, and among operators, that were proved wrong before."""
         among = sorted(map(pieces.operator_of, region.nodes))
         places = {tester.run.scope.origin(node) for node in region.nodes}

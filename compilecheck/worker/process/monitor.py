@@ -18,7 +18,7 @@ Work = Callable[[socket.socket, str], None]  # given the controller's socket and
 
 
 def attend(link: socket.socket, scratch: str, work: Work) -> None:
-    """Serve the one order that arrives on `link`. The controller cancels it by hanging up."""
+    """Serve the one assignment that arrives on `link`. The controller cancels it by hanging up."""
     descendants.adopt_orphans()
     folder = tempfile.mkdtemp(dir=scratch)
     listener = sockets.listen(folder, channel.SOCKET)

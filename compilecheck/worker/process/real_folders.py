@@ -5,18 +5,18 @@ import os
 import sys
 from pathlib import Path
 
-from compilecheck.protocol.jobs import Job, Order, Writes
+from compilecheck.protocol.jobs import Assignment, Job, Writes
 from compilecheck.protocol.locating import Locate
 from compilecheck.protocol.probes import CacheIn
 
 
-def ours(order: Order) -> list[str]:
+def ours(assignment: Assignment) -> list[str]:
     """What trials share, or hand to the controller."""
-    probes = order.task.probes if isinstance(order.task, Job) else ()
+    probes = assignment.task.probes if isinstance(assignment.task, Job) else ()
     recordings = [probe.record_in for probe in probes if isinstance(probe, Locate)]
     caches = [probe.folder for probe in probes if isinstance(probe, CacheIn) and os.path.isdir(probe.folder)]
     bytecode = None if sys.dont_write_bytecode else sys.pycache_prefix
-    return _made(list(filter(None, [order.toolchain, order.built_kernels, bytecode, *recordings, *caches])))
+    return _made(list(filter(None, [assignment.toolchain, assignment.built_kernels, bytecode, *recordings, *caches])))
 
 
 def kept(writes: Writes) -> list[str]:

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from compilecheck.protocol.jobs import Order, RunPlain, Writes
+from compilecheck.protocol.jobs import Assignment, RunPlain, Writes
 from compilecheck.protocol.outcomes import Finished
 from compilecheck.worker import channel
 from compilecheck.worker.process import real_folders, seal
@@ -20,24 +20,24 @@ _TRACKERS_OFF = {
 }
 
 
-def enter(order: Order, folder: str) -> None:
+def enter(assignment: Assignment, folder: str) -> None:
     """Ends this process, unless it is now as secluded as the task asks."""
     if seal.is_closed():
         os.mkdir(empty := f"{folder}/work")
         os.chdir(empty)
-    _keep_writes_private(order, folder)
+    _keep_writes_private(assignment, folder)
     if seal.is_closed():
         seal.tighten()
 
 
-def _keep_writes_private(order: Order, folder: str) -> None:
+def _keep_writes_private(assignment: Assignment, folder: str) -> None:
     # A reproducer may be what is left of the user's source. If that could not run privately, it ran with --in-place.
-    writes = Writes(private=True) if isinstance(order.task, RunPlain) else order.task.writes
+    writes = Writes(private=True) if isinstance(assignment.task, RunPlain) else assignment.task.writes
     if not writes.private:
         return
     try:
-        layout = Layout.create(folder, real_folders.ours(order), real_folders.kept(writes))
-        variables = outsiders.variables(layout.trial, Path(order.toolchain))
+        layout = Layout.create(folder, real_folders.ours(assignment), real_folders.kept(writes))
+        variables = outsiders.variables(layout.trial, Path(assignment.toolchain))
         entering.start(layout)
     except OSError as error:
         if writes.harmless:

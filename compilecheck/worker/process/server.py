@@ -1,6 +1,6 @@
 """The worker's processes.
 
-    keeper ── warm parent ── monitor ── trial      (one monitor and trial for each order)
+    keeper ── warm parent ── monitor ── trial      (one monitor and trial for each assignment)
     keeper ── monitor ── trial                     (a fresh worker: torch is imported in the trial)
     keeper ── tracers' parent ── tracer            (one for each trial whose writes are private)
 
@@ -22,7 +22,7 @@ from typing import TYPE_CHECKING
 
 from compilecheck.protocol import messages
 from compilecheck.protocol.events import Ended, Started
-from compilecheck.protocol.jobs import Order, Startup
+from compilecheck.protocol.jobs import Assignment, Startup
 from compilecheck.protocol.outcomes import BrokenInstall
 from compilecheck.worker import channel, descendants
 from compilecheck.worker.process import monitor, seal, tasks
@@ -98,17 +98,22 @@ def _prepare(startup: Startup) -> "Device | BrokenInstall | None":
 
 def _obey(prepared: "Device | BrokenInstall | None", link: socket.socket, folder: str) -> None:
     with link, link.makefile("rb") as lines:
-        order = messages.decode(lines.readline(), Order)
+        assignment = messages.decode(lines.readline(), Assignment)
     if isinstance(prepared, BrokenInstall):
         channel.finish(prepared)
-    task = order.task
+    task = assignment.task
     channel.send(
         Started(
-            task.timeout, order.memory_limit, task.timeout_restarts, order.echo, task.writes.are_real, time.monotonic()
+            task.timeout,
+            assignment.memory_limit,
+            task.timeout_restarts,
+            assignment.echo,
+            task.writes.are_real,
+            time.monotonic(),
         )
     )
     ending.prepare()
-    outcome = tasks.run(order, prepared, folder)
+    outcome = tasks.run(assignment, prepared, folder)
     channel.send(Ended())
     channel.conclude(outcome)
     ending.leave(tidily=task.writes.are_real)
@@ -133,7 +138,7 @@ def _serve_once(link: socket.socket, startup: Startup) -> None:
 
 
 def _serve_many(link: socket.socket, startup: Startup) -> None:
-    """Each message on `link` carries the socket of one order."""
+    """Each message on `link` carries the socket of one assignment."""
     work = functools.partial(_obey, _prepare(startup))
 
     def attend(fd: int) -> None:

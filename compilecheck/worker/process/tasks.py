@@ -1,4 +1,4 @@
-"""Carries out an order. What needs torch is imported late, since some tasks must not pay for it."""
+"""Carries out an assignment. What needs torch is imported late, since some tasks must not pay for it."""
 
 import os
 import subprocess
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from compilecheck.protocol.answers import Exited
-from compilecheck.protocol.jobs import CollectEnv, Describe, Examine, Identify, Job, Order, Plan, RunPlain
+from compilecheck.protocol.jobs import Assignment, CollectEnv, Describe, Examine, Identify, Job, Plan, RunPlain
 from compilecheck.protocol.messages import ProtocolError
 from compilecheck.protocol.outcomes import BrokenInstall, Outcome, ScriptError
 from compilecheck.protocol.programs import CommandRun
@@ -24,16 +24,16 @@ if TYPE_CHECKING:
     from compilecheck.worker.devices.base import Device
 
 
-def run(order: Order, device: "Device | None", folder: str) -> Outcome:
-    task = order.task
+def run(assignment: Assignment, device: "Device | None", folder: str) -> Outcome:
+    task = assignment.task
     if task.cwd and os.path.isdir(task.cwd):
         os.chdir(task.cwd)
     layout.make_short_path(folder)
     os.environ["TMPDIR"] = tempfile.tempdir = layout.short_path(folder)
-    seclusion.enter(order, folder)
-    loader = Loader(f"{folder}/target" if order.shipped else None)
+    seclusion.enter(assignment, folder)
+    loader = Loader(f"{folder}/target" if assignment.shipped else None)
     if isinstance(task, Job):
-        return _run_job(task, order, device, loader, folder)
+        return _run_job(task, assignment, device, loader, folder)
     if isinstance(task, Describe):
         try:
             return scenario.describe(loader, task.source)
@@ -47,7 +47,7 @@ def run(order: Order, device: "Device | None", folder: str) -> Outcome:
         except Exception as error:
             return ScriptError(channel.describe(error))
     if isinstance(task, RunPlain):
-        return _run_plain(task.text, folder, order.toolchain)
+        return _run_plain(task.text, folder, assignment.toolchain)
     questions: dict[type, Callable[[], Outcome]] = {
         Identify: environment.identify,
         Examine: environment.examine,
@@ -61,19 +61,19 @@ def run(order: Order, device: "Device | None", folder: str) -> Outcome:
         return BrokenInstall(channel.describe(error))
 
 
-def _run_job(job: Job, order: Order, device: "Device | None", loader: Loader, folder: str) -> Outcome:
-    if order.gpu is not None:
-        os.environ["CUDA_VISIBLE_DEVICES"] = order.gpu
-    if order.stdin:
-        os.dup2(os.open(order.stdin, os.O_RDONLY | os.O_NONBLOCK), 0)  # an empty input has no writer to wait for
+def _run_job(job: Job, assignment: Assignment, device: "Device | None", loader: Loader, folder: str) -> Outcome:
+    if assignment.gpu is not None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = assignment.gpu
+    if assignment.stdin:
+        os.dup2(os.open(assignment.stdin, os.O_RDONLY | os.O_NONBLOCK), 0)  # an empty input has no writer to wait for
         os.set_blocking(0, True)
-    attaching.offer(order, folder)
+    attaching.offer(assignment, folder)
     if isinstance(job.program, CommandRun):
         return command.run(job.program, folder)
     from compilecheck.worker import trial
 
     assert device
-    return trial.run(job, order, device, loader, folder)
+    return trial.run(job, assignment, device, loader, folder)
 
 
 def _run_plain(text: str, folder: str, toolchain: str) -> Exited:

@@ -163,7 +163,7 @@ class Watch:
         for event in recorder.feed(data):
             if isinstance(event, Started):
                 self.limits, self.started = event, time.monotonic()
-                self.poller.modify(self.link, select.POLLRDHUP | select.POLLIN)  # the order has been read
+                self.poller.modify(self.link, select.POLLRDHUP | select.POLLIN)  # the assignment has been read
             elif isinstance(event, Ended) and recorder is self.recorders[0]:
                 self.ended = True
 

@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 from compilecheck.protocol import messages
-from compilecheck.protocol.jobs import Job, Order
-from compilecheck.worker.channel import ORDER_FILE
+from compilecheck.protocol.jobs import Assignment, Job
+from compilecheck.worker.channel import ASSIGNMENT_FILE
 
 ON_PATH = str(Path(__file__).parents[1] / "attach" / "on_path")
 _STARTERS = ("python", "python3", f"python3.{sys.version_info.minor}", "torchrun", "accelerate", "deepspeed", "pytest")
@@ -27,9 +27,9 @@ exec {name} "$@"
 """
 
 
-def offer(order: Order, folder: str) -> None:
-    Path(folder, ORDER_FILE).write_bytes(messages.encode(order))
-    if isinstance(order.task, Job) and order.task.redirects_cuda and not order.task.device.emulated:
+def offer(assignment: Assignment, folder: str) -> None:
+    Path(folder, ASSIGNMENT_FILE).write_bytes(messages.encode(assignment))
+    if isinstance(assignment.task, Job) and assignment.task.redirects_cuda and not assignment.task.device.emulated:
         Path(folder, "redirects-cuda").touch()
     os.environ["COMPILECHECK_TRIAL"] = folder
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [ON_PATH, os.environ.get("PYTHONPATH")]))

@@ -11,8 +11,8 @@ from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
 from compilecheck.worker.simulator import assembly, libdevice
 from compilecheck.worker.simulator.blocks import Array, distinct, numbers, numpy_type, spread, stored, through_torch
-from compilecheck.worker.simulator.budget import Budget
-from compilecheck.worker.simulator.errors import Unsupported
+from compilecheck.worker.simulator.budget import Allowance
+from compilecheck.worker.simulator.errors import CannotSimulate
 
 Handle = Any
 _BITWISE = {np.add: np.bitwise_xor, np.subtract: np.bitwise_xor}  # numpy's True + True is True
@@ -21,7 +21,7 @@ _BITWISE = {np.add: np.bitwise_xor, np.subtract: np.bitwise_xor}  # numpy's True
 class Arithmetic(InterpreterBuilder):
     """The stock builder sends most operations through the first four methods."""
 
-    def __init__(self, budget: Budget) -> None:
+    def __init__(self, budget: Allowance) -> None:
         super().__init__()
         self.budget = budget
 
@@ -59,13 +59,13 @@ class Arithmetic(InterpreterBuilder):
 
     def create_fp_to_fp(self, src: Handle, dst_type: Any, rounding: Any) -> Handle:
         if rounding is not None and rounding.name != "RTNE":
-            raise Unsupported("the simulator can only round to the nearest value")
+            raise CannotSimulate("the simulator can only round to the nearest value")
         return self.cast_impl(src, dst_type)
 
     def create_bitcast(self, src: Handle, dst_type: Any) -> Handle:
         dtype = dst_type.scalar
         if dtype.is_ptr() and (distinct(src.data) % max(1, dtype.element_ty.primitive_bitwidth // 8)).any():
-            raise Unsupported("a kernel makes a pointer that is not aligned to its type")
+            raise CannotSimulate("a kernel makes a pointer that is not aligned to its type")
         return TensorHandle(src.data.view(numpy_type(dtype)), dtype)
 
     create_int_to_ptr = create_ptr_to_int = create_bitcast

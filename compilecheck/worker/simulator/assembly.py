@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from compilecheck.worker.simulator.blocks import Array
-from compilecheck.worker.simulator.errors import Unsupported
+from compilecheck.worker.simulator.errors import CannotSimulate
 
 _INSTRUCTION = re.compile(r"\s*(\w+)\.approx(?:\.ftz)?\.f32\s+\$0\s*,\s*\$1\s*;\s*")
 _FUNCTIONS: dict[str, Callable[[Array], Array]] = {
@@ -24,5 +24,5 @@ _FUNCTIONS: dict[str, Callable[[Array], Array]] = {
 def function(text: str) -> Callable[[Array], Array]:
     found = _INSTRUCTION.fullmatch(text)
     if not found or found[1] not in _FUNCTIONS:
-        raise Unsupported("the simulator lacks this inline assembly")
+        raise CannotSimulate("the simulator lacks this inline assembly")
     return _FUNCTIONS[found[1]]

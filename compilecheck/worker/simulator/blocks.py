@@ -13,7 +13,7 @@ import torch
 import triton.language as tl
 from triton.runtime.interpreter import _get_np_dtype as storage_type
 
-from compilecheck.worker.simulator.errors import Unsupported
+from compilecheck.worker.simulator.errors import CannotSimulate
 
 Array = Any
 _FLOAT8 = {"fp8e4nv": torch.float8_e4m3fn, "fp8e5": torch.float8_e5m2}
@@ -61,7 +61,7 @@ def numpy_type(dtype: Any) -> Any:
 
 def _float8(dtype: Any) -> Any:
     if dtype.name not in _FLOAT8:
-        raise Unsupported(f"the simulator has no type {dtype.name}")
+        raise CannotSimulate(f"the simulator has no type {dtype.name}")
     return _FLOAT8[dtype.name]
 
 

@@ -5,14 +5,14 @@ import math
 import time
 from collections.abc import Iterator
 
-from compilecheck.worker.simulator.errors import Unsupported
+from compilecheck.worker.simulator.errors import CannotSimulate
 
 # Work is counted in values computed. Starting an operation costs about as much as this many.
 _OPERATION = 50_000
 _DEFAULT_WORK = 50 * 10**9
 
 
-class Budget:
+class Allowance:
     """`seconds` counts only the time inside launches. It is for machines too slow to do all the work in time."""
 
     def __init__(self, work: float = _DEFAULT_WORK, seconds: float = math.inf) -> None:
@@ -34,6 +34,6 @@ class Budget:
     def expect(self, more: float) -> None:
         """Give up now if that much more work would not fit."""
         if self.spent + more > self.work:
-            raise Unsupported("the kernels are more work than the simulator's budget allows; try smaller sizes")
+            raise CannotSimulate("the kernels are more work than the simulator's budget allows; try smaller sizes")
         if time.monotonic() > self._deadline:
-            raise Unsupported("simulating the kernels takes too much of the trial's time; raise --timeout")
+            raise CannotSimulate("simulating the kernels takes too much of the trial's time; raise --timeout")

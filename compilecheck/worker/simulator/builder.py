@@ -10,8 +10,8 @@ from triton.runtime.interpreter import InterpreterBuilder, InterpreterOptions, T
 
 from compilecheck.worker.simulator.arithmetic import Arithmetic, Handle
 from compilecheck.worker.simulator.blocks import Array, distinct, numbers, numpy_type, shape_of, spread, stored
-from compilecheck.worker.simulator.budget import Budget
-from compilecheck.worker.simulator.errors import DeviceAssert, Unsupported
+from compilecheck.worker.simulator.budget import Allowance
+from compilecheck.worker.simulator.errors import CannotSimulate, DeviceAssert
 from compilecheck.worker.simulator.memory import Memory
 
 LANES = 1 << 18  # values in one operation: enough to outweigh Python, and few enough for the processor's cache
@@ -25,7 +25,7 @@ class TooWide(Exception):
 
 
 class Builder(Arithmetic):
-    def __init__(self, grid: tuple[int, ...], memory: Memory, budget: Budget, asserts: bool) -> None:
+    def __init__(self, grid: tuple[int, ...], memory: Memory, budget: Allowance, asserts: bool) -> None:
         super().__init__(budget)
         self.options = InterpreterOptions(debug=asserts, sanitize_overflow=False)
         self.grid_dim, self.memory = grid, memory
@@ -190,7 +190,7 @@ def _real(items: Array, positions: Array) -> Array:
 
 def _refuse(name: str) -> Any:
     def refuse(*args: Any, **kwargs: Any) -> None:
-        raise Unsupported(f"the simulator lacks Triton's operation {name.removeprefix('create_')}")
+        raise CannotSimulate(f"the simulator lacks Triton's operation {name.removeprefix('create_')}")
 
     return refuse
 

@@ -1,7 +1,7 @@
 """How a simulation can end early. Importing this needs neither Triton nor numpy."""
 
 
-class Unsupported(Exception):
+class CannotSimulate(Exception):
     """The simulator cannot run this. It says nothing about the code that was being run."""
 
 

@@ -16,7 +16,7 @@ from triton.runtime.jit import JITFunction
 from compilecheck.worker.simulator import syntax
 from compilecheck.worker.simulator.blocks import Array
 from compilecheck.worker.simulator.builder import Builder
-from compilecheck.worker.simulator.errors import Unsupported
+from compilecheck.worker.simulator.errors import CannotSimulate
 from compilecheck.worker.simulator.semantic import Semantic
 
 _BINARY = {"Add": "add", "Sub": "sub", "Mult": "mul", "Div": "truediv", "FloorDiv": "floordiv", "Mod": "mod"}
@@ -47,7 +47,7 @@ def _plain(value: Any) -> Any:
 
 def _agreed(values: Array) -> Any:
     if values.size != len(values):
-        raise Unsupported("a kernel branches on a whole block of values")
+        raise CannotSimulate("a kernel branches on a whole block of values")
     values = values.reshape(-1)
     if (values != values[0]).any():
         raise Diverged(values)
@@ -150,7 +150,7 @@ class Language:
     def loop(self, kind: Any, /, *args: Any, **kwargs: Any) -> Iterator[Any]:
         """Programs stay in step as long as they go round equally often, wherever each one starts."""
         if kind not in (range, tl.range, tl.static_range):
-            raise Unsupported("a kernel loops over something that is no range")
+            raise CannotSimulate("a kernel loops over something that is no range")
         start, stop, step = _bounds(*args, **kwargs)
         if kind is tl.static_range:
             yield from range(start, stop, step)
@@ -159,7 +159,7 @@ class Language:
         dtype = functools.reduce(self.semantic.integer_promote_impl, (each.dtype for each in tensors))
         first, last, stride = (each.handle.data.astype(np.int64) for each in tensors)
         if isinstance(step, tl.tensor) and (stride <= 0).any():
-            raise Unsupported("a kernel's loop has a step that is computed and not positive")
+            raise CannotSimulate("a kernel's loop has a step that is computed and not positive")
         index = self.semantic.cast(tensors[0], dtype)
         for _ in range(_agreed(np.maximum(0, -((first - last) // stride)))):
             yield index

@@ -13,9 +13,9 @@ from triton.runtime.interpreter import TensorHandle
 
 from compilecheck.worker.simulator import syntax
 from compilecheck.worker.simulator.blocks import Array, numpy_type, stored
-from compilecheck.worker.simulator.budget import Budget
+from compilecheck.worker.simulator.budget import Allowance
 from compilecheck.worker.simulator.builder import LANES, Builder, TooWide
-from compilecheck.worker.simulator.errors import KernelFault, Unsupported
+from compilecheck.worker.simulator.errors import CannotSimulate, KernelFault
 from compilecheck.worker.simulator.language import Diverged, Language
 from compilecheck.worker.simulator.memory import Memory
 
@@ -23,7 +23,7 @@ _GRID_LIMITS = (2**31 - 1, 65535, 65535)
 
 
 def launch(
-    kernel: Any, grid: Any, values: dict[str, Any], types: dict[str, Any], budget: Budget, asserts: bool = False
+    kernel: Any, grid: Any, values: dict[str, Any], types: dict[str, Any], budget: Allowance, asserts: bool = False
 ) -> int:
     """Run a `@triton.jit` function. `types` is the signature that it was compiled for, such as {"x": "*fp32"}.
 
@@ -38,15 +38,15 @@ def launch(
             arguments = {key: _argument(key, value, types[key], memory) for key, value in values.items()}
             sizes = (*map(int, grid), 1, 1)[:3]
             if any(not 0 <= size <= limit for size, limit in zip(sizes, _GRID_LIMITS)):
-                raise Unsupported(f"no card can launch a grid of {sizes}")
+                raise CannotSimulate(f"no card can launch a grid of {sizes}")
             return _run_grid(kernel, arguments, Builder(sizes, memory, budget, asserts))
     except KernelFault as fault:
         fault.kernel, fault.source = name, _line_in_kernel(fault, kernel)
         raise
-    except Unsupported:
+    except CannotSimulate:
         raise
     except Exception as error:
-        raise Unsupported(f"the simulator cannot run the kernel {name} ({type(error).__name__}: {error})") from error
+        raise CannotSimulate(f"the simulator cannot run the kernel {name} ({type(error).__name__}: {error})") from error
 
 
 def as_called(kernel: Any, grid: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any, Any, bool]:

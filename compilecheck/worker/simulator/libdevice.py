@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from compilecheck.worker.simulator.blocks import Array, through_torch
-from compilecheck.worker.simulator.errors import Unsupported
+from compilecheck.worker.simulator.errors import CannotSimulate
 
 
 def fma(x: Array, y: Array, z: Array) -> Array:
@@ -68,5 +68,5 @@ def function(symbol: str) -> Any:
     name = symbol.removeprefix("__nv_").removeprefix("fast_")
     found = _FUNCTIONS.get(name) or (_FUNCTIONS.get(name[:-1]) if name.endswith(("f", "d")) else None)
     if not found or not symbol.startswith("__nv_"):
-        raise Unsupported(f"the simulator lacks the library function {symbol}")
+        raise CannotSimulate(f"the simulator lacks the library function {symbol}")
     return found

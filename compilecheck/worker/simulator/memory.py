@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from compilecheck.worker.simulator.blocks import Array
-from compilecheck.worker.simulator.errors import OutOfBounds, Unsupported
+from compilecheck.worker.simulator.errors import CannotSimulate, OutOfBounds
 
 _SHIFT = 48  # above every real address, so that one which a kernel reads from a tensor is recognised
 _MIDDLE = 1 << (_SHIFT - 1)
@@ -45,7 +45,7 @@ class Memory:
         """The whole storage is in bounds: a kernel may reach any part of it through a view."""
         storage = tensor.untyped_storage()
         if storage.device.type == "meta":
-            raise Unsupported(f"the argument {name} has no memory")
+            raise CannotSimulate(f"the argument {name} has no memory")
         raw = (ctypes.c_uint8 * storage.nbytes()).from_address(storage.data_ptr())
         key = len(self._buffers) + 1
         self._buffers[key] = buffer = _Buffer(name, tensor, (key << _SHIFT) + _MIDDLE, np.frombuffer(raw, np.uint8))
@@ -108,7 +108,7 @@ class Memory:
             return
         for key in np.unique(active >> _SHIFT).tolist():
             if key not in self._buffers:
-                raise Unsupported("a kernel uses an address that comes from none of its arguments")
+                raise CannotSimulate("a kernel uses an address that comes from none of its arguments")
             buffer, chosen = self._buffers[key], mask & (addresses >> _SHIFT == key)
             items, positions = buffer.items(dtype), buffer.positions(addresses[chosen], dtype)
             outside = positions[(positions < 0) | (positions >= len(items))]

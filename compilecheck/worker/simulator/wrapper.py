@@ -11,7 +11,7 @@ import torch
 import triton.language as tl
 
 from compilecheck.worker.simulator import memory
-from compilecheck.worker.simulator.errors import KernelFault, Unsupported
+from compilecheck.worker.simulator.errors import CannotSimulate, KernelFault
 
 _LIBRARY = ("torch.ops.aten.", "torch.ops.prims.", "torch.ops.higher_order.")
 
@@ -38,7 +38,7 @@ class Kernel:
 
         names = [*self.passed, *self.meta.get("extra_launcher_args", ())]
         if len(names) != len(args):
-            raise Unsupported(f"the simulator cannot match the arguments of the kernel {self.function.__name__}")
+            raise CannotSimulate(f"the simulator cannot match the arguments of the kernel {self.function.__name__}")
         given = dict(zip(names, args))
         grid = GridExpr.from_meta(self.meta, self.config).eval_slow(given)
         values = {name: given[name] for name in self.passed} | self.fixed
@@ -58,7 +58,7 @@ def _check_type(value: Any, kind: Any) -> None:
     if isinstance(value, torch.Tensor) and str(kind).startswith("*"):
         expected = tl.str_to_ty(kind, None).element_ty
         if max(8, expected.primitive_bitwidth) != 8 * value.element_size() or value.is_conj() or value.is_neg():
-            raise Unsupported(f"a library call gives {value.dtype} on the CPU, where CUDA's gives {expected}")
+            raise CannotSimulate(f"a library call gives {value.dtype} on the CPU, where CUDA's gives {expected}")
 
 
 def _laid_out(tensor: torch.Tensor, size: Any, stride: Any, *about: Any) -> torch.Tensor:
@@ -69,7 +69,7 @@ def _laid_out(tensor: torch.Tensor, size: Any, stride: Any, *about: Any) -> torc
             return tensor
         if operator.startswith(_LIBRARY):
             return memory.unwritten(size, stride, tensor.dtype, tensor.device).copy_(tensor)
-    raise Unsupported(f"on the CPU, a tensor ({operator}) has another shape or layout than Inductor expects for CUDA")
+    raise CannotSimulate(f"on the CPU, a tensor ({operator}) has another shape or layout than Inductor expects on CUDA")
 
 
 class _Simulated(ast.NodeTransformer):

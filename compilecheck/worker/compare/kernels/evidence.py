@@ -16,7 +16,7 @@ from compilecheck.worker.compare.kernels.playback import Playback
 from compilecheck.worker.compare.kernels.recorder import Exchange, KernelRun
 from compilecheck.worker.compare.kernels.twin import Twin, Variant
 from compilecheck.worker.compare.results import GRADIENT, OUTPUT, Results
-from compilecheck.worker.compare.schedule import Record
+from compilecheck.worker.compare.schedule import CallRecord
 from compilecheck.worker.compare.surroundings import CannotReplay
 from compilecheck.worker.compare.tensor_copies import is_plain
 from compilecheck.worker.hooks.graph_runs import Graph
@@ -35,7 +35,7 @@ class KernelEvidence(Evidence):
         inputs: Inputs,
         recording: KernelRun,
         outputs: Sequence[Any],
-        record: Record,
+        record: CallRecord,
         plain: Variant,
     ) -> None:
         super().__init__(record.rounding, _float_dtypes(graph), graph.is_backward)

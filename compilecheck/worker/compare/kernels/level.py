@@ -22,7 +22,7 @@ from compilecheck.worker.compare.kernels.evidence import KernelEvidence
 from compilecheck.worker.compare.kernels.inputs import Inputs
 from compilecheck.worker.compare.kernels.recorder import KernelRun, Recorder
 from compilecheck.worker.compare.kernels.twin import Variant, undisturbed
-from compilecheck.worker.compare.schedule import Record, shape_of
+from compilecheck.worker.compare.schedule import CallRecord, shape_of
 from compilecheck.worker.compare.surroundings import CannotReplay, reason_for
 from compilecheck.worker.hooks.graph_runs import Graph
 
@@ -34,7 +34,7 @@ _MOST_AWAITED = 4096  # forward runs whose backward run may still come
 class _Known:
     """What is known of one graph."""
 
-    record: Record
+    record: CallRecord
     is_random: bool
     is_foreign: bool
     ways: list[tuple[bool, bool]]  # in which its kernels may round random numbers and their thresholds
@@ -144,7 +144,7 @@ def _learn(graph: Graph) -> _Known:
     calls = [node for node in graph.nodes if node.op == "call_function"]
     is_half = any(dtype.itemsize < 4 for _, _, dtype in filter(None, map(operators.threshold_of, calls)))
     return _Known(
-        Record(),
+        CallRecord(),
         ways=[(False, False), (False, True), (True, False), (True, True)] if is_half else [(False, False)],
         is_random=any(operators.uses_generator(node.target, node.args, node.kwargs) for node in calls),
         is_foreign=any(operators.is_foreign(operators.unwrapped(node.target, node.args)[0]) for node in calls),

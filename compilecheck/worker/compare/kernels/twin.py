@@ -16,7 +16,7 @@ from compilecheck.worker.compare.kernels.inputs import Inputs, own_view
 from compilecheck.worker.compare.kernels.playback import Playback
 from compilecheck.worker.compare.kernels.recorder import SEED_RANGE, SEEDS, tensors_in
 from compilecheck.worker.compare.lending import address, written_arguments
-from compilecheck.worker.compare.philox import Cut, Stream
+from compilecheck.worker.compare.philox import Cut, NodeNumbers
 from compilecheck.worker.compare.surroundings import CannotReplay
 from compilecheck.worker.compare.tensor_copies import Copier, wide_dtype
 from compilecheck.worker.hooks.graph_runs import Graph
@@ -175,7 +175,9 @@ class Twin:
         count = torch.Size(size).numel()
         threshold = operators.threshold_of(node)
         cut = threshold and Cut(*threshold, *self._variant.rounds)
-        stream = Stream(kind, int(seed) ^ self._variant.other_seeds, count, seed.device, by_triton, (*bounds,), cut)
+        stream = NodeNumbers(
+            kind, int(seed) ^ self._variant.other_seeds, count, seed.device, by_triton, (*bounds,), cut
+        )
         values = stream.values().view(size)
         self.draws.append(Draw(kind, node.name, stream, shape=tuple(size)))
         return values
