@@ -38,7 +38,7 @@ def test_the_main_job(cli):
     assert swept.code == 1 and "\x1b" not in swept.out and max(map(len, swept.out.splitlines())) <= 80
     for row in ("cumprod forward pass pass", "cumprod backward pass FAIL A", "cumsum backward pass pass"):
         assert row in swept.text
-    assert "Inductor codegen, backward" in swept.text and "Simulated" in swept.text
+    assert "Inductor codegen, backward" in swept.text and "simulated h100" in swept.text
     (saved,) = Path("reports").glob("sweep-cumprod-*.json")
     jsonschema.validate(json.loads(saved.read_text()), json.loads((ROOT / "docs" / "report.schema.json").read_text()))
 
