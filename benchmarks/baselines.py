@@ -14,15 +14,16 @@ from compilecheck.running import profiles
 # Without a GPU the baseline needs a profile too. To its advantage it starts no compile workers, which
 # would add seconds to its exit.
 PROFILE = f"""
-import os
+import os, pathlib
 os.environ.update(TORCHINDUCTOR_COMPILE_THREADS="1", TRITON_DISABLE_LINE_INFO="1")
 import torch
 from compilecheck.worker.devices.profile import ProfileDevice
 from compilecheck.worker.patches import Patches
-ProfileDevice({json.dumps(profiles.BUILT_IN["h100"])}, CUBINS).prepare(Patches())
+toolchain = pathlib.Path("toolchain").absolute()
+ProfileDevice({json.dumps(profiles.BUILT_IN["h100"])}, toolchain, CUBINS).prepare(Patches())
 """
 _SCAN = """
-x = torch.randn(2, {dim}, dtype=torch.{dtype}, requires_grad="{direction}" == "backward")
+x = torch.randn(2, {dim}, dtype=torch.{dtype}, device="cuda", requires_grad="{direction}" == "backward")
 y = torch.compile(lambda x: x.{op}(1).sum())(x)
 if x.requires_grad:
     y.backward()

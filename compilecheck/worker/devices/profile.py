@@ -36,9 +36,8 @@ class _Generated(BaseException):
 
 
 class ProfileDevice(GpuDevice):
-    def __init__(self, card: Card, toolchain: Path) -> None:
-        self._card, self._toolchain = card, toolchain
-        self._when: jobs.Cubins = "now"
+    def __init__(self, card: Card, toolchain: Path, cubins: jobs.Cubins = "now") -> None:
+        self._card, self._toolchain, self._when = card, toolchain, cubins
         self._cubins, self._simulation = Cubins(), Simulation()
 
     def prepare(self, patches: Patches) -> None:
