@@ -41,9 +41,8 @@ def observe(patches: Patches, job: Job, assignment: Assignment, device: Device, 
     if assignment.built_kernels:
         built_kernels.install(patches, Path(assignment.built_kernels))
     if not job.device.emulated:  # which builds its kernels in its own way
-        patches.set(
-            inductor_config._config["compile_threads"], "default", assignment.compile_threads
-        )  # on every thread
+        # The default, and not the value, so that it holds on every thread.
+        patches.set(inductor_config._config["compile_threads"], "default", assignment.compile_threads)
     channel.send(environment.of_trial(job.device.takes_gpu))
     try:
         observer = _observer_for(job, device, Probes(patches, job.probes, folder, assignment.toolchain))

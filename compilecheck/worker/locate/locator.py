@@ -170,7 +170,6 @@ class _Locator:
                 culprit = progress.group.culprit() if progress.group else progress.known
             channel.send(Located(progress.call, culprit, None if culprit else progress.note, progress.layers))
             if progress.group and progress.group.proved and progress.group.is_promised and self._wanted.record_in:
-                with contextlib.suppress(
-                    Exception, alone.ProcessEnded
-                ):  # the diagnoses then work on the program itself
+                # Without a recording, the diagnoses work on the program itself.
+                with contextlib.suppress(Exception, alone.ProcessEnded):
                     channel.send(recording.record(progress.group, self._wanted.record_in))
