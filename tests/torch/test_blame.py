@@ -258,7 +258,7 @@ def test_code_that_was_cached_for_an_earlier_call_is_located(verdict):
     script = """
         @torch.compile
         def f(x, limit):
-            x = x.sin() * 3
+            x = x.sin() * 3 * limit
             x = x.clamp(max=limit)
             return x.exp().sum(1)
         for limit in (0.1, 0.2, 0.5):
