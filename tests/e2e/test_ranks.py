@@ -123,7 +123,8 @@ def test_sharding_over_nccl_on_simulated_cards(cli, is_wrong):
     Path("train.py").write_text(planted + (CASES / "simulated" / "sharded_over_nccl.py").read_text())
     run = cli("check", "--gpu-profile", "h100", "--json", "-", *torchrun("train.py"))
     (trial,) = run.report["trials"]
-    assert (run.code, trial["simulated"], trial["coverage"]["processes"]) == (is_wrong, True, 2), trial
+    assert (run.code, trial["simulated"]) == (is_wrong, True), trial
+    assert trial["kind"] == "mismatch" if is_wrong else trial["coverage"]["processes"] == 2
 
 
 @long

@@ -28,7 +28,7 @@ def launch(
     """Run a `@triton.jit` function. `types` is the signature that it was compiled for, such as {"x": "*fp32"}.
 
     Gives the number of accesses that were checked. Raises `KernelFault` for what the kernel does wrong, and
-    `Unsupported` for everything else.
+    `CannotSimulate` for everything else.
     """
     name = kernel.fn.__name__
     try:
