@@ -55,6 +55,12 @@ class CallEvidence(Evidence):
         call.claim = claims.everywhere
         return CallEvidence(call, self.rounding)
 
+    def of_the_function(self) -> Results:
+        """Where a reference gives `eager`. Memory that the function never writes may still hold the reference's."""
+        with contextlib.suppress(Exception, CannotReplay):  # not every program runs under a dispatch mode
+            return self.call.replay(self.call.function, self.cotangents, eager_variants.Filled(poison=True))
+        return self.call.replay(self.call.function, self.cotangents)
+
     def _attempt(self, mode: Any, widen: bool = False, own_draws: bool = False) -> Results:
         return self._with_history(mode, widen, own_draws).without_history()
 

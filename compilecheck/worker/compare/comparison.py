@@ -250,8 +250,7 @@ class Comparison:
             if call.expected is call.function:
                 discrepancy = discrepancy or python_state.first_mismatch(got, evidence) or self._first_fault(findings)
             elif discrepancy:  # a scenario's reference speaks only for the values
-                own = call.replay(call.function, evidence.cotangents)
-                if in_eager := rules.first_mismatch(own, evidence, context.tolerance):
+                if in_eager := rules.first_mismatch(evidence.of_the_function(), evidence, context.tolerance):
                     channel.finish(WrongInEager(in_eager))
             if not discrepancy and not evidence.doubt and evidence.eager.other_distribution:
                 discrepancy = Discrepancy("output", "values", evidence.eager.other_distribution)
