@@ -31,8 +31,8 @@ _MACHINE = [
         (r"^(ModuleNotFoundError|ImportError)\b|:\sModuleNotFoundError\b", "a package is missing"),
     )
 ]
-# Inductor may call this an OutOfMemoryError, but it is the compiler that chose a kernel too large for the card.
-_KERNEL_TOO_LARGE = re.compile(r"out of resource: ")
+# Inductor may call this an OutOfMemoryError, but it comes of the kernel's block sizes, and not of a full card.
+KERNEL_TOO_LARGE = re.compile(r"out of resource: ")
 KEPT_OUT = (
     "the program needs the network, a socket or a file that a report's code is kept from. "
     "If you have read it and trust it, add --trust"
@@ -47,6 +47,6 @@ def is_kept_out(traceback: str) -> bool:
 
 def machine_fault(error: parse.Error) -> str | None:
     said = f"{error.exception}: " + "\n".join(error.message)
-    if _KERNEL_TOO_LARGE.search(said):
+    if KERNEL_TOO_LARGE.search(said):
         return None
     return next((reason for pattern, reason in _MACHINE if pattern.search(said)), None)

@@ -40,7 +40,8 @@ def test_a_stack(cli, name, package, is_wrong):
 @long
 def test_blocks_that_need_more_shared_memory_than_the_card_has(cli):
     run = cli("check", "--gpu-profile", "a100", SIMULATED / "flex_blocks_too_large.py")
-    assert run.code == 1 and "out of resource" in run.text and "Hardware limit:166912" in run.text, run.out
+    assert run.code == 1 and "out of resource" in run.text and "166912" in run.text, run.out
+    assert "a bug in torch" not in run.text and "kernel_options" in run.text  # the program chose these blocks
 
 
 def check_own_test(cli, old="", new=""):

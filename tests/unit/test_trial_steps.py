@@ -123,7 +123,7 @@ def test_a_rerun_compares_the_call_that_went_wrong():
     assert [job.suspect_call for job in concluded(late, late)[1]] == [None, 900]
 
 
-def test_a_kernel_too_large_for_the_card_is_the_compilers_fault():
+def test_a_kernel_too_large_for_the_card_is_a_failure():
     said = "RuntimeError: No valid triton configs. OutOfMemoryError: out of resource: shared memory, Required: 196608"
     too_large = attempt(CompiledError(traceback(said)))
     assert decided(too_large, too_large)[0].status == "fail"
