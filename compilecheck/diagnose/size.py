@@ -17,6 +17,8 @@ from compilecheck.search.answers import Answer
 from compilecheck.targets.values import Dim
 from compilecheck.verdicts.answers import answer_of
 
+_DIVISIBLE = (420, 60, 12)  # a bug in the last, partial window or group goes away at one of its multiples
+
 
 @dataclass
 class Sizes(confirming.Confirmed):
@@ -80,7 +82,8 @@ def own_value(base: Request, name: str) -> int | None:
 
 def _quick_looks(base: Request, name: str, bounds: Sequence[int]) -> list[dict[int, Request]]:
     own, (low, high) = own_value(base, name) or 0, bounds
-    batches = [low, own - 1], [high, own + 1, 1 << own.bit_length(), own // 2]
+    divisible = next((n for n in _DIVISIBLE if n <= high), own)
+    batches = [low, own - 1], [high, own + 1, 1 << own.bit_length(), own // 2, divisible]
     return [{n: probing.probe(base, name, n) for n in batch if low <= n <= high and n != own} for batch in batches]
 
 

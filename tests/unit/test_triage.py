@@ -68,6 +68,17 @@ def test_only_the_sizes_that_matter_are_searched_and_the_others_are_listed(cli, 
     assert {1, 10, 19, 20, 21, 32} < set(report["scope"][0]["failing"])
 
 
+@pytest.mark.parametrize("window", [3, 5, 6, 7])
+def test_a_size_matters_if_only_the_multiples_of_a_window_pass(cli, workers, window):
+    def events_of(job):
+        return crashes() if int(re.search(r"b = (\d+)", job.program.source.text)[1]) % window else PASSES
+
+    Path("s.py").write_text("import torch\na = 2\nb = 2\ntorch.compile(torch.sin)(torch.ones(a, b))\n")
+    workers(events_of)
+    report = cli("bisect", "s.py", "--dim", "--json", "-").report
+    assert [each["text"] for each in report["rules"]] == [f"b % {window} != 0"]
+
+
 def test_an_interruption_of_the_check_leaves_no_reproducer(cli, plain_python):
     def run_plain(_cancel):
         raise KeyboardInterrupt
