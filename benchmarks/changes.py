@@ -55,15 +55,16 @@ BUGS = [
     Bug("cpu/decode_mask_closure_cpp_error", "2.12.1", "2.13.0"),
     Bug("cpu/floor_divide_int_min_sigfpe", "2.12.1", "2.13.0", 184497, "CppOverrides.floordiv"),
     Bug("cpu/area_upsample_dynamic_lowering", "2.13.0", "2.16.0", 185369, "_adaptive_avg_pool2d"),
-    Bug("cpu/argmax_in_larger_graph", "2.13.0", "2.16.0"),
+    Bug("cpu/argmax_in_larger_graph", "2.14.0", "2.15.0", 195063, "_make_reduction_inner"),
     Bug("cpu/fold_permuted_patches_heap_abort", "2.13.0", "2.16.0"),
     Bug("cpu/index_put_accumulate_scalar_index_assert", "2.13.0", "2.16.0", 185325, "CppVecKernel.store"),
     Bug("cpu/int8_bmm_becomes_int64", "2.13.0", "2.16.0", 191324, "tuned_bmm"),
     Bug("cpu/softmax_indexed_mask_keyerror", "2.15.0", "2.16.0", 196639, "CppScheduling.codegen_outer_loop_node"),
-    Bug("cpu/transposed_argmin_wrong_index", "2.13.0", "2.16.0"),
+    Bug("cpu/transposed_argmin_wrong_index", "2.14.0", "2.15.0", 195063, "_make_reduction_inner"),
+    Bug("cuda/bool_max_index_wrong", "2.11.0", "2.12.1", 174076, "make_reduction"),
     Bug("cuda/scan_then_argmax", "2.12.1", "2.13.0", 183653, "SIMDScheduling.can_fuse"),
 ]
-# It is not known in which release these change, if in any, so they run on each.
+# These change in no release, in one or in several, so they run on each.
 _UNDATED = [
     *(
         f"{path.parent.name}/{path.stem}"
@@ -71,14 +72,16 @@ _UNDATED = [
         for path in sorted(FOLDER.glob(f"{name}/*.py"))
     ),
     "blame/bf16_tie_count_zero",
+    "blame/dtensor_unused_output_backward_error",
     "blame/inference_mode_view_error",
     "blame/latent_gradient_not_in_graph",
+    "blame/pool_after_relu_one_pixel",
     "verdicts/bf16_rand_reaches_one",
     "verdicts/detached_twin_kills_grad",
     "verdicts/frozen_discarded_params_second_batch",
     "verdicts/memory_budget_dropout_wrong_grad",
 ]
-BUGS += [Bug(case, "2.9.1", "2.16.0") for case in _UNDATED if case != "cuda/scan_then_argmax"]
+BUGS += [Bug(case, "2.9.1", "2.16.0") for case in _UNDATED if all(case != bug.case for bug in BUGS)]
 
 
 def searches(session: Session, bugs: list[Bug], builds: dict[str, Settings]) -> Iterator[tuple[Bug, Transition]]:
