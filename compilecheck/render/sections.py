@@ -35,8 +35,8 @@ def sections(report: Report, brief: bool = False) -> list[Block]:
         *posted.answer(report, brief),
         *(() if only_the_table else _locations(report, brief)),
         *(() if report.builds else _verdicts(report, brief)),
-        *findings(report, brief),
         *_changes(report, brief),
+        *findings(report, brief),
     ]
     if report.builds:
         blocks += [*(Text(line, "answer") for line in builds.changes(report)), *builds.side_by_side(report, brief)]

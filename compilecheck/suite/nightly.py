@@ -208,8 +208,10 @@ def _update(session: Session, path: Path, old: Baseline, new: Baseline, result: 
 def _last_good(subject: str, before: str | None, build: str, old: Baseline, earlier: list[Report]) -> str | None:
     """The newest build known to give the baseline's result."""
     for night in [*(baseline.of_report(report) for report in reversed(earlier)), old]:
-        if night.results.get(subject) == before and build in night.torch:
-            return night.torch[build].partition("+")[0]
+        # A suite's only build may have had another name, as before an upgrade of its pin.
+        name = next(iter(night.torch)) if len(night.torch) == 1 else build
+        if night.results.get(subject) == before and name in night.torch:
+            return night.torch[name].partition("+")[0]
     return None
 
 
@@ -233,7 +235,13 @@ def _explain(
         request, settings = origin.request, origin.request.place.settings
         good = _last_good(change.subject, change.before, origin.build, old, earlier)
         now = request.place.environment.public_torch
-        if good and good != now and settings.torch and index.is_nightly(good) == index.is_nightly(now):
+        is_other_build = good and good != now and index.is_nightly(good) == index.is_nightly(now)
+        if is_other_build and not settings.torch:  # a suite that names no build has not asked us to install any
+            session.note(
+                f"{change.subject}: torch has changed since the baseline's result was last seen. "
+                f"To name the change, run bisect on it with --versions {good}:{now}."
+            )
+        elif is_other_build:
             params, blamed = {name: [value] for name, value in request.params.items()}, False
             with contextlib.suppress(NoVerdict, UsageError):  # such as a good build that is no longer listed
                 found = versions.bisect(session, origin.target, params, f"{good}:{now}", settings, looks=0)

@@ -46,7 +46,7 @@ def workers(monkeypatch):
     """Replaces the workers by a function from a job to the events of its one process."""
 
     def install(events_of, gpus=0):
-        def run(_runner, _recipe, task, _fresh, _cancel):
+        def run(_runner, _spec, task, _fresh, _cancel):
             if isinstance(task, Identify):
                 return Attempt([Process([Installed("3.11", "2.12.1", "13.0", None, {}, "", True)])])
             return Attempt([Process([CollectedEnv("")] if isinstance(task, CollectEnv) else events_of(task))])

@@ -133,3 +133,17 @@ def test_any_config_loads_or_is_a_usage_error(tmp_path_factory, rows):
 def test_a_result_of_a_real_gpu_has_no_substitute(before, after, lost):
     old, new = (Baseline(results=dict.fromkeys(side, "pass")) for side in (before, after))
     assert changes.conclusion(old, new) == ("unknown" if lost else "nothing")
+
+
+@pytest.mark.parametrize("earlier_name", ["installed", "2.11.0"])
+def test_a_failure_that_came_with_an_upgrade_leads_to_the_two_builds(cli, workers, earlier_name):
+    Path("s.py").write_text("import torch\ntorch.compile(torch.sin)(torch.tensor(1.0))\n")
+    Path("compilecheck.toml").write_text('[[targets]]\ntarget = "s.py"\n')
+    workers(lambda job: made_up.PASSES)
+    assert cli("nightly", "--update-baseline").code == 0
+    accepted = Path("reports/baseline.json")
+    accepted.write_text(baseline.load(accepted).model_copy(update={"torch": {earlier_name: "2.11.0+cu130"}}).text())
+    Path("reports/nightly.json").unlink()
+    workers(lambda job: made_up.crashes())
+    run = cli("nightly")
+    assert run.code == 1 and "--versions 2.11.0:2.12.1" in run.text

@@ -250,7 +250,8 @@ class Comparison:
             if call.expected is call.function:
                 discrepancy = discrepancy or python_state.first_mismatch(got, evidence) or self._first_fault(findings)
             elif discrepancy:  # a scenario's reference speaks only for the values
-                if in_eager := rules.first_mismatch(evidence.of_the_function(), evidence, context.tolerance):
+                own = evidence.of_the_function()
+                if in_eager := rules.first_mismatch(own, evidence, context.tolerance):
                     channel.finish(WrongInEager(in_eager))
             if not discrepancy and not evidence.doubt and evidence.eager.other_distribution:
                 discrepancy = Discrepancy("output", "values", evidence.eager.other_distribution)
