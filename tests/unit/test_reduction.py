@@ -27,7 +27,7 @@ def first_with(*words):
 
 
 def test_a_reproducer_holds_eager_and_compiled_against_float64():
-    smallest, nodes = graph.shrink_graph(graph.Graph(CAPTURED, STYLE), first_with("avg_pool1d"))
+    smallest, nodes = graph.shrink_graph(graph.EditableGraph(CAPTURED, STYLE), first_with("avg_pool1d"))
     script, plain = smallest.asserting(nodes, sizes.name_sizes(smallest.script(nodes), first_with())[0])
     assert len(nodes) == 1 and passes.count_lines(script) <= 13 and passes.is_plausible(script)
     assert "float64 = torch.autograd.grad(f(x.double()).sin().sum(), [x])" in script
@@ -59,7 +59,7 @@ def test_a_made_up_whole_number_is_not_the_real_one():
 
 def test_a_recording_loads_its_inputs_under_the_programs_settings():
     setting = "torch._inductor.config.freezing = True"
-    recorded = graph.Graph(CAPTURED, replace(STYLE, files={"a": "/private/a.pt"}, settings=(setting,)))
+    recorded = graph.EditableGraph(CAPTURED, replace(STYLE, files={"a": "/private/a.pt"}, settings=(setting,)))
     script = recorded.script(recorded.nodes)
     assert "x0 = torch.load('/private/a.pt').requires_grad_()" in script
     assert script.index("import torch._inductor.config") < script.index(setting)
@@ -100,7 +100,9 @@ def test_a_search_over_a_recording_never_makes_a_huge_tensor():
 
 def test_only_the_settings_that_the_failure_needs_stay():
     lines = ("torch._inductor.config.freezing = True", "torch._dynamo.config.verbose = True")
-    smallest, nodes = graph.shrink_graph(graph.Graph(CAPTURED, replace(STYLE, settings=lines)), first_with("freezing"))
+    smallest, nodes = graph.shrink_graph(
+        graph.EditableGraph(CAPTURED, replace(STYLE, settings=lines)), first_with("freezing")
+    )
     assert "freezing" in smallest.script(nodes) and "_dynamo" not in smallest.script(nodes)
 
 
@@ -131,12 +133,12 @@ def test_the_odd_values_of_a_large_input_are_tried_one_kind_at_a_time():
 )
 def test_each_call_of_a_graph_that_writes_gets_its_own_inputs(code):
     captured = replace(CAPTURED, code=f"def forward(self, a, b):\n    total = {code}\n    return (total,)")
-    writing = graph.Graph(captured, replace(STYLE, backward=False))
+    writing = graph.EditableGraph(captured, replace(STYLE, backward=False))
     script, _ = writing.asserting(writing.nodes, writing.script(writing.nodes))
     assert "eager = f(x0.clone(), x1.clone())\ncompiled = torch.compile(f)(x0.clone(), x1.clone())" in script
 
 
 def test_a_tensor_whose_items_are_set_is_compared_too():
     captured = replace(CAPTURED, code="def forward(self, a, b):\n    a[0] = b\n    total = b.add_(1)\n    return ()")
-    writing = graph.Graph(captured, replace(STYLE, backward=False))
+    writing = graph.EditableGraph(captured, replace(STYLE, backward=False))
     assert "    x1[0] = x0\n    y0 = x0.add_(1)\n    return y0, x1\n" in writing.script(writing.nodes)
