@@ -42,7 +42,7 @@ def test_a_package_is_compared_with_its_module_as_it_was_and_one_from_disk_is_li
     trial = verdict(HEALTHY + MOVED_AND_RETRAINED, in_place=True).trial
     assert (trial.status, trial.coverage.compared) == ("pass", 1), trial
     later = verdict(planted(False) + "torch._inductor.aoti_load_package('net.pt2')(torch.ones(3, 4))").trial
-    assert later.status == "pass" and "not exported and packaged" in later.coverage.uncompared[0]
+    assert later.status == "inconclusive" and "not exported and packaged" in later.reason, later
 
 
 @pytest.mark.long

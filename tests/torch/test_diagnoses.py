@@ -175,7 +175,7 @@ def test_the_diagnoses_work_on_a_recording_and_start_the_program_no_more(session
         step = torch.compile(lambda x: checkpoint(block, x, use_reentrant=False).cos())
         step(torch.randn(1, 1, 5, requires_grad=True)).sum().backward()
     """
-    found = establish(session, request_for(script)).answer
+    found = establish(session, request_for(script, in_place=True)).answer  # or the count would stay private
     reduced = reduce.reduce(session, found).answer
     assert reduced.reduction.verified and "AssertionError" in reduced.reduction.error
     assert "assert_close(compiled, float64" in reduced.reduction.source and reduced.reduction.lines <= 25
