@@ -215,6 +215,9 @@ def shrink_graph(graph: EditableGraph, first_that_fails: FirstThatFails) -> tupl
             lambda choices: first_that_fails([with_settings(lines).script(nodes) for lines in choices]),
         )
     )
+    if graph.captured.autocast:
+        plain = EditableGraph(replace(graph.captured, autocast={}), graph.style)
+        graph = graph if first_that_fails([plain.script(nodes)]) is None else plain
 
     def with_real(names: list[str]) -> EditableGraph:
         return EditableGraph(graph.captured, replace(graph.style, real=frozenset(names)))

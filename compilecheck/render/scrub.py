@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from compilecheck import privacy
+from compilecheck.folders import cache
 
 # A slash after a name or a bracket divides. A path may follow a compiler's flag, an escaped line end or a scheme.
 _START = r"(?:(?<![\w.)\]/])|(?<=-[IL])|(?<=\\[nt])|(?<=file://))"
@@ -23,7 +24,8 @@ def scrub(text: str, folders: Iterable[Path] = ()) -> str:
     """Without home folders, the given folders, the user's name in any other path, or secrets."""
     for pattern, replacement in _PRIVATE_FOLDERS:
         text = pattern.sub(replacement, text)
-    known = {str(folder) for folder in (*folders, Path.cwd(), Path.home(), Path(__file__).parents[2])} - {"/"}
+    always = (Path.cwd(), Path.home(), cache(), Path(__file__).parents[2])
+    known = {str(folder) for folder in (*folders, *always)} - {"/"}
     for folder in sorted(known, key=len, reverse=True):
         text = re.sub(rf"(?=/){_START}{re.escape(folder)}(?![\w.-])", "...", text)
     text = _HOME.sub("...", privacy.hide(text))

@@ -62,7 +62,8 @@ def _short_answer(report: Report) -> Iterator[Block]:
     own = report.own_trials
     failures = _own_failures(report)
     several = len({each.bug for each in failures}) > 1
-    has_grid = len(own) > 1 and (report.action in ("check", "sweep") or len(report.environments) > 1)
+    compares_places = report.action == "bisect" and len(report.environments) > 1
+    has_grid = len(own) > 1 and (report.action in ("check", "sweep") or compares_places)
     yield from posted.answer(report, brief=True)
     if report.issue and not report.trials:
         yield from (Labelled("Note", [note], "warning") for note in report.notes)
@@ -263,9 +264,8 @@ def limits(report: Report) -> Iterator[Text]:
         lines.append("Interrupted. The finished trials are kept; add --resume to go on.")
     if resumed := sum(trial.resumed for trial in report.trials):
         lines.append(f"{phrases.count(resumed, 'trial')} came from the earlier run's log.")
-    # That a trial which did not compile ran no kernel goes without saying, beside others that were simulated.
     simulated = any(trial.simulated for trial in own)
-    if any(trial.compile_only and (trial.status == "pass" or (trial.failed and not simulated)) for trial in own):
+    if any(trial.compile_only and trial.status == "pass" for trial in own):
         lines.append(_PARTLY_COMPILE_ONLY if simulated else COMPILE_ONLY)
     if simulated:
         lines.append(SIMULATED)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from compilecheck.frames import user_frame
 from compilecheck.protocol.locating import Culprit, Located
-from compilecheck.protocol.outcomes import UserLine
+from compilecheck.protocol.outcomes import Finished, UserLine
 from compilecheck.report.ledger import Entry
 from compilecheck.report.model import LayerError, Location
 from compilecheck.report.record import Line
@@ -40,7 +40,10 @@ def add(entry: Entry, request: Request, judgement: Judgement, catalogue: Catalog
         failure.known = catalogue.lookup(named, failure.identity, culprit.dtype)
         failure.operator = failure.operator or failure.location.operator
     elif failure.user_line and _is_named_by_torch(judgement):
-        failure.location = failure.location or Location(call=judgement.attempt.decisive.tally.calls + 1)
+        # A limit is about the whole run, and an error that Dynamo suppressed did not end it.
+        has_gone_on = found.kind == "limit" or isinstance(judgement.attempt.outcome, Finished)
+        call = None if has_gone_on else judgement.attempt.decisive.tally.calls + 1
+        failure.location = failure.location or Location(call=call)
         put_line(failure.location, failure.user_line)
     blame, has_line = blame_of(judgement), failure.location and failure.location.file
     if blame and (line := blame.line or (None if has_line else blame.chosen_at)):

@@ -222,6 +222,22 @@ def test_one_compared_function_is_no_pass_for_another(verdict):
     assert trial.status == "inconclusive" and "of unchecked ran, and could not be compared" in trial.reason, trial
 
 
+def test_other_numbers_in_one_of_several_graphs_are_no_failure(verdict):
+    script = """
+        from compilecheck.worker.compare.philox import NodeNumbers
+        values = NodeNumbers.values
+        NodeNumbers.values = lambda numbers: values(numbers).flip(0) if numbers.count == 99 else values(numbers)
+        @torch.compile
+        def noisy(x):
+            large = torch.rand(50) * 1000
+            torch._dynamo.graph_break()
+            return torch.cat([large, x + torch.rand_like(x)])
+        noisy(torch.ones(99))
+    """
+    trial = verdict(script).trial
+    assert trial.status == "inconclusive" and "random numbers" in trial.reason, trial
+
+
 def test_other_numbers_in_a_library_call_alone_are_no_failure(verdict):
     script = """
         from compilecheck.worker.compare.kernels.playback import Playback

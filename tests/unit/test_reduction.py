@@ -106,6 +106,14 @@ def test_only_the_settings_that_the_failure_needs_stay():
     assert "freezing" in smallest.script(nodes) and "_dynamo" not in smallest.script(nodes)
 
 
+@pytest.mark.parametrize("is_needed", [True, False])
+def test_autocast_stays_only_if_the_failure_needs_it(is_needed):
+    captured = replace(CAPTURED, autocast={"cpu": "torch.bfloat16"})
+    fails = first_with("autocast" if is_needed else "avg_pool1d")
+    smallest, nodes = graph.shrink_graph(graph.EditableGraph(captured, STYLE), fails)
+    assert ("autocast" in smallest.script(nodes)) == is_needed
+
+
 @pytest.mark.parametrize(("least", "lowered", "one_trial"), [(2, "2, 2", True), (9, "2, 9", False)])
 def test_all_sizes_are_lowered_at_once_if_the_failure_allows(least, lowered, one_trial):
     tried = []

@@ -82,6 +82,12 @@ def test_compile_only_is_not_said_of_all_trials_when_some_were_simulated(simulat
     assert sum(each.text.startswith(start) for each in limits(report)) == 1
 
 
+def test_a_failed_compile_is_not_said_to_have_compiled():
+    report = Report.load(FORMAT_1 / "sweep.json")
+    report.trials = [trial.model_copy(update={"compile_only": True}) for trial in report.trials if trial.failed]
+    assert report.trials and not any("Compile-only" in each.text for each in limits(report))
+
+
 @pytest.mark.parametrize(
     ("status", "said"), [("fail", "fails too"), ("pass", "does not show it"), ("inconclusive", "gave no verdict")]
 )

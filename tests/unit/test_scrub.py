@@ -32,3 +32,8 @@ def test_home_folders_and_credentials_go(monkeypatch):
     monkeypatch.setenv("LOGNAME", "jkowalska")
     text = 'File "/home/other/a.py" /u/x/env/lib/site-packages/torch/b.py torchinductor_jkowalska https://me:pw@host/x'
     assert scrub(text) == 'File ".../a.py" .../torch/b.py torchinductor_user https://host/x'
+
+
+def test_a_cache_folder_outside_the_home_goes_too(monkeypatch):
+    monkeypatch.setenv("COMPILECHECK_CACHE", "/projects/kestrel/cache")
+    assert scrub('File "/projects/kestrel/cache/reduction/repro.py"') == 'File ".../reduction/repro.py"'

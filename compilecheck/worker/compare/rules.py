@@ -370,6 +370,7 @@ class _Values:
             # Once one result may rest on other numbers, so may all that the same numbers reach.
             is_alike = 0.3 * spread < distance < 3 * spread and self.got.isfinite().all()
             if is_alike or (self.evidence.doubt and spread):
+                self.evidence.may_have_drawn_otherwise = True
                 return Difference("values", f"compiled may have drawn other random numbers ({detail})", False)
         if exact is None and not self.evidence.wobbled and distance < 0.05 * measures.norm(self.eager.double()):
             return Difference("values", f"no float64 run was possible to judge a small gap ({detail})", False)

@@ -80,7 +80,7 @@ class KernelEvidence(Evidence):
         elif made_by.op == "placeholder" or operators.is_library_extra(node):
             return
         else:
-            name = "a value that is saved for backward"
+            name = "an intermediate result"
             self.internal.add(path)
         self._names[path] = f"{name} ({what})"
         self._outputs.setdefault(node, []).append((path, value))

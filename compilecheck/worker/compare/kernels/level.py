@@ -189,7 +189,9 @@ class _Run:
                 discrepancy = rules.first_mismatch(evidence.got, evidence, context.tolerance)
                 self.finding = context.mismatch(discrepancy, self.visit) if discrepancy else evidence.doubt
                 self.was_right = self._known.was_right = self.finding is None
-            self.draws = GraphDraws(recording.before, recording.after, evidence.draws, self._known.was_right)
+            # With doubtful numbers, a higher level would take their effect for a fault of the compiler's.
+            if not evidence.may_have_drawn_otherwise:
+                self.draws = GraphDraws(recording.before, recording.after, evidence.draws, self._known.was_right)
             if self.graph.is_backward:
                 self.wrong_numbers = randomness.drawn_anew(forward.seeds, evidence.draws)
             else:

@@ -183,15 +183,17 @@ class Twin:
         return values
 
     def _draw(self, node: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        name = name_of(operators.unwrapped(node.target, args)[0])
+        op = operators.unwrapped(node.target, args)[0]
+        name = name_of(op)
         state = self._playback.state_for(name)
         with generators.at(state):
             if self._variant.other_states and name != SEEDS:
                 for generator in generators.defaults():
                     generator.manual_seed((generator.initial_seed() + 1) % 2**63)
-            if name == SEEDS:
+            if name != SEEDS:
+                self.draws.append(Draw(name, node.name, state=state))
+            elif op is node.target:  # in a checkpoint it is wrapped, and the generated code calls it as it is
                 return torch.randint(*SEED_RANGE, args[:1], device=args[1])
-            self.draws.append(Draw(name, node.name, state=state))
             return node.target(*args, **kwargs)
 
 

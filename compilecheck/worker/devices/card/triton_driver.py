@@ -68,8 +68,12 @@ def install(patches: Patches, launch: Launch) -> None:
     triton.runtime.driver.set_active(Driver(launch))
     patches.callback(triton.runtime.driver.set_active, None)
     # In kHz, Inductor's formula gives the card's true speed, and so finds padding worth trying only where it can win.
-    patches.set(torch._utils_internal, "max_clock_rate", lambda *_: torch.cuda.get_device_properties(0).clock_rate)
+    patches.set(torch._utils_internal, "max_clock_rate", _megahertz)
 
     from torch._inductor.runtime import triton_helpers
 
     patches.set(triton_helpers, "set_driver_to_gpu", lambda: None)
+
+
+def _megahertz(device: int = 0) -> float:
+    return torch.cuda.get_device_properties(device).clock_rate / 1000
