@@ -143,7 +143,8 @@ def test_a_scenario_carries_its_limits(session):
         "import torch\nfrom compilecheck import Case, scenario\n@scenario(max_graph_breaks=0)\n"
         "def breaks():\n    return Case(lambda x: x * x.sum().item(), torch.ones(2), backend='eager')\n"
     )
-    assert session.oracle.ask(session.open("scenario_breaks.py", {})).trial.kind == "limit"
+    found = session.oracle.ask(session.open("scenario_breaks.py", {}))
+    assert (found.trial.kind, found.failure.location.line, found.failure.location.call) == ("limit", 5, None)
 
 
 @pytest.mark.long
