@@ -27,11 +27,12 @@ class Candidates:
     found: Finding
     from_recording: bool = False  # the operators are the culprit's, so any wrong value is the same failure
     writes_files: bool = False  # they are copies of the user's own source
+    backend: str | None = None  # in place of the script's own
 
     def finding(self, source: str) -> Finding:
         failure, place = self.found.failure, self.found.request.place
-        # The script carries its compile options itself, so nothing may override them.
-        plain = replace(place.settings, backend=None, mode=None, dynamic=None, fullgraph=None)
+        # The script carries its compile options itself, so the user's must not override them.
+        plain = replace(place.settings, backend=self.backend, mode=None, dynamic=None, fullgraph=None)
         timeout = plain.timeout or self.found.request.target.timeout
         if failure.kind != "timeout":  # a script that takes far longer than the program is not worth waiting for
             timeout = max(_LEAST_TIMEOUT, 4 * self.session.oracle.ask(self.found.request).trial.seconds)

@@ -70,7 +70,7 @@ class _Reducer:
         if shown and not self.needs_real_values:
             self.candidates = recorded.Candidates(self.session, self.found, from_recording=True)
             self.keep(shown.script(shown.nodes))
-        else:
+        elif not (self.failure.kind == "limit" and self.failure.stage == "dynamo"):  # no single graph shows that
             # A graph's script returns what the program keeps, so a wrong state is a wrong output there.
             of_graphs = replace(self.candidates, from_recording=self.failure.exception == "wrong state")
             if shown := of_graphs.first_graph(self.captured()):
@@ -97,7 +97,17 @@ class _Reducer:
             )
             if needed is not None:
                 self.keep(script(needed))
-                passes.shrink_sizes(passes.shrink_source(self.best, self.first_that_fails), self.first_that_fails)
+                self._shrink_source()
+
+    def _shrink_source(self) -> None:
+        """A failure that Dynamo has by itself needs no kernels. The final check uses the script's own backend."""
+        own, only_dynamo = self.candidates, replace(self.candidates, backend="eager")
+        if self.failure.stage == "dynamo" and only_dynamo.first_that_fails([self.best], False) is not None:
+            self.candidates = only_dynamo
+        try:
+            passes.shrink_sizes(passes.shrink_source(self.best, self.first_that_fails), self.first_that_fails)
+        finally:
+            self.candidates = own
 
     def verify(self, source: str) -> tuple[str, str | None, str | None]:
         """The final script, how it was checked, and what it printed."""

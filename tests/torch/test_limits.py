@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from support import ROOT
 
-from compilecheck.diagnose import size
+from compilecheck.diagnose import reduce, size
 from compilecheck.targets.values import Dim
 
 CASES = ROOT / "tests" / "cases"
@@ -159,6 +159,21 @@ def test_the_size_at_which_the_graph_starts_to_break(session, request_for):
     """
     (edge,) = size.bisect(session, request_for(script, max_graph_breaks=0), Dim("n", (1, 32))).answer.boundaries
     assert (edge.passing, edge.failing) == (12, 13)
+
+
+@pytest.mark.long
+def test_a_graph_break_is_reduced_to_a_script_that_keeps_its_backend(session, request_for):
+    script = """
+        layer = torch.nn.Linear(4, 4)
+        @torch.compile
+        def f(x):
+            x = layer(x)
+            return x / x.sum().item()
+        f(torch.ones(4))
+    """
+    found = reduce.reduce_program(session, request_for(script, max_graph_breaks=0)).answer.reduction
+    assert found.verified and ".item()" in found.source, found
+    assert "Linear" not in found.source and "backend" not in found.source
 
 
 @pytest.mark.long

@@ -7,6 +7,7 @@ import numpy as np
 
 from compilecheck.worker.simulator.blocks import Array
 from compilecheck.worker.simulator.errors import CannotSimulate
+from compilecheck.worker.simulator.libdevice import rsqrt
 
 _INSTRUCTION = re.compile(r"\s*(\w+)\.approx(?:\.ftz)?\.f32\s+\$0\s*,\s*\$1\s*;\s*")
 _FUNCTIONS: dict[str, Callable[[Array], Array]] = {
@@ -17,7 +18,7 @@ _FUNCTIONS: dict[str, Callable[[Array], Array]] = {
     "cos": np.cos,
     "sqrt": np.sqrt,
     "rcp": np.reciprocal,
-    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "rsqrt": rsqrt,
 }
 
 
