@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from support import CASES, editing_kernels
+from support import CASES, editing_kernels, pinned
 
 from compilecheck import Report
 
@@ -38,6 +38,7 @@ def test_a_stack(cli, name, package, is_wrong):
 
 
 @long
+@pinned  # torch 2.16 makes them fit, by compiling again without pipelining
 def test_blocks_that_need_more_shared_memory_than_the_card_has(cli):
     run = cli("check", "--gpu-profile", "a100", SIMULATED / "flex_blocks_too_large.py")
     assert run.code == 1 and "out of resource" in run.text and "166912" in run.text, run.out
