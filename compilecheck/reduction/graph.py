@@ -21,6 +21,7 @@ _IMPORTS = {
     "device": "from torch import device",
 }
 _TOLERANCES = {"torch.float32": 1e-4, "torch.float16": 1e-2, "torch.bfloat16": 5e-2}  # against float64
+_DEFAULT_OPTIONS = {"backend": "inductor", "fullgraph": False, "disable": False}  # the others default to None
 _IN_PLACE = re.compile(r"[^\W_]_(\.\w+)?\(|\bout=|\binplace=True|\boperator\.i")
 _KNOWN = {"torch", "slice", "Ellipsis", "getattr", "int", "float", "bool", "abs", "min", "max", "complex", *_IMPORTS}
 
@@ -159,6 +160,7 @@ class EditableGraph:
     @property
     def _compiled(self) -> str:
         options = self.style.options | ({"dynamic": True} if self.captured.dynamic else {})
+        options = {name: value for name, value in options.items() if value != _DEFAULT_OPTIONS.get(name)}
         return f"torch.compile({', '.join(['f', *(f'{name}={value!r}' for name, value in options.items())])})"
 
     def _call(self, nodes: list[Node], function: str, widened: bool = False) -> str:

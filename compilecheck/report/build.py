@@ -63,7 +63,8 @@ def build(run: Run, ledger: Ledger | None = None) -> Report:
     for result in run.results:
         _add_answer(report, result.answer)
     if cut := list(dict.fromkeys(result.planned for result in run.results if result.out_of_budget)):
-        report.notes.append(f"The budget ran out before the end of {', and of '.join(cut)}.")
+        steps = " and ".join(filter(None, [", ".join(cut[:-1]), cut[-1]]))
+        report.notes.append(f"The budget ran out before the end of {steps}.")
     return report
 
 

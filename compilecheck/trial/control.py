@@ -9,9 +9,10 @@ from compilecheck.protocol.jobs import Job
 from compilecheck.verdicts import commands, explanation
 from compilecheck.verdicts.culprits import before_the_search
 from compilecheck.verdicts.judge import judge
-from compilecheck.verdicts.judgement import Judgement, inconclusive, summary
+from compilecheck.verdicts.judgement import Judgement, error_in, inconclusive, summary
 
 Run = Callable[[Job], Attempt]
+_AOT_ENTRY = "torch/_functorch/aot_autograd.py"
 
 
 def attempted(job: Job, run: Run) -> Judgement:
@@ -54,6 +55,9 @@ def _against_control(judgement: Judgement, attempt: Attempt, job: Job, run: Run)
         return judgement  # the program calls Inductor itself, so that no control can do without it
     if eager.blame:  # the program's own kernels fail
         return eager
+    if eager.signature and any(frame.module == _AOT_ENTRY for frame in error_in(eager.traceback).frames):
+        why = "the program calls AOTAutograd itself, so it cannot be run with the compiler off"
+        return inconclusive(f"{why} ({summary(eager.traceback)})")
     if eager.status != "pass":
         return Judgement("invalid", f"eager fails too: {summary(eager.traceback)}") if eager.signature else eager
     if not isinstance(attempt.outcome, outcomes.ScriptError):

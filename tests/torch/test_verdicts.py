@@ -142,6 +142,12 @@ def test_no_false_alarm(verdict, script):
         (f"import sys\n{QUICK}\nsys.exit()\n{QUICK}", "inconclusive", "exited early"),
         (f"import os\n{QUICK}\nos._exit(0)", "inconclusive", "exited early"),
         (DRAWS_A_SIZE, "inconclusive", "other random numbers"),
+        (
+            "from functorch.compile import aot_function\n"
+            "aot_function(torch.sin, lambda graph, inputs: lambda x: 1 / 0)(torch.ones(3))",
+            "inconclusive",
+            "calls AOTAutograd itself",
+        ),
         ("import no_such_package", "inconclusive", "package is missing"),
         ("torch.ones(2**46)", "inconclusive", "out of memory"),
         (

@@ -106,6 +106,12 @@ def test_only_the_settings_that_the_failure_needs_stay():
     assert "freezing" in smallest.script(nodes) and "_dynamo" not in smallest.script(nodes)
 
 
+def test_a_script_leaves_out_the_options_that_are_torchs_defaults():
+    options = {"backend": "inductor", "mode": None, "fullgraph": False, "dynamic": False}
+    whole = graph.EditableGraph(CAPTURED, replace(STYLE, options=options))
+    assert "torch.compile(f, dynamic=False)(" in whole.script(whole.nodes)
+
+
 @pytest.mark.parametrize("is_needed", [True, False])
 def test_autocast_stays_only_if_the_failure_needs_it(is_needed):
     captured = replace(CAPTURED, autocast={"cpu": "torch.bfloat16"})
