@@ -67,7 +67,7 @@ def install(patches: Patches, launch: Launch) -> None:
 
     triton.runtime.driver.set_active(Driver(launch))
     patches.callback(triton.runtime.driver.set_active, None)
-    # In kHz, Inductor's formula gives the card's true speed, and so finds padding worth trying only where it can win.
+    # The real function asks the driver. Inductor needs its answer, in MHz, to decide whether padding is worth trying.
     patches.set(torch._utils_internal, "max_clock_rate", _megahertz)
 
     from torch._inductor.runtime import triton_helpers
