@@ -17,6 +17,7 @@ from compilecheck.verdicts import signature
 from compilecheck.verdicts.answers import answer_of
 
 _LEAST_TIMEOUT = 60
+_BY_VALUES = ("mismatch", "signal")  # the kinds of failure that other numbers at the same size may hide
 
 
 @dataclass
@@ -122,3 +123,14 @@ def subject(session: Session, found: Finding) -> Finding:
         return found
     session.note("The searches were run on a recording of the operators at fault, not on the whole program.")
     return Candidates(session, found, from_recording=True).finding(shown.script(shown.nodes))
+
+
+def with_more_draws(found: Finding) -> Finding:
+    """For a search over sizes. One draw of made-up inputs can hide a wrong value, and with one seed at many sizes."""
+    target, place = found.request.target, found.request.place
+    if not isinstance(target, recording.Recording) or target.is_the_users or found.failure.kind not in _BY_VALUES:
+        return found
+    again = recording.of_text(graph.drawing_again(target.text), target.names_cuda, writes_files=False)
+    target = replace(target, text=again.text, slots=again.slots, params=again.params)
+    place = replace(place, settings=replace(place.settings, every_call=True))
+    return Finding(replace(found.request, target=target, place=place), found.failure)

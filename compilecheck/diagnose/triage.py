@@ -76,7 +76,8 @@ def triage(
     with _part(session, "the search over sizes", 0.5 if versions else 1):
         # A scenario's parameters are written to be searched. A matter of time is about the program's own sizes.
         sized = found if base.target.own_grid or found.failure.kind in ("timeout", "limit") else subject
-        sized = probing.cheapest_form(session, sized) if sized.request.target.sizes else sized
+        if sized.request.target.sizes:
+            sized = probing.cheapest_form(session, recorded.with_more_draws(sized))
         sizes = size.bisect(session, sized.request, Dim()).answer if sized.request.target.sizes else None
         at_edge = sizes and sizes.finding
         scope.find(session, at_edge if at_edge and at_edge.signature == found.signature else sized, sizes)

@@ -22,6 +22,8 @@ _IMPORTS = {
 }
 _TOLERANCES = {"torch.float32": 1e-4, "torch.float16": 1e-2, "torch.bfloat16": 5e-2}  # against float64
 _DEFAULT_OPTIONS = {"backend": "inductor", "fullgraph": False, "disable": False}  # the others default to None
+_SEED = "torch.manual_seed(0)"
+_DRAWS, _FEW_ELEMENTS = 16, 100_000
 _IN_PLACE = re.compile(r"[^\W_]_(\.\w+)?\(|\bout=|\binplace=True|\boperator\.i")
 _KNOWN = {"torch", "slice", "Ellipsis", "getattr", "int", "float", "bool", "abs", "min", "max", "complex", *_IMPORTS}
 
@@ -92,7 +94,7 @@ class EditableGraph:
         ]
         returned = ", ".join(names[name] for name in self._outputs(nodes))
         lines = [f"def f({', '.join(names[name] for name in inputs)}):", *body, f"    return {returned}", "", ""]
-        lines += [*self.style.settings, "torch.manual_seed(0)"]
+        lines += [*self.style.settings, _SEED]
         lines += [f"{names[name]} = {self._input(name)}" for name in inputs]
         if self._differentiable(nodes) and not self.captured.grad_enabled:
             lines.append("torch.set_grad_enabled(False)")
@@ -194,6 +196,17 @@ class EditableGraph:
         if style.simulated:
             text += ".cuda()"
         return f"{text}.requires_grad_()" if getattr(value, "requires_grad", False) and grad_enabled else text
+
+
+def drawing_again(script: str) -> str:
+    """A graph's script that calls it with several draws of its inputs. Large ones are drawn once, as they take long."""
+    head, _, tail = script.partition(f"\n{_SEED}\n")
+    lines = tail.splitlines()
+    sizes = [line for line in lines if "(" not in line]  # a search finds them only outside the loop
+    body = [line for line in lines if "(" in line]
+    body.append(f"if sum(x.numel() for x in globals().values() if torch.is_tensor(x)) > {_FEW_ELEMENTS}: break")
+    loop = f"for _ in map(torch.manual_seed, range({_DRAWS})):"
+    return "\n".join([head, *sizes, loop, *(f"    {line}" for line in body), ""])
 
 
 def _rename(code: str, names: dict[str, str]) -> str:

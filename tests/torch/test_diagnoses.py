@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from support import CASES, pinned, planted
 
-from compilecheck.diagnose import probing, reduce, scope, size, stage
+from compilecheck.diagnose import probing, recorded, reduce, scope, size, stage
 from compilecheck.diagnose.finding import Finding, establish
 from compilecheck.protocol.probes import EagerForward
 from compilecheck.targets import recording
@@ -19,6 +19,17 @@ def test_bare_dim_finds_the_size_that_matters(session, request_for):
     size.bisect(session, request_for(script), Dim(bounds=(1, 28)), explain=False)
     assert [rule.text for rule in session.report().rules] == ["n >= 12 and n % 4 != 3"]
     assert [(each.param, each.matters) for each in session.report().scope] == [("x_dim0", False)]
+
+
+@pinned
+def test_a_size_does_not_pass_by_the_luck_of_one_draw(session, request_for):
+    """With seed 0, the first element is the largest up to n = 7, and its index is right by chance."""
+    script = "import torch\ntorch.manual_seed(0)\nn = 8\ntorch.compile(torch.argmax)(torch.randn(2, n).t())\n"
+    request = replace(request_for(script), target=recording.of_text(script, False, False))
+    assert session.oracle.ask(request.at(n=4)).trial.status == "pass"
+    found = recorded.with_more_draws(establish(session, request).answer)
+    (edge,) = size.bisect(session, found.request, Dim("n", (1, 4)), explain=False).answer.boundaries
+    assert (edge.passing, edge.failing) == (1, 2)
 
 
 def test_a_fresh_process_that_disagrees_withholds_the_boundary(session, request_for):

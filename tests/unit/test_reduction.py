@@ -36,6 +36,16 @@ def test_a_reproducer_holds_eager_and_compiled_against_float64():
     assert plain.endswith("assert_close(compiled, eager, equal_nan=True)\n")
 
 
+@pytest.mark.parametrize("is_named", [True, False])
+def test_a_script_that_draws_again_has_the_same_sizes(is_named):
+    whole = graph.EditableGraph(CAPTURED, STYLE)
+    script = whole.script(whole.nodes)
+    script = sizes.name_sizes(script, first_with())[0] if is_named else script
+    again = graph.drawing_again(script)
+    assert passes.is_plausible(again) and "\n    x0 = torch.randn(1, " in again
+    assert recording.of_text(again, False, False).params == recording.of_text(script, False, False).params
+
+
 def test_only_the_inputs_that_must_keep_their_real_values():
     real = graph.with_each_kind_of_input(CAPTURED, STYLE)[-1]
     smallest, nodes = graph.shrink_graph(real, first_with(".sin()\n", " + ", "x1 = torch.tensor("))
