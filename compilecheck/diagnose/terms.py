@@ -23,21 +23,30 @@ def trace(session: Session, found: Finding, sizes: Mapping[str, int], searches: 
     `sizes` are those of the reproducer before it shrank.
     """
     session.progress.step("tracing the sizes to the program")
+    by_value: dict[int, list[Search]] = {}
     for search in searches:
-        passing = [size for size, label in search.seen.items() if label == "pass"]
-        failing = [size for size, label in search.seen.items() if label == found.signature]
-        if search.param not in sizes or not (passing and failing):
-            continue
-        value = sizes[search.param]
-        # The closest pair says most, and one near the program's own size is likeliest to be valid there.
-        pairs = itertools.product(passing, failing)
-        pair = min((abs(good - bad), abs(bad - value), (good, bad)) for good, bad in pairs)[-1]
-        for term, resized in list(_with_value(briefly(found), value))[:_MOST_CANDIDATES]:
-            requests = (resized(size).varied(f"{term}={size}").unlisted() for size in pair)
-            answers = [answer_of(each.trial, found.failure) for each in session.oracle.ask_all(requests)]
-            if answers == [Answer.PASS, Answer.SAME]:
+        if search.param in sizes and {"pass", found.signature} <= set(search.seen.values()):
+            by_value.setdefault(sizes[search.param], []).append(search)
+    for value, equal in by_value.items():
+        terms = [_term(session, found, search, value) for search in equal]
+        # A variable that may set two of these sizes at once follows the rule of neither.
+        if None not in terms and len(set(terms)) == len(terms):
+            for search, term in zip(equal, terms):
                 search.in_program = term
-                break
+
+
+def _term(session: Session, found: Finding, search: Search, value: int) -> str | None:
+    passing = [size for size, label in search.seen.items() if label == "pass"]
+    failing = [size for size, label in search.seen.items() if label == found.signature]
+    # The closest pair says most, and one near the program's own size is likeliest to be valid there.
+    pairs = itertools.product(passing, failing)
+    pair = min((abs(good - bad), abs(bad - value), (good, bad)) for good, bad in pairs)[-1]
+    for term, resized in list(_with_value(briefly(found), value))[:_MOST_CANDIDATES]:
+        requests = (resized(size).varied(f"{term}={size}").unlisted() for size in pair)
+        answers = [answer_of(each.trial, found.failure) for each in session.oracle.ask_all(requests)]
+        if answers == [Answer.PASS, Answer.SAME]:
+            return term
+    return None
 
 
 def _with_value(request: Request, value: int) -> Iterator[tuple[str, Resized]]:

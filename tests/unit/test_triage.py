@@ -180,6 +180,30 @@ def test_a_size_gets_the_name_of_what_has_the_same_edge_in_the_program(workers, 
     assert search.in_program == term
 
 
+@pytest.mark.parametrize(
+    ("fails", "names"),
+    [
+        (lambda rows, columns: rows >= 10 and columns >= 15, ["rows", "columns"]),
+        (lambda rows, columns: rows >= 10 and rows != 14, [None, None]),  # rows has both edges
+        (lambda rows, columns: rows >= 15, [None, None]),  # and here one edge hides the other
+    ],
+)
+def test_one_name_never_stands_for_two_sizes(workers, fails, names):
+    def events_of(job):
+        return crashes() if fails(*map(int, re.findall(r"\d+", job.program.source.text))) else PASSES
+
+    Path("s.py").write_text("rows = 20\ncolumns = 20\n")
+    workers(events_of)
+    with Session(Run("triage"), Settings()) as session:
+        found = establish(session, session.open("s.py", {}, [])).answer
+        searches = [
+            Search(param=param, low=1, high=64, stopped="", seen={edge - 1: "pass", edge: found.signature})
+            for param, edge in [("x_dim0", 10), ("x_dim1", 15)]
+        ]
+        terms.trace(session, found, {"x_dim0": 20, "x_dim1": 20}, searches)
+    assert [search.in_program for search in searches] == names
+
+
 def test_reduce_and_triage_as_functions(plain_python):
     output = traceback("KeyError: 'lowering'")
     plain_python(fails_from_ten, lambda _: Attempt([Process([Exited(1)])], output=output))
