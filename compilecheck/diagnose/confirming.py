@@ -64,6 +64,24 @@ def confirm(trials: SizeTrials, region: Region, explain: bool, into: Confirmed) 
     return len(again) == len(fresh)
 
 
+def keep_unconfirmed(trials: SizeTrials, into: Confirmed) -> None:
+    """After an interrupt, the report still holds each edge that the user was shown."""
+    edges: list[Boundary | EdgeRange] = [*into.boundaries, *into.ranges]
+    recorded = {each.signature for each in edges if each.param == trials.name}
+    into.ranges += [
+        EdgeRange(
+            target=trials.base.target.name,
+            param=trials.name,
+            signature=signature,
+            passing=edge.passing,
+            failing=edge.failing,
+            reason=_why_open(trials, edge),
+        )
+        for signature, edge in trials.first_edges.items()
+        if signature not in recorded
+    ]
+
+
 def _untold(trials: SizeTrials, region: Region) -> list[tuple[int, int]]:
     sizes = (n for n in region.answers if not trials.rejects(n))
     runs = itertools.groupby(sizes, lambda n: region.answers[n] is Answer.UNKNOWN)

@@ -15,6 +15,7 @@ from compilecheck.running.budget import OutOfBudget
 from compilecheck.running.request import Request, Verdict
 from compilecheck.search import traces
 from compilecheck.search.answers import Answer
+from compilecheck.search.sizes import Edge
 from compilecheck.trial.purpose import Purpose
 from compilecheck.verdicts.answers import answer_of
 
@@ -51,7 +52,7 @@ class SizeTrials:
         self.session, self.base, self.name = session, base, name
         self.verdicts: dict[int, Verdict] = {}
         self.followed: dict[str, Failure] = {}  # by signature. A timeout has no edge to follow
-        self._shown: set[str] = set()
+        self.first_edges: dict[str, Edge] = {}  # by signature, as they were shown
 
     def try_all(self, sizes: list[int]) -> list[int]:
         return self._learn(self.session.oracle.ask_affordable({n: self._probe(n) for n in sizes}))
@@ -118,13 +119,14 @@ class SizeTrials:
 
     def _show_first_edges(self) -> None:
         """Testing a rule takes far longer than finding an edge, which may be all that the user is waiting for."""
-        for failure in [each for each in self.followed if each not in self._shown]:
+        for failure in [each for each in self.followed if each not in self.first_edges]:
             for a, b in itertools.pairwise(sorted(self.verdicts)):
                 sides = {self.answer(n, failure): n for n in (a, b)}
                 if b == a + 1 and sides.keys() == {Answer.PASS, Answer.SAME}:
-                    edge = edge_text(self.name, sides[Answer.PASS], sides[Answer.SAME])
-                    self.session.progress.found(f"{edge} (not yet confirmed)")
-                    self._shown.add(failure)
+                    edge = self.first_edges[failure] = Edge(sides[Answer.PASS], sides[Answer.SAME])
+                    self.session.progress.found(
+                        f"{edge_text(self.name, edge.passing, edge.failing)} (not yet confirmed)"
+                    )
                     break
 
 

@@ -128,12 +128,24 @@ def search(
     answer, (low, high) = result.answer, bounds
     session.progress.step(f"searching {name} in {low}:{high}")
     trials = probing.SizeTrials(session, base, name)
-    searched = sizes.search(trials, low, high, own_value(base, name), session.settings.max_trials or sizes.MOST_TRIALS)
-    stopped = "answered" if searched.regions else "no failure"
-    if searched.exhausted:
-        stopped = "budget"
-    seen = {n: trials.label(n) for n in searched.tried}
-    answer.searches.append(Search(target=base.target.name, param=name, low=low, high=high, stopped=stopped, seen=seen))
+    record = Search(target=base.target.name, param=name, low=low, high=high, stopped="interrupted")
+    answer.searches.append(record)
+    try:
+        searched = sizes.search(
+            trials, low, high, own_value(base, name), session.settings.max_trials or sizes.MOST_TRIALS
+        )
+        record.stopped = "budget" if searched.exhausted else "answered" if searched.regions else "no failure"
+        _conclude(result, trials, searched, explain)
+    except KeyboardInterrupt:
+        confirming.keep_unconfirmed(trials, answer)
+        raise
+    finally:
+        record.seen = {n: trials.label(n) for n in sorted(trials.verdicts)}
+    return searched.regions
+
+
+def _conclude(result: Result[Sizes], trials: probing.SizeTrials, searched: sizes.Searched, explain: bool) -> None:
+    answer, session, base, name = result.answer, trials.session, trials.base, trials.name
     result.out_of_budget |= searched.exhausted
     statuses = {n: trials.verdicts[n].trial.status for n in searched.tried}
     if wavering := [str(n) for n in statuses if statuses[n] == "flaky"]:
@@ -151,7 +163,6 @@ def search(
         size = own if own in failing and not region.edges else failing[0]
         answer.at_edges.append(Finding(base.at(**{name: size}), trials.followed[region.signature]))
         result.out_of_budget |= not confirming.confirm(trials, region, explain, answer)
-    return searched.regions
 
 
 def _growth(name: str, verdicts: dict[int, Verdict]) -> Growth:

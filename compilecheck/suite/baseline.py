@@ -104,7 +104,7 @@ def split_subject(subject: str) -> tuple[str, bool]:
 def failing_sizes(report: Report | Sizes, target: str, param: str) -> str | None:
     """What a search found, in a form that stays the same from night to night. None if it is unsure."""
     search = next((each for each in reversed(report.searches) if (each.target, each.param) == (target, param)), None)
-    if search is None or search.stopped == "budget":
+    if search is None or search.stopped in ("budget", "interrupted"):
         return None
     if PASS not in search.seen.values() and search.stopped != "answered":
         return None

@@ -10,6 +10,7 @@ from made_up import PASSES, crashes
 from support import FORMAT_1
 
 from compilecheck import Report
+from compilecheck.diagnose import probing
 from compilecheck.protocol.probes import Setup
 
 SWEEP = ["sweep", "s.py", "-p", "n=1,2,3,4", "--jobs", "1"]
@@ -113,3 +114,26 @@ def test_the_first_releases_files_say_whether_they_are_complete(cli):
     alone = cli("report", "sweep.trials.jsonl", "--format", "json")
     beside = cli("report", FORMAT_1 / "sweep.trials.jsonl", "--format", "json")
     assert (alone.report["complete"], beside.report["complete"]) == (False, True)
+
+
+@pytest.mark.parametrize("when", ["searching", "confirming"])
+def test_an_interrupted_bisection_keeps_the_edge_that_it_has_shown(cli, workers, monkeypatch, when):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    def fails_above_32(job):
+        size = int(job.program.source.text.removeprefix("n = "))
+        if when == "searching" and {32, 33} <= tried and len(tried) > 20:
+            interrupt()
+        tried.add(size)
+        return crashes() if size > 32 else PASSES
+
+    tried = set()
+    workers(fails_above_32)
+    monkeypatch.setattr(probing, "in_full", interrupt)
+    run = cli("bisect", "s.py", "--dim", "n=1:4096", "--jobs", "1", "--json", "cut.json")
+    saved = Report.load("cut.json")
+    assert run.code == 130 and "n=32 passes, n=33 fails" in run.out and not (saved.boundaries or saved.rules)
+    assert [(each.passing, each.failing) for each in saved.ranges] == [(32, 33)]
+    assert saved.searches[0].stopped == ("interrupted" if when == "searching" else "answered")
+    assert saved.searches[0].seen[32] == "pass"
