@@ -19,14 +19,14 @@ def findings(report: Report, brief: bool = False) -> Iterator[Block]:
     """What the searches found."""
     summary = brief and report.action == "triage"  # one screen; issue.md has the rest
     if summary:
-        yield from _workarounds(report.workarounds, brief)
+        yield from _workarounds(report.workarounds, summary)
     for search in report.searches:
         yield from _search(report, search, summary)
     for growth in report.growth:
         yield from _growth(growth)
     if report.scope:
         yield Text("Scope", "heading")
-        if any(each.matters for each in report.scope) and (sentence := scope_sentence(report)):
+        if _other_parameters_matter(report) and (sentence := scope_sentence(report)):
             yield Text(sentence, "answer")
         idle = [f"{each.param} ({', '.join(map(str, each.failing))})" for each in report.scope if each.matters is False]
         unknown = [each.param for each in report.scope if each.matters is None]
@@ -34,7 +34,7 @@ def findings(report: Report, brief: bool = False) -> Iterator[Block]:
         yield facts(*matter, ("no effect", ", ".join(idle)), ("can't tell", ", ".join(unknown)))
     yield from _ablation(report, summary)
     if not summary:
-        yield from _workarounds(report.workarounds, brief)
+        yield from _workarounds(report.workarounds, summary)
     yield from transitions(report, brief)
     if reduction := report.reduction:
         yield Text("Reproducer" if reduction.verified else "Smaller script, not seen to fail alone", "heading")
@@ -51,13 +51,15 @@ def findings(report: Report, brief: bool = False) -> Iterator[Block]:
             yield Text(REAL_VALUES, "warning")
 
 
-def _workarounds(workarounds: list[Workaround], brief: bool) -> Iterator[Block]:
+def _workarounds(workarounds: list[Workaround], summary: bool) -> Iterator[Block]:
     if workarounds:
         yield Text("Workarounds", "heading")
     for number, workaround in enumerate(workarounds):
         yield Text(f"{number + 1}. {workaround.title}: {_evidence(workaround)}")
-        if not (brief and number):
+        if not (summary and number):
             yield Code(workaround.code, "python")
+    if summary and workarounds[1:]:
+        yield Text("The report has the lines of each.", "dim")
 
 
 def _evidence(workaround: Workaround) -> str:
@@ -71,13 +73,17 @@ def _evidence(workaround: Workaround) -> str:
     return f"{said}."
 
 
-def scope_sentence(report: Report) -> str:
+def _other_parameters_matter(report: Report) -> bool:
+    return any(each.matters for each in report.scope)
+
+
+def _rules_in_scope(report: Report) -> list[Rule]:
     chased = report.failures[0].id if report.failures else None
-    parts = [
-        _in_own_terms(report, rule)
-        for rule in report.rules
-        if rule.signature == chased and not rule.text.startswith("every")
-    ]
+    return [rule for rule in report.rules if rule.signature == chased and not rule.text.startswith("every")]
+
+
+def scope_sentence(report: Report) -> str:
+    parts = [_in_own_terms(report, rule) for rule in _rules_in_scope(report)]
     parts += [
         f"{each.param}={'|'.join(map(str, each.failing))}" for each in report.scope if each.matters and each.failing
     ]
@@ -112,8 +118,8 @@ def _search(report: Report, search: Search, summary: bool) -> Iterator[Block]:
         label = f"cause at {boundary.passing}/{boundary.failing}" if len(boundaries) > 1 else "cause"
         details += (fact for fact in _cause(boundary, label) if fact[0] == label or not summary)
     yield from (Text(f"{edge(each)}; no exact edge: {each.reason}", "warning") for each in ranges)
-    is_said_by_scope = summary and boundaries and report.scope
-    for rule in [] if is_said_by_scope else rules:
+    said_by_scope = _rules_in_scope(report) if summary and boundaries and _other_parameters_matter(report) else []
+    for rule in (each for each in rules if each not in said_by_scope):
         said = f"fails {'for' if rule.text.startswith('every') else 'when'} {_in_own_terms(report, rule)}"
         support = f"{phrases.count(rule.support, 'size')} tried, none against"
         if rule.untold:

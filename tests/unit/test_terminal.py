@@ -11,9 +11,11 @@ from support import FORMAT_1
 from compilecheck import Report
 from compilecheck.protocol.outcomes import Finished
 from compilecheck.render import markdown, performance, verdict
+from compilecheck.render.document import Code, Text
 from compilecheck.render.sections import sections
 from compilecheck.report.model import Environment, Failure, Trial
 from compilecheck.report.performance import Recompile
+from compilecheck.report.searches import Boundary, Rule, Scope, Search, Workaround
 
 
 @pytest.fixture(autouse=True)
@@ -89,3 +91,23 @@ def test_no_hash_is_shown(name):
     report = Report.load(FORMAT_1 / f"{name}.json")
     text = markdown.write(sections(report, brief=True))
     assert re.match(r"\*\*FAIL", text) and report.failures[0].id not in text
+
+
+@pytest.mark.parametrize(("action", "shown"), [("bisect", ["first()", "second()"]), ("triage", ["first()"])])
+def test_only_a_triage_leaves_the_lines_of_later_workarounds_to_the_report(action, shown):
+    found = [Workaround(title=name, code=f"{name}()", values_compared=True) for name in ("first", "second")]
+    blocks = sections(Report(action=action, workarounds=found), brief=True)
+    assert [each.text for each in blocks if isinstance(each, Code)] == shown
+
+
+@pytest.mark.parametrize("matters", [True, False, None])
+def test_a_triage_states_its_rule_once_whatever_else_matters(matters):
+    report = Report(
+        action="triage",
+        failures=[Failure(id="a", kind="mismatch")],
+        searches=[Search(param="n", low=1, high=9, stopped="answered", seen={3: "pass", 4: "a"})],
+        boundaries=[Boundary(param="n", passing=3, failing=4, signature="a")],
+        rules=[Rule(param="n", text="n >= 4", signature="a", support=9)],
+        scope=[Scope(param="m", matters=matters, text="", failing=[1])],
+    )
+    assert sum("n >= 4" in each.text for each in sections(report, brief=True) if isinstance(each, Text)) == 1
