@@ -95,9 +95,9 @@ def side_by_side(report: Report, brief: bool) -> Iterator[Block]:
     builds, legend = report.builds, phrases.Legend(report)
     table = Table(["torch", *(build.torch for build in builds)])
 
-    def row(title: str, found: Iterable[Text | str | None], always: bool = False) -> None:
+    def row(title: str, found: Iterable[Text | str | None]) -> None:
         cells = [each if isinstance(each, Text) else Text(each or "") for each in found]
-        if always or any(each.text for each in cells):
+        if any(each.text for each in cells):
             table.rows.append([Text(title, "dim"), *cells])
 
     row("verdict", (legend.label(build.verdict) for build in builds))
@@ -105,8 +105,11 @@ def side_by_side(report: Report, brief: bool) -> Iterator[Block]:
     all_kinds = kinds(builds)
     for kind in all_kinds[: _BRIEF_KINDS if brief else None]:
         costs = [cost_of(build, kind) for build in builds]
-        for title, cell in ((name_of(kind, all_kinds), _time), ("its time ratio", _ratio), ("its peak memory", _peak)):
-            row(title, (cell(cost) if cost else None for cost in costs), always=cell is _time)
+        name, first_row = name_of(kind, all_kinds), len(table.rows)
+        row(name, (_time(cost) if cost else None for cost in costs))
+        for what, cell in (("time ratio", _ratio), ("peak memory", _peak)):
+            is_named = len(table.rows) > first_row
+            row(f"its {what}" if is_named else f"{what} of {name}", (cell(cost) if cost else None for cost in costs))
     row("time over eager", (f"{build.over_eager:.2f}" if build.over_eager else None for build in builds))
     row("memory grows", map(_growth, builds))
     row("first compile", (f"{each.compile_seconds:.1f} s" if each.compile_seconds else None for each in builds))

@@ -142,3 +142,9 @@ def test_the_page_draws_each_builds_time_to_scale(three_builds):
     first, slower, unsure = map(float, re.findall(r'<rect width="([\d.]+)"', page)[:3])
     assert first == unsure == pytest.approx(slower / 2, rel=0.01)
     assert page.count('class="interval"') == 3 and "<b>" not in page
+
+
+def test_a_table_without_times_has_no_blank_row(three_builds):
+    for build in three_builds.builds:
+        build.calls[0].seconds = None
+    assert "time ratio of Net with backward 2.00, slower" in in_a_terminal(three_builds)
