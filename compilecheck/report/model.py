@@ -67,7 +67,7 @@ class Coverage(Record):
     levels: list[Literal["kernels", "graph", "call"]] = []
     """Those at which compiled code was compared, from the lowest."""
     calls: int = 0
-    """Calls of compiled functions, in all processes."""
+    """Calls of compiled functions, in all processes. A call that failed is not counted."""
     compared: int = 0
     """Those of them that were compared with eager."""
     gradients: int = 0
@@ -78,7 +78,7 @@ class Coverage(Record):
     recompiles: int = 0
     """In the process that had most."""
     processes: int = 0
-    """The processes that made a compiled call."""
+    """The processes that made one of those calls."""
     kernels: int = 0
     """On a simulated GPU: the forms of the program's own Triton kernels that were built for the card."""
     accesses: int = 0
