@@ -29,6 +29,7 @@ _SETTINGS = [
     (f"{_INDUCTOR}.cpp.simdlen", 1, "cpu"),
     (f"{_INDUCTOR}.max_fusion_size", 1, "any"),
     (f"{_FUNCTORCH}.cse", False, "any"),
+    (f"{_FUNCTORCH}.treat_parameters_as_free_to_save", False, "any"),
     (f"{_FUNCTORCH}.donated_buffer", False, "any"),
     (f"{_DYNAMO}.capture_scalar_outputs", True, "any"),
 ]

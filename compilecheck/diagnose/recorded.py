@@ -46,7 +46,7 @@ class Candidates:
         # A wrong value is known by its function's name, which the script does not keep.
         spec = place.spec.for_recordings
         signs = self.from_recording and failure.kind == "mismatch" and failure.id != signature.CORRUPTION
-        chased = Chased(stand_in=StandIn(failure.raised_in, failure.id if signs else None))
+        chased = Chased(stand_in=StandIn(failure.raised_in, failure.id if signs else None, not self.writes_files))
         return Finding(Request(target, replace(place, settings=plain, spec=spec), chased=chased), failure)
 
     def request(self, source: str) -> Request:
@@ -95,7 +95,10 @@ def _graphs(recorded: Recorded, found: Finding) -> Iterator[graph.EditableGraph]
     """Those that need the least of the user's data and settings come first."""
     styles = [style(found, recorded.compiled_with, part.backward) for part in recorded.parts]
     yield from (graph.EditableGraph(part.graph, own) for part, own in zip(recorded.parts, styles))
-    styles = [replace(own, settings=tuple(recorded.settings)) for own in styles]
+    styles = [
+        replace(own, settings=tuple(recorded.settings), parameters=graph.parameters_of(part.graph))
+        for part, own in zip(recorded.parts, styles)
+    ]
     yield from graph.plainest_first((part.graph, own) for part, own in zip(recorded.parts, styles))
     for part, own in zip(recorded.parts, styles):
         files = {name: os.path.join(part.folder, f"{name}.pt") for name in part.saved}

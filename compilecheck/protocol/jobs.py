@@ -111,6 +111,7 @@ class StandIn(Message):
 
     function: str | None  # that program's name for the compiled function
     signature: str | None  # for any wrong value, if given: a recording may show a gradient as an output
+    is_graph: bool = False  # it was written from a graph, and holds none of the user's source
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -134,6 +134,7 @@ class TensorSketch(Message):
     # For a tensor with infinite, NaN or huge values: a literal for each kind of odd value, and a few ordinary ones.
     odd: Mapping[str, str] = field(default_factory=dict)
     ordinary: Sequence[str] = ()
+    is_parameter: bool = False
 
 
 # A tensor, a list of values, or the source text of any other value.

@@ -41,6 +41,7 @@ class Style:
     likeness: Likeness = "ordinary"
     odd: tuple[str, ...] = ()  # the kinds of odd value that the inputs hold
     real: frozenset[str] = frozenset()  # the inputs that keep their own values, as far as a script can hold them
+    parameters: frozenset[str] = frozenset()  # the inputs that are passed as a module's weights are
     files: Mapping[str, str] = field(default_factory=dict)  # the inputs that are read from a recording
 
 
@@ -107,6 +108,7 @@ class EditableGraph:
             .replace("torch._C._nn.linear(", "F.linear(")
             .replace("torch._C._nn.gelu(", "F.gelu(")
         )
+        text = re.sub(r"y\d+ = torch\._C\._set_grad_enabled", "torch.set_grad_enabled", text)
         if self.style.simulated:
             text = re.sub(r"""device\(type='cpu'\)|(?<=device=)'cpu'""", "'cuda'", text)
         used = set(re.findall(r"(?<![\w.'\"])\w+(?![\w=])", text))
@@ -174,6 +176,11 @@ class EditableGraph:
             dtype = getattr(self.values[name], "dtype", "")
             if widened and dtype in _TOLERANCES:
                 arguments.append(f"{names[name]}.double()")
+            elif name in self.style.parameters:
+                is_leaf = (
+                    name in self._differentiable(nodes) and self.captured.grad_enabled
+                )  # of which a copy would not get the gradient
+                arguments.append(names[name] if is_leaf else f"torch.nn.Parameter({names[name]}.clone(), False)")
             else:
                 arguments.append(f"{names[name]}.clone()" if writes and dtype else names[name])
         call = f"{function}({', '.join(arguments)})"
@@ -188,14 +195,17 @@ class EditableGraph:
 
     def _input(self, name: str) -> str:
         style, value, grad_enabled = self.style, self.values[name], self.captured.grad_enabled
-        if name not in style.files:
+        needs_gradient = getattr(value, "requires_grad", False) and grad_enabled
+        if name in style.files:
+            text = f"torch.load({style.files[name]!r})" + (".cuda()" if style.simulated else "")
+            text, mark = text + (".requires_grad_()" if needs_gradient else ""), ""
+        else:
             invented = made_up(value, style.likeness, False, style.simulated, grad_enabled, style.odd)
             text = made_up(value, style.likeness, name in style.real, style.simulated, grad_enabled, style.odd)
-            return text if text == invented else f"{text}  {REAL}"
-        text = f"torch.load({style.files[name]!r})"
-        if style.simulated:
-            text += ".cuda()"
-        return f"{text}.requires_grad_()" if getattr(value, "requires_grad", False) and grad_enabled else text
+            mark = "" if text == invented else f"  {REAL}"
+        if needs_gradient and name in style.parameters:
+            text = f"torch.nn.Parameter({text.removesuffix('.requires_grad_()')})"
+        return text + mark
 
 
 def drawing_again(script: str) -> str:
@@ -218,28 +228,29 @@ def _rename(code: str, names: dict[str, str]) -> str:
 
 
 def shrink_graph(graph: EditableGraph, first_that_fails: FirstThatFails) -> tuple[EditableGraph, list[Node]]:
-    """The fewest operators, and then the fewest settings and the fewest inputs with real values."""
+    """The fewest operators, and then the fewest settings, parameters and inputs with real values."""
     nodes = shrink(graph.nodes, lambda parts: first_that_fails([graph.script(part) if part else "" for part in parts]))
 
-    def with_settings(lines: list[str]) -> EditableGraph:
-        return EditableGraph(graph.captured, replace(graph.style, settings=tuple(lines)))
+    def fewest(names: Iterable[str], styled: Callable[[list[str]], Style]) -> EditableGraph:
+        def only(kept: list[str]) -> EditableGraph:
+            return EditableGraph(graph.captured, styled(kept))
 
-    graph = with_settings(
-        shrink(
-            list(graph.style.settings),
-            lambda choices: first_that_fails([with_settings(lines).script(nodes) for lines in choices]),
+        return only(
+            shrink(list(names), lambda choices: first_that_fails([only(each).script(nodes) for each in choices]))
         )
-    )
+
+    graph = fewest(graph.style.settings, lambda lines: replace(graph.style, settings=tuple(lines)))
     if graph.captured.autocast:
         plain = EditableGraph(replace(graph.captured, autocast={}), graph.style)
         graph = graph if first_that_fails([plain.script(nodes)]) is None else plain
+    parameters = (name for name in graph.inputs(nodes) if name in graph.style.parameters)
+    graph = fewest(parameters, lambda names: replace(graph.style, parameters=frozenset(names)))
+    real = (name for name in graph.inputs(nodes) if name in graph.style.real)
+    return fewest(real, lambda names: replace(graph.style, real=frozenset(names))), nodes
 
-    def with_real(names: list[str]) -> EditableGraph:
-        return EditableGraph(graph.captured, replace(graph.style, real=frozenset(names)))
 
-    real = [name for name in graph.inputs(nodes) if name in graph.style.real]
-    real = shrink(real, lambda choices: first_that_fails([with_real(names).script(nodes) for names in choices]))
-    return with_real(real), nodes
+def parameters_of(captured: CapturedGraph) -> frozenset[str]:
+    return frozenset(name for name, each in captured.values.items() if getattr(each, "is_parameter", False))
 
 
 def with_each_kind_of_input(captured: CapturedGraph, style: Style) -> list[EditableGraph]:

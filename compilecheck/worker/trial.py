@@ -3,6 +3,7 @@
 import contextlib
 import random
 import sys
+import warnings
 from dataclasses import replace
 from pathlib import Path
 
@@ -71,6 +72,9 @@ def run(job: Job, assignment: Assignment, device: Device, loader: Loader, folder
     with Patches() as patches:
         route = observe(patches, job, assignment, device, folder)
         _seed(job.seed)
+        if job.stand_in and job.stand_in.is_graph:
+            # An `out=` that does not fit only warns, and breaks the graph. That size would pass for a wrong reason.
+            warnings.filterwarnings("error", "An output with one or more elements was resized")
         loader = replace(loader, rewrite=device.rewrite)
         variables.follow_the_script(patches, lambda: _note_variables(job))
         try:

@@ -12,6 +12,7 @@ BUGS = {
     "attention_then_fft_stride_assert": ("FF...", "exception", "runtime"),
     "avg_pool_ceil_mode_wrong_grad": ("FFFFF", "mismatch", "comparison"),
     "backward_mutates_saved_output_partitioner": ("FFFFF", "exception", "partitioner"),
+    "changed_buffer_recomputed_wrong_grad": ("FFFFF", "mismatch", "comparison"),
     "conv_ifft_stride_assert": ("FF...", "exception", "runtime"),
     "cummin_empty_lowering_assert": ("FFFFe", "exception", "inductor_lowering"),
     "decode_mask_closure_cpp_error": ("FFF..", "exception", "cpp_compile"),

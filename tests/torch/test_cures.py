@@ -10,7 +10,7 @@ from plain import run_plain
 from support import CASES, TORCH, pinned
 from test_corpus import BUGS, RELEASES
 
-from compilecheck.diagnose import cures, stage, workarounds
+from compilecheck.diagnose import cures, reduce, stage, workarounds
 from compilecheck.diagnose.finding import establish
 from compilecheck.diagnose.proof import Proof
 
@@ -74,3 +74,18 @@ def test_lines_that_leave_the_key_of_the_cache_as_it_was_are_no_cure(session, re
     untagged = replace(cure, code=cure.code.rpartition("\n")[0])
     module = cures.uncompiled(found.failure.location.module_class)
     assert [proof.run(each).trial.status for each in (untagged, cure, module)] == ["fail", "pass", "pass"]
+
+
+@pinned
+@pytest.mark.long
+def test_a_bug_that_needs_a_modules_own_weights_gets_a_place_a_reproducer_and_a_cure(session, request_for):
+    script = """
+        model = torch.nn.Sequential(torch.nn.utils.spectral_norm(torch.nn.Linear(4, 4)))
+        torch.compile(model)(torch.rand(3, 4)).square().mean().backward()
+    """
+    found = establish(session, request_for(script)).answer
+    assert (found.failure.fault, found.failure.location.module_class) == ("torch", "Linear")
+    reduction = reduce.reduce(session, found).answer.reduction
+    assert reduction.verified and reduction.lines <= 25 and "torch.nn.Parameter" in reduction.source
+    first = workarounds.search(session, found, stage.ablate(session, found).answer).answer.workarounds[0]
+    assert first.title == "treat_parameters_as_free_to_save=False" and first.on_bad_cache

@@ -137,3 +137,30 @@ def test_a_group_that_is_wrong_only_together_names_no_operator(verdict):
     found = verdict(CASES / "cpu" / "softmax_indexed_mask_keyerror.py").failure.location
     assert found.operator is None and "aten.amax.default" in found.operators, found
     assert (found.module_class, found.line) == ("MaskedSoftmax", 11)
+
+
+def test_the_names_inside_a_sequential_do_not_mix_with_a_pieces_inputs(verdict):
+    script = (
+        BUGGY
+        + "torch.compile(nn.Sequential(nn.Linear(n, 7), nn.Linear(7, 3), Wave()), backend=backend)(torch.randn(2, n))"
+    )
+    assert place(verdict(script).failure) == ("torch.cos", "2", "return torch.cos(x + 1)", 1)
+
+
+@pytest.mark.parametrize(
+    ("block", "line"),
+    [
+        ("torch.no_grad()", "torch.mm(x, weight, out=state)"),
+        ("torch.autocast('cpu', torch.bfloat16)", "state = (x.bfloat16() @ weight).float()"),
+    ],
+)
+def test_a_piece_keeps_the_blocks_without_which_its_operators_cannot_run(verdict, block, line):
+    script = f"""{BUGGY}
+def f(x, weight, state):
+    with {block}:
+        {line}
+    return torch.cos(state + weight)
+
+torch.compile(f, backend=backend)(torch.randn(n, n), torch.randn(n, n, requires_grad=True), torch.zeros(n, n))
+"""
+    assert place(verdict(script).failure) == ("torch.cos", None, "return torch.cos(state + weight)", 1)

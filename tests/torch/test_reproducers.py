@@ -48,3 +48,9 @@ def test_a_wrong_write_to_an_input_has_a_reproducer_of_its_operators(session, re
     """
     reduction = reduce.reduce(session, establish(session, request_for(script)).answer).answer.reduction
     assert reduction.verified and reduction.operators == 3 and reduction.lines <= 25
+
+
+def test_a_graphs_script_whose_out_argument_does_not_fit_is_invalid(session, request_for):
+    candidates = Candidates(session, establish(session, request_for(planted("True"))).answer)
+    scripts = [f"import torch\ntorch.compile(torch.sin)(torch.ones(2), out=torch.ones({n}))\n" for n in (3, 2)]
+    assert candidates.first_that_runs(scripts) == 1

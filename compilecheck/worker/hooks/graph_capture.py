@@ -22,7 +22,7 @@ def _sketch(value: Any) -> Sketch:
     literal = repr(value.tolist()) if value.numel() <= _LITERAL_ELEMENTS and not value.is_complex() else None
     layout = list(value.shape), value.stride(), str(value.dtype), value.is_cuda, value.requires_grad
     odd, ordinary = _odd_and_ordinary(numbers, finite) if value.is_floating_point() else ({}, [])
-    return TensorSketch(*layout, low, high, literal, odd, ordinary)
+    return TensorSketch(*layout, low, high, literal, odd, ordinary, isinstance(value, torch.nn.Parameter))
 
 
 def _odd_and_ordinary(numbers: torch.Tensor, finite: torch.Tensor) -> tuple[dict[str, str], list[str]]:

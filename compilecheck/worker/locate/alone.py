@@ -135,7 +135,10 @@ def differs(job: Job) -> Symptom:
         if backward:  # random weights: under a plain sum, the gradient of a softmax or a norm is all zero
             outputs = [path for path in filter(is_output, evidence.eager) if evidence.eager[path].requires_grad]
             evidence = CallEvidence(call, {}, {path: torch.randn_like(evidence.eager[path]) for path in outputs})
-        got = call.replay(compile(), evidence.cotangents)
+        compiled = compile()
+        if backward:  # its first backward pass compiles and fills caches, which a replay may not do
+            _exercise(compiled, piece, backward)
+        got = call.replay(compiled, evidence.cotangents)
         discrepancy = rules.first_mismatch(got, evidence, rules.Tolerance(job.rtol, job.atol))
         return discrepancy.nature if discrepancy else None
 

@@ -17,6 +17,7 @@ from compilecheck.worker.hooks.graph_runs import Graph
 from compilecheck.worker.locate.runs import GraphRun, copies
 
 Values = Mapping[Any, Any]  # for each node
+_SWITCHES = {"_set_grad_enabled", "_enter_autocast", "_exit_autocast", "_enter_inference_mode", "_exit_inference_mode"}
 _SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _VIEWS = {"view", "reshape", "transpose", "t", "permute", "squeeze", "unsqueeze", "expand", "getitem", "_unsafe_view"}
 
@@ -77,6 +78,30 @@ def _with_shared_views(graph: Graph, chosen: Sequence[Any], values: Values) -> l
     owners = Counter(chain[-1] for chain in chains)
     inside = {*chosen, *(view for *views, owner in chains if owners[owner] > 1 for view in views)}
     return [node for node in graph.nodes if node in inside]
+
+
+def _is_weight(node: Any) -> bool:
+    """A module's parameter or buffer in Dynamo's graph. The compiler counts on it to outlive the call."""
+    return node.op == "placeholder" and bool(node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type"))
+
+
+def _switches_mode(node: Any) -> bool:
+    """Dynamo's graph has such a node at each end of a `with` block for gradients, autocast or inference."""
+    return node.op == "call_function" and getattr(node.target, "__name__", "") in _SWITCHES
+
+
+def _with_modes(graph: Graph, chosen: Sequence[Any]) -> list[Any]:
+    """The chosen nodes, inside those blocks of the graph that hold any of them."""
+    inside = set(chosen)
+    kept: list[Any] = []
+    for node in (each for each in graph.nodes if each in inside or _switches_mode(each)):
+        # Dynamo records a switch of gradients only if it changes the mode, so two in a row cancel.
+        last = kept[-1] if kept and _switches_mode(kept[-1]) and _switches_mode(node) else None
+        if last and (last in node.args or last.target is node.target is torch._C._set_grad_enabled):
+            kept.pop()
+        else:
+            kept.append(node)
+    return kept
 
 
 def unpacks(node: Any) -> bool:
@@ -185,13 +210,17 @@ def cut(graph: Graph, chosen: Sequence[Any], values: Values, apart: bool = False
     start = piece.output(None)
     given: dict[Any, Any] = {}
 
-    def feed(value: Any) -> Any:
-        if isinstance(value, torch.Tensor):
+    def feed(value: Any, is_weight: bool) -> Any:
+        if is_weight and type(value) in (torch.Tensor, torch.nn.Parameter):
+            value = torch.nn.Parameter(value.detach(), value.requires_grad)
+        elif isinstance(value, torch.Tensor):
             value = value.detach().requires_grad_(value.requires_grad)
         if isinstance(value, torch.Tensor) or (sizes_in and type(value) is int):
             inputs.append(value)
             with piece.inserting_before(next(each for each in piece.nodes if each.op != "placeholder")):
-                return piece.placeholder(f"input_{len(inputs)}")
+                node = piece.placeholder(f"input_{len(inputs)}")
+            node.target = node.name  # which is unique, also among nodes that nn.Sequential has named alike
+            return node
         if isinstance(value, torch.nn.Module):
             constants[name := f"part_{len(constants)}"] = value
             return piece.get_attr(name)
@@ -203,7 +232,7 @@ def cut(graph: Graph, chosen: Sequence[Any], values: Values, apart: bool = False
         if not apart and node in made:
             return made[node]
         if apart or node not in given:
-            given[node] = pytree.tree_map(feed, values[node])
+            given[node] = pytree.tree_map(lambda value: feed(value, _is_weight(node)), values[node])
         return given[node]
 
     def is_used_outside(node: Any) -> bool:
@@ -218,8 +247,8 @@ def cut(graph: Graph, chosen: Sequence[Any], values: Values, apart: bool = False
         return [made[node] if value is not None else argument(node.args[0])]  # an assignment gives its target
 
     with piece.inserting_before(start):
-        for node in chosen:
-            made[node] = piece.node_copy(node, argument)
+        for node in _with_modes(graph, chosen):
+            made[node] = piece.node_copy(node, made.__getitem__ if _switches_mode(node) else argument)
             if node.op == "call_module":
                 constants[node.target] = graph.constants[node.target]
         wanted = [node for node in chosen if apart or is_used_outside(node) or not node.users]
