@@ -164,3 +164,16 @@ def f(x, weight, state):
 torch.compile(f, backend=backend)(torch.randn(n, n), torch.randn(n, n, requires_grad=True), torch.zeros(n, n))
 """
     assert place(verdict(script).failure) == ("torch.cos", None, "return torch.cos(state + weight)", 1)
+
+
+def test_an_operator_that_works_in_place_is_tried_alone(verdict):
+    script = """
+        def backend(graph, inputs):
+            for node in graph.graph.find_nodes(op="call_function", target=torch.nn.functional.relu):
+                node.target = torch.nn.functional.silu
+            graph.recompile()
+            return graph
+        model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.ReLU(inplace=True))
+        torch.compile(model, backend=backend)(torch.randn(8, 4))
+    """
+    assert place(verdict(script).failure)[:2] == ("torch.nn.functional.relu", "1")

@@ -85,6 +85,14 @@ def _is_weight(node: Any) -> bool:
     return node.op == "placeholder" and bool(node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type"))
 
 
+def _needs_a_copy(node: Any, users: set[Any], values: Values) -> bool:
+    """As an input of a piece, a result with a gradient becomes a leaf, which no operator may change in place."""
+    if node.op == "placeholder" or getattr(tensor := values[node], "grad_fn", None) is None:
+        return False
+    assigns = any(user.target is operator.setitem and user.args[0] is node for user in users)
+    return assigns or (tensor._version > 0 and any(values[user] is tensor for user in users))
+
+
 def _switches_mode(node: Any) -> bool:
     """Dynamo's graph has such a node at each end of a `with` block for gradients, autocast or inference."""
     return node.op == "call_function" and getattr(node.target, "__name__", "") in _SWITCHES
@@ -233,6 +241,8 @@ def cut(graph: Graph, chosen: Sequence[Any], values: Values, apart: bool = False
             return made[node]
         if apart or node not in given:
             given[node] = pytree.tree_map(lambda value: feed(value, _is_weight(node)), values[node])
+            if _needs_a_copy(node, inside.intersection(node.users), values):
+                given[node] = piece.call_method("clone", (given[node],))
         return given[node]
 
     def is_used_outside(node: Any) -> bool:
