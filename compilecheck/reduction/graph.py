@@ -177,9 +177,8 @@ class EditableGraph:
             if widened and dtype in _TOLERANCES:
                 arguments.append(f"{names[name]}.double()")
             elif name in self.style.parameters:
-                is_leaf = (
-                    name in self._differentiable(nodes) and self.captured.grad_enabled
-                )  # of which a copy would not get the gradient
+                # A copy would keep the gradient from reaching the input.
+                is_leaf = name in self._differentiable(nodes) and self.captured.grad_enabled
                 arguments.append(names[name] if is_leaf else f"torch.nn.Parameter({names[name]}.clone(), False)")
             else:
                 arguments.append(f"{names[name]}.clone()" if writes and dtype else names[name])
