@@ -152,6 +152,7 @@ def test_the_names_inside_a_sequential_do_not_mix_with_a_pieces_inputs(verdict):
     [
         ("torch.no_grad()", "torch.mm(x, weight, out=state)"),
         ("torch.autocast('cpu', torch.bfloat16)", "state = (x.bfloat16() @ weight).float()"),
+        ("torch.inference_mode(), torch.autocast('cpu')", "state.copy_(x.bfloat16() @ weight)"),
     ],
 )
 def test_a_piece_keeps_the_blocks_without_which_its_operators_cannot_run(verdict, block, line):

@@ -117,7 +117,7 @@ class PieceTester:
         if backend is None and not self.dynamic:  # Dynamo cannot trace all that may be in a graph of Inductor
             own = torch.fx.GraphModule(piece.module, piece.module.graph.__deepcopy__())
             return compile_fx.compile_fx(own, piece.inputs)
-        return torch._dynamo.optimize(backend or "inductor", dynamic=self.dynamic)(piece.module.forward)
+        return torch._dynamo.optimize(backend or "inductor", dynamic=self.dynamic)(piece.for_dynamo())
 
 
 def _exercise(compiled: Compiled, piece: Subgraph, backward: bool) -> None:

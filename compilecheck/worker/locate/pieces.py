@@ -1,6 +1,7 @@
 """The values in a graph, and any set of its nodes as a graph of its own."""
 
 import operator
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -207,6 +208,28 @@ class Subgraph:
     module: Any
     inputs: list[Any]
     makers: list[Any]  # for each output, the node of the whole graph that gives it
+
+    def for_dynamo(self) -> Callable[..., Any]:
+        """Its function, with `with` statements again: Dynamo 2.9 cannot trace the nodes that it made of them."""
+        if not any(map(_switches_mode, self.module.graph.nodes)):
+            return self.module.forward
+        own = torch.fx.GraphModule(self.module, self.module.graph.__deepcopy__())
+        with own.graph.on_generate_code(lambda _: _with_statements):
+            own.recompile()
+        return own.forward
+
+
+def _with_statements(body: list[str]) -> list[str]:
+    lines, depth = [], 0
+    for line in "".join(body).splitlines():
+        if entered := re.search(r"\._enter_(autocast|inference_mode)(\([^;]*\))", line):
+            lines.append(f"{'    ' * depth}with torch.{entered[1]}{entered[2]}:")
+            depth += 1
+        elif re.search(r"\._exit_(autocast|inference_mode)\(", line):
+            depth -= 1
+        else:
+            lines.append("    " * depth + line)
+    return ["\n".join(lines)]
 
 
 def cut(graph: Graph, chosen: Sequence[Any], values: Values, apart: bool = False, sizes_in: bool = False) -> Subgraph:
