@@ -313,3 +313,22 @@ def test_jumps_in_the_gradient_of_relu_excuse_no_common_factor(first_verdict, fa
     """
     trial = first_verdict(script).trial
     assert trial.status == status, trial
+
+
+@pytest.mark.parametrize(
+    ("loss", "backend", "status"), [("square().mean()", "'inductor'", "pass"), ("sum()", "without_gradient", "fail")]
+)
+def test_a_gradient_of_zero_is_right_only_where_eagers_is_mere_rounding(first_verdict, loss, backend, status):
+    """The rows have length 1, so their mean square is a constant, and their sum is not."""
+    script = f"""
+        def without_gradient(graph, inputs):
+            return lambda *args: [each.detach() + 0 * each for each in graph(*args)]
+        torch.manual_seed(0)
+        layer = torch.nn.Linear(64, 64).bfloat16()
+        def unit_rows(x):
+            h = layer(x).relu()
+            return torch.nn.functional.normalize(h.float() + (0.1 * h.sin()).float())
+        torch.compile(unit_rows, backend={backend})(torch.randn(64, 64).bfloat16()).{loss}.backward()
+    """
+    trial = first_verdict(script).trial
+    assert trial.status == status, trial

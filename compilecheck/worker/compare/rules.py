@@ -23,6 +23,7 @@ WORSE = 3  # how many times eager's own error is "clearly worse"
 _BOLD_WORSE, _GAIN_WORSE = 1.25, 5  # the same for the coarser runs, and for a common factor
 _LEAST_GAIN = 1e-3
 _ALL_GAIN, _SOME_GAIN = 0.95, 0.7  # of a difference: the share that a common factor explains, wholly and in part
+_ALL_ROUNDING = 0.5  # a result is mere rounding if every correct run strays by more than this share of it
 _LEAST_BREADTH = 8  # among fewer elements, a difference can look like a common factor by luck
 _WHOLE, _BLOCKS = 1 << 24, 1 << 16  # a larger result is judged by a sample
 _STRAY_SHARE, _STRAYS = 0.01, 2  # of the masks and indices that are saved for backward, so many may differ by luck
@@ -318,6 +319,8 @@ class _Values:
         if min(own, from_exact) <= max(floor, _LEAST_GAIN) or not (variants := self._variants()):
             return False
         others = variants if exact is None else [*variants, exact]
+        if all(measures.norm(other - self.eager) > _ALL_ROUNDING * measures.norm(self.eager) for other in others):
+            return False  # a result that is 0 in theory: eager's is only a remainder, and has no scale to keep
         if not self.evidence.jumps:
             return own > _GAIN_WORSE * max(measures.gain(other, self.eager) for other in others)
         # A jump can be of any size, but it adds or drops a few terms, and so does not scale every element alike.
