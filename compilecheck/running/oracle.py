@@ -160,7 +160,8 @@ class Oracle:
 
     def _key(self, request: Request, job: Job) -> str:
         work = [value for name, value in vars(job).items() if name not in ("cwd", "memory_limit")]
-        around = [request.target.digest, self._variables, request.place.environment.id]
+        # Another interpreter may hold a patched torch of the same version.
+        around = [request.target.digest, self._variables, request.place.environment.id, request.place.spec.python]
         purpose = request.purpose
         how = [purpose is Purpose.FRESH, purpose.confirms_known, purpose.keeps_attempt, purpose.is_listed]
         return hashlib.sha256(_as_json([work, around, how]).encode()).hexdigest()[:24]

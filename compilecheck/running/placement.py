@@ -109,8 +109,8 @@ def describe(runner: Runner, python: str, target: Scenario, settings: Settings) 
 def interpreter(path: str | None) -> str:
     if path is None:
         return sys.executable
-    expanded = Path(path).expanduser()
-    found = shutil.which(str(expanded / "bin" / "python") if expanded.is_dir() else str(expanded))
+    expanded = os.path.expanduser(path)  # a Path would drop the ./ that keeps the PATH from being searched
+    found = shutil.which(os.path.join(expanded, "bin", "python") if os.path.isdir(expanded) else expanded)
     if found is None:
         raise UsageError(f"--python {path} is no program. Give the path of an interpreter that has torch.")
     return os.path.abspath(found)  # not resolved: a virtual environment's python is a link

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -48,6 +49,17 @@ def test_only_the_trials_of_an_unchanged_script_are_resumed(cli):
     assert [resumed(), resumed()] == [0, 4]
     Path("s.py").write_text("n = 20  # changed\n")
     assert resumed() == 0
+
+
+def test_no_trial_is_resumed_under_another_python_with_the_same_versions(cli):
+    """Its torch may be a patched copy."""
+
+    def resumed(*options):
+        assert cli(*SWEEP, "--json", "run.json", "--resume", *options).code == 0
+        return sum(trial.resumed for trial in Report.load("run.json").trials)
+
+    Path("patched").symlink_to(sys.executable)
+    assert [resumed(), resumed("--python", "./patched"), resumed("--python", "./patched")] == [0, 0, 4]
 
 
 def test_a_shard_with_no_points_is_complete(cli):
