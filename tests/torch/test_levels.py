@@ -332,3 +332,13 @@ def test_a_gradient_of_zero_is_right_only_where_eagers_is_mere_rounding(first_ve
     """
     trial = first_verdict(script).trial
     assert trial.status == status, trial
+
+
+@pytest.mark.parametrize(("factor", "status"), [(1, "pass"), (1.001, "fail")])
+def test_normal_numbers_in_float64_are_judged_by_the_precision_that_they_have(first_verdict, factor, status):
+    script = f"""
+        function = lambda x: x + torch.randn_like(x) * ({factor} if torch.compiler.is_compiling() else 1)
+        torch.compile(function)(torch.ones(300, dtype=torch.float64))
+    """
+    trial = first_verdict(script).trial
+    assert trial.status == status, trial

@@ -22,6 +22,7 @@ from compilecheck.worker.compare.tensor_copies import is_plain
 
 # Their gradients jump at some value, so the least rounding there changes a gradient by a whole term.
 _KINKED = re.compile(r"(leaky_|_p)?relu|threshold|hard(tanh|swish|sigmoid)|clamp|abs|(adaptive_)?max|min|a(max|min)")
+_NORMAL = re.compile("randn|normal")
 _SUMS = ("sum", "mean", "nansum", "cumsum", "dot", "mv", "mm", "bmm")  # Inductor writes out small products itself
 
 
@@ -50,6 +51,8 @@ class Wobble(TorchDispatchMode):
         result = op(*args, **kwargs)
         if name == "convolution" and result.is_cuda and not all(each.isfinite().all() for each in args[:2]):
             return _with_other_algorithm(op, args, result)
+        if is_random(op) and _NORMAL.search(name) and _is_float(result):
+            self.round_normal_numbers(result)
         if op.is_view or is_random(op) or op.namespace != "aten":
             return result
         if name in UNINITIALISED:
@@ -78,6 +81,10 @@ class Wobble(TorchDispatchMode):
             if "batch_norm" in name and _is_float(outputs[0]) and outputs[0].dim() > 1 and outputs[0].numel():
                 self._shift_channels(outputs[0])
         return result
+
+    def round_normal_numbers(self, numbers: torch.Tensor) -> None:
+        """A kernel makes them in float32 whatever their dtype, with a `log` and a `cos` of its own."""
+        numbers.mul_(1 + self._noise(numbers) * 4 * torch.finfo(torch.float32).eps)
 
     def _shuffled(self, args: Any, dims: int) -> tuple[Any, ...]:
         """Which of two values for one place wins is left open."""

@@ -19,6 +19,7 @@ from compilecheck.worker.compare.lending import address, written_arguments
 from compilecheck.worker.compare.philox import Cut, NodeNumbers
 from compilecheck.worker.compare.surroundings import CannotReplay
 from compilecheck.worker.compare.tensor_copies import Copier, wide_dtype
+from compilecheck.worker.compare.wobble import Wobble
 from compilecheck.worker.hooks.graph_runs import Graph
 
 _ROOM = 16  # a value stays on a crowded GPU only if so many more like it would fit
@@ -179,6 +180,8 @@ class Twin:
             kind, int(seed) ^ self._variant.other_seeds, count, seed.device, by_triton, (*bounds,), cut
         )
         values = stream.values().view(size)
+        if kind == "randn" and isinstance(self._variant.mode, Wobble):
+            self._variant.mode.round_normal_numbers(values)
         self.draws.append(Draw(kind, node.name, stream, shape=tuple(size)))
         return values
 
