@@ -8,6 +8,8 @@ from support import planted
 HALF_WRITTEN = "torch.cat([x, torch.empty_like(x)])"
 DEEP = "torch.layer_norm(x @ x @ x @ x @ x @ x, [n])"
 WITH_F = "import torch.nn.functional as F\nx = torch.randn(n)"
+FIRST_TRUE = "x = torch.arange(n) > 5"
+TWO_TIED = "x = torch.tensor([0.0, 2, 2])"
 QUICK = "torch.compile(torch.sin, backend='eager')(torch.ones(3))"
 CANCELLING_BIAS = """
 norm = torch.compile(torch.nn.BatchNorm2d(4), backend="aot_eager_decomp_partition")
@@ -42,8 +44,11 @@ torch.compile(lambda x: x + 1, backend="eager")(torch.ones(3).as_subclass(Forget
         (planted(True, "y.nan_to_num()", "x.log()"), "wrong output"),
         (planted(True, "y + 1", "x.char()", "x = torch.tensor([5.0, 1e9])"), "wrong output"),
         (planted(True, "y + 1", "{'a': [x.sin(), 3]}"), "wrong output"),
-        (planted(True, "y * 0", "x.argmax()", "x = torch.tensor([0.0, 2, 2])"), "wrong output"),
-        (planted(True, "y * 0 + 1", "x.topk(2)[1]", "x = torch.tensor([0.0, 2, 2])"), "wrong output"),
+        (planted(True, "y * 0", "x.argmax()", TWO_TIED), "wrong output"),
+        (planted(True, "y * 0 + 1", "x.topk(2)[1]", TWO_TIED), "wrong output"),
+        (planted(True, "y + 1", "x.int().argmax()", FIRST_TRUE), "wrong output"),
+        (planted(True, "y - 1", "x.max(0).indices + torch.arange(n).sin()", FIRST_TRUE), "wrong output"),
+        (planted(True, "y + 9", "x.argmax() + x.sin()", TWO_TIED), "wrong output"),
         (planted(True, "y + 1", "x * 2", "import numpy\nx = numpy.ones(n)"), "wrong output"),
         (planted(True, "(y.long() - 2).to(torch.uint64)", "x.to(torch.uint64)", "x = torch.arange(n)"), "wrong output"),
         (planted(True, "y.double()"), "wrong output dtype"),
@@ -83,15 +88,13 @@ def test_two_values_that_differ_are_shown_with_enough_digits(first_verdict):
 @pytest.mark.parametrize(
     "script",
     [
-        planted(True, "y + 1", "x.argmax()", "x = torch.tensor([0.0, 2, 2])"),
+        planted(True, "y + 1", "x.argmax()", TWO_TIED),
         planted(True, "y * (1 + 2e-7)"),
         planted(True, "(args[0].double() + 1e4 - 1e4).float()", "x + 1e4 - 1e4"),
         planted(True, "args[0].clone()", "x * 6e4 / 6e4", "x = torch.full((n,), 3.0).half()"),
         planted(True, "y.nan_to_num(0, 0)", "x * 6e4 / 6e4", "x = torch.full((n,), 3.0).half()"),
         planted(True, "y + torch.tensor([0, 1]).char()", "x.char()", "x = torch.tensor([5.0, 1e9])"),
-        planted(
-            True, "y + 1", "torch.tensor([5.0, 6, 7]).gather(0, x.argmax()[None])", "x = torch.tensor([0.0, 2, 2])"
-        ),
+        planted(True, "y + 1", "torch.tensor([5.0, 6, 7]).gather(0, x.argmax()[None])", TWO_TIED),
         planted(True, "y.index_fill(0, torch.tensor(n), torch.nan)", HALF_WRITTEN),
         planted(True, "y.index_fill(0, torch.tensor(n), 2**40)", HALF_WRITTEN, "x = torch.arange(n)"),
         planted(False, body="F.dropout(x + 0 * torch.rand(1) if torch.compiler.is_compiling() else x)", setup=WITH_F),
@@ -142,6 +145,8 @@ def test_no_false_alarm(verdict, script):
         (f"import sys\n{QUICK}\nsys.exit()\n{QUICK}", "inconclusive", "exited early"),
         (f"import os\n{QUICK}\nos._exit(0)", "inconclusive", "exited early"),
         (DRAWS_A_SIZE, "inconclusive", "other random numbers"),
+        (planted(True, "y - 1", "x.argmax() + x.sin()", TWO_TIED), "inconclusive", "several tied values"),
+        (planted(True, "y + 0.5", "x.topk(1)[1] + x.sin()", TWO_TIED), "inconclusive", "several tied values"),
         (
             "from functorch.compile import aot_function\n"
             "aot_function(torch.sin, lambda graph, inputs: lambda x: 1 / 0)(torch.ones(3))",

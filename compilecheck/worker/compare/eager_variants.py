@@ -17,6 +17,7 @@ from compilecheck.worker.compare.tensor_copies import wide_dtype
 # Operators that pick positions by value, with the dimension that they use by default.
 SELECTING = {"argmax": None, "argmin": None, "max": None, "min": None, "topk": -1, "sort": -1, "kthvalue": -1}
 SELECTING |= {"median": None, "nanmedian": None, "mode": -1, "cummax": None, "cummin": None}
+_FIRST_WINS = ("argmax", "argmin", "max", "min")  # torch documents which of several equal values these choose
 UNINITIALISED = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided")
 _PICKING = ("embedding", "index", "index_select", "gather")  # they round nothing
 _LARGE = 1 << 23
@@ -138,6 +139,8 @@ def selection_of(op: Any, args: Any, kwargs: dict[str, Any], result: Any) -> Sel
     dim = named.get("dim", SELECTING[name])
     if named.get("stable") or args[0].dim() == 0 or args[0].numel() == 0:
         return None
+    if name in _FIRST_WINS and not args[0].is_floating_point():
+        return None  # no rounding makes or breaks a tie here, and programs rely on the first, as in `mask.argmax()`
     values, dim = (args[0].flatten(), 0) if dim is None else (args[0], dim)
     shape = list(values.shape)
     shape[dim] = -1

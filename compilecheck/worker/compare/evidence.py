@@ -67,6 +67,13 @@ class Evidence(abc.ABC):
     def wobbled(self) -> list[Results]:
         return list(filter(None, map(self._attempt, self._wobbles)))
 
+    @functools.cached_property
+    def with_other_ties(self) -> list[Results]:
+        """Wobbled runs that also break ties at random. Empty if there is no tie."""
+        if not self.wobbled or not any(each.met_a_tie for each in self._wobbles):
+            return []
+        return list(filter(None, (self._attempt(Wobble(seed, breaks_ties=True)) for seed in range(_WOBBLES))))
+
     @property
     def jumps(self) -> bool:
         """Whether these are gradients through an operator such as ReLU, which rounding can change abruptly."""

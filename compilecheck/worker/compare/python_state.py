@@ -44,7 +44,8 @@ def _is_decided(path: str, fact: Fact, evidence: CallEvidence) -> bool:
         return False
     if evidence.as_if_compiled.facts.get(path) != expected:
         return False
-    others = [run.facts[path] for run in (evidence.float64, *evidence.wobbled) if path in run.facts]
+    runs = (evidence.float64, *evidence.wobbled, *evidence.with_other_ties)
+    others = [run.facts[path] for run in runs if path in run.facts]
     if isinstance(fact, float) and isinstance(expected, float):
         spread = max((abs(other - expected) for other in others if isinstance(other, float)), default=0)
         return not abs(fact - expected) <= rules.WORSE * spread

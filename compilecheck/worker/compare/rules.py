@@ -192,6 +192,7 @@ class _Values:
         self.got, self.eager = _computable(got), _computable(eager)
         self.is_unsigned = not eager.dtype.is_signed
         self.undefined = torch.zeros_like(self.eager, dtype=torch.bool)
+        self.may_follow_a_tie = False
 
     def _from(self, results: Results) -> torch.Tensor | None:
         other = _dense(results.get(self.path))
@@ -209,11 +210,14 @@ class _Values:
             self.undefined = poisoned.isnan() & ~zeroed.isnan() if zeroed.is_floating_point() else poisoned != zeroed
             self.got, self.eager = self.got.masked_fill(self.undefined, 0), self.eager.masked_fill(self.undefined, 0)
 
+    def _from_each(self, runs: list[Results]) -> list[torch.Tensor]:
+        return [other for other in map(self._from, runs) if other is not None]
+
     def _variants(self) -> list[torch.Tensor]:
-        return [other for other in map(self._from, self.evidence.wobbled) if other is not None]
+        return self._from_each([*self.evidence.wobbled, *self.evidence.with_other_ties])
 
     def _bold_variants(self) -> list[torch.Tensor]:
-        return [other for other in map(self._from, self.evidence.boldly_wobbled) if other is not None]
+        return self._from_each(self.evidence.boldly_wobbled)
 
     def wrong_integers(self) -> torch.Tensor:
         self._forget_uninitialised()
@@ -287,7 +291,7 @@ class _Values:
             wrong &= self.eager.isfinite() | ~exact.to(precision).isfinite()  # eager has no answer to hold against it
         if not wrong.any() or tolerance.given:
             return wrong
-        variants = self._variants()
+        variants = self._from_each(self.evidence.wobbled)
         wrong &= beyond(self.eager, strays := measures.noise(self.eager, variants))
         noise = measures.largest(strays)
         for other in variants:
@@ -304,6 +308,11 @@ class _Values:
             wrong &= beyond(self.eager, measures.noise(self.eager, own))
         elif not wrong.any() and swings and is_output(self.path):
             self._warn_of_swings()
+        if wrong.any() and (tied := self._from_each(self.evidence.with_other_ties)):
+            # Another choice can move a result by any amount, so only meeting such a run's value shows it to be right.
+            for other in tied:
+                wrong &= beyond(other, strays)
+            self.may_follow_a_tie = not (wrong & beyond(self.eager, measures.noise(self.eager, tied))).any()
         return wrong
 
     def _warn_of_swings(self) -> None:
@@ -335,7 +344,7 @@ class _Values:
         own = self._from(self.evidence.by_torchs_formulas)
         if own is None or not 0 < measures.norm(own - self.eager) < 1e-3 * measures.norm(self.eager):
             return []
-        return [other for other in map(self._from, self.evidence.wobbled_by_torchs_formulas) if other is not None]
+        return self._from_each(self.evidence.wobbled_by_torchs_formulas)
 
     def _remember_rounding(self, exact: torch.Tensor, precision: torch.dtype) -> None:
         """Spare later calls the float64 run, if eager's error is no more than this precision explains."""
@@ -375,6 +384,8 @@ class _Values:
             if is_alike or (self.evidence.doubt and spread):
                 self.evidence.may_have_drawn_otherwise = True
                 return Difference("values", f"compiled may have drawn other random numbers ({detail})", False)
+        if self.may_follow_a_tie:
+            return Difference("values", f"compiled may have chosen another of several tied values ({detail})", False)
         if exact is None and not self.evidence.wobbled and distance < 0.05 * measures.norm(self.eager.double()):
             return Difference("values", f"no float64 run was possible to judge a small gap ({detail})", False)
         return Difference("values", detail)

@@ -27,16 +27,16 @@ _SUMS = ("sum", "mean", "nansum", "cumsum", "dot", "mv", "mm", "bmm")  # Inducto
 
 
 class Wobble(TorchDispatchMode):
-    """Rounds inexact results differently, and breaks ties differently, at random.
+    """Rounds inexact results differently, at random.
 
     Exact results stay exact, so no bug at an exact value is excused.
     """
 
-    def __init__(self, seed: int, bold: bool = False) -> None:
-        """A `bold` run rounds in steps that are four times as coarse."""
+    def __init__(self, seed: int, bold: bool = False, breaks_ties: bool = False) -> None:
+        """A `bold` run rounds in steps that are four times as coarse. One that `breaks_ties` does so at random."""
         super().__init__()
-        self._seed, self._lost_bits = seed, 2 * bold
-        self.met_a_kink = False
+        self._seed, self._lost_bits, self._breaks_ties = seed, 2 * bold, breaks_ties
+        self.met_a_kink = self.met_a_tie = False
         self._sources: dict[torch.device, torch.Generator] = {}  # the program's own streams must not move
         self._products = WeakIdKeyDictionary()  # for what may be a product, which of its elements were rounded
 
@@ -61,7 +61,9 @@ class Wobble(TorchDispatchMode):
             return _cast_otherwise(args[0], result)
         selection = selection_of(op, args, kwargs, result)
         if selection and name in SELECTING and not name.startswith("cum"):
-            return self._choose_again(op, args, kwargs, selection)
+            again = self._choose_again(op, args, kwargs, selection)
+            self.met_a_tie |= not torch.equal(pytree.tree_leaves(again)[-1].flatten(), selection.indices.flatten())
+            return again if self._breaks_ties else op(*args, **kwargs)  # `again` may have written to `out`
         outputs = pytree.tree_leaves(result)
         if any(_is_float(output) for output in outputs):
             terms = max((leaf.numel() for leaf in pytree.tree_leaves(args) if _is_float(leaf)), default=1)
