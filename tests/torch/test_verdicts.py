@@ -9,6 +9,9 @@ HALF_WRITTEN = "torch.cat([x, torch.empty_like(x)])"
 DEEP = "torch.layer_norm(x @ x @ x @ x @ x @ x, [n])"
 WITH_F = "import torch.nn.functional as F\nx = torch.randn(n)"
 FIRST_TRUE = "x = torch.arange(n) > 5"
+# Rounding decides on which side of the threshold the first element lies, and no other.
+STEP = "(x.sin() > float.fromhex('0x1.aed54cp-1')) + x.cos()"
+AT_A_THRESHOLD = "x = torch.linspace(1, 0, 400)"
 TWO_TIED = "x = torch.tensor([0.0, 2, 2])"
 QUICK = "torch.compile(torch.sin, backend='eager')(torch.ones(3))"
 CANCELLING_BIAS = """
@@ -48,6 +51,7 @@ torch.compile(lambda x: x + 1, backend="eager")(torch.ones(3).as_subclass(Forget
         (planted(True, "y * 0 + 1", "x.topk(2)[1]", TWO_TIED), "wrong output"),
         (planted(True, "y + 1", "x.int().argmax()", FIRST_TRUE), "wrong output"),
         (planted(True, "y - 1", "x.max(0).indices + torch.arange(n).sin()", FIRST_TRUE), "wrong output"),
+        (planted(True, "y.flip(0)", STEP, AT_A_THRESHOLD), "wrong output"),
         (planted(True, "y + 9", "x.argmax() + x.sin()", TWO_TIED), "wrong output"),
         (planted(True, "y + 1", "x * 2", "import numpy\nx = numpy.ones(n)"), "wrong output"),
         (planted(True, "(y.long() - 2).to(torch.uint64)", "x.to(torch.uint64)", "x = torch.arange(n)"), "wrong output"),
@@ -89,6 +93,7 @@ def test_two_values_that_differ_are_shown_with_enough_digits(first_verdict):
     "script",
     [
         planted(True, "y + 1", "x.argmax()", TWO_TIED),
+        planted(True, "y + (torch.arange(400) == 0)", STEP, AT_A_THRESHOLD),
         planted(True, "y * (1 + 2e-7)"),
         planted(True, "(args[0].double() + 1e4 - 1e4).float()", "x + 1e4 - 1e4"),
         planted(True, "args[0].clone()", "x * 6e4 / 6e4", "x = torch.full((n,), 3.0).half()"),
@@ -112,6 +117,7 @@ def test_two_values_that_differ_are_shown_with_enough_digits(first_verdict):
     ],
     ids=[
         "tie",
+        "the other side of a threshold",
         "rounding",
         "better than eager",
         "overflow in eager",
@@ -145,6 +151,7 @@ def test_no_false_alarm(verdict, script):
         (f"import sys\n{QUICK}\nsys.exit()\n{QUICK}", "inconclusive", "exited early"),
         (f"import os\n{QUICK}\nos._exit(0)", "inconclusive", "exited early"),
         (DRAWS_A_SIZE, "inconclusive", "other random numbers"),
+        (planted(True, "y + (torch.arange(400) == 9) * 2", STEP, AT_A_THRESHOLD), "inconclusive", "make it jump"),
         (planted(True, "y - 1", "x.argmax() + x.sin()", TWO_TIED), "inconclusive", "several tied values"),
         (planted(True, "y + 0.5", "x.topk(1)[1] + x.sin()", TWO_TIED), "inconclusive", "several tied values"),
         (

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import statistics
 from typing import Any
 
 import torch
@@ -24,6 +25,7 @@ _BOLD_WORSE, _GAIN_WORSE = 1.25, 5  # the same for the coarser runs, and for a c
 _LEAST_GAIN = 1e-3
 _ALL_GAIN, _SOME_GAIN = 0.95, 0.7  # of a difference: the share that a common factor explains, wholly and in part
 _ALL_ROUNDING = 0.5  # a result is mere rounding if every correct run strays by more than this share of it
+_WIDE = 0.1  # a spread is wide if it would excuse an error of this share of the largest value
 _LEAST_BREADTH = 8  # among fewer elements, a difference can look like a common factor by luck
 _WHOLE, _BLOCKS = 1 << 24, 1 << 16  # a larger result is judged by a sample
 _STRAY_SHARE, _STRAYS = 0.01, 2  # of the masks and indices that are saved for backward, so many may differ by luck
@@ -192,7 +194,7 @@ class _Values:
         self.got, self.eager = _computable(got), _computable(eager)
         self.is_unsigned = not eager.dtype.is_signed
         self.undefined = torch.zeros_like(self.eager, dtype=torch.bool)
-        self.may_follow_a_tie = False
+        self.doubt: str | None = None  # why the elements that count as wrong may be right after all
 
     def _from(self, results: Results) -> torch.Tensor | None:
         other = _dense(results.get(self.path))
@@ -292,18 +294,23 @@ class _Values:
         if not wrong.any() or tolerance.given:
             return wrong
         variants = self._from_each(self.evidence.wobbled)
-        wrong &= beyond(self.eager, strays := measures.noise(self.eager, variants))
-        noise = measures.largest(strays)
+        strays = measures.noise(self.eager, variants)
+        allowed, size = WORSE * measures.largest(strays), measures.largest(self.eager)
+        swings = allowed > size > 0
         for other in variants:
             wrong &= (other.isfinite() & self.eager.isfinite()) | measures.same(other, self.eager)
+        if swings and exact is not None:
+            # Near a pole eight runs do not show how far rounding can go. It can go as far as the float64 run.
+            wrong &= ~(((self.got - self.eager) * (exact - self.got) >= 0) & self.got.isfinite())
+        differing, wrong = wrong, wrong & beyond(self.eager, strays)
+        if not wrong.any() and is_output(self.path) and allowed > _WIDE * size > 0:
+            wrong = self._wrong_as_a_whole(differing, variants)
+            if wrong.any():
+                return wrong
         if wrong.any() and self.evidence.jumps:
             # Eight runs can all miss a jump that the compiled run met. Coarser ones meet it, and it is no larger there.
             wrong &= beyond(self.eager, measures.noise(self.eager, self._bold_variants()) * _BOLD_WORSE / WORSE)
             self.evidence.allowed_for_jumps = True
-        swings = WORSE * noise > measures.largest(self.eager) > 0
-        if swings and exact is not None:
-            # Near a pole eight runs do not show how far rounding can go. It can go as far as the float64 run.
-            wrong &= ~(((self.got - self.eager) * (exact - self.got) >= 0) & self.got.isfinite())
         if wrong.any() and (own := self._own_formula()):
             wrong &= beyond(self.eager, measures.noise(self.eager, own))
         elif not wrong.any() and swings and is_output(self.path):
@@ -312,8 +319,19 @@ class _Values:
             # Another choice can move a result by any amount, so only meeting such a run's value shows it to be right.
             for other in tied:
                 wrong &= beyond(other, strays)
-            self.may_follow_a_tie = not (wrong & beyond(self.eager, measures.noise(self.eager, tied))).any()
+            if not (wrong & beyond(self.eager, measures.noise(self.eager, tied))).any():
+                self.doubt = "compiled may have chosen another of several tied values"
         return wrong
+
+    def _wrong_as_a_whole(self, differing: torch.Tensor, variants: list[torch.Tensor]) -> torch.Tensor:
+        """One value that crosses a threshold in one run widens the spread for all elements, and so hides any error."""
+        distances = [measures.norm(other - self.eager) for other in variants]
+        nearest = min(measures.norm((self.got - other) * differing) for other in (self.eager, *self._variants()))
+        if nearest <= WORSE * statistics.median(distances):
+            return torch.zeros_like(differing)
+        if self.evidence.with_other_ties or nearest <= WORSE * max(distances):
+            self.doubt = "compiled differs by more than rounding usually explains, but rounding can make it jump"
+        return differing
 
     def _warn_of_swings(self) -> None:
         if self.evidence.is_about_a_call:
@@ -384,8 +402,8 @@ class _Values:
             if is_alike or (self.evidence.doubt and spread):
                 self.evidence.may_have_drawn_otherwise = True
                 return Difference("values", f"compiled may have drawn other random numbers ({detail})", False)
-        if self.may_follow_a_tie:
-            return Difference("values", f"compiled may have chosen another of several tied values ({detail})", False)
+        if self.doubt:
+            return Difference("values", f"{self.doubt} ({detail})", False)
         if exact is None and not self.evidence.wobbled and distance < 0.05 * measures.norm(self.eager.double()):
             return Difference("values", f"no float64 run was possible to judge a small gap ({detail})", False)
         return Difference("values", detail)
