@@ -12,11 +12,13 @@ from pathlib import Path
 from compilecheck.running import profiles
 
 # Without a GPU the baseline needs a profile too. To its advantage it starts no compile workers, which
-# would add seconds to its exit.
+# would add seconds to its exit. Autograd gets no thread of its own, because that thread often aborts a Python that
+# exits right after the backward pass.
 PROFILE = f"""
 import os, pathlib
 os.environ.update(TORCHINDUCTOR_COMPILE_THREADS="1", TRITON_DISABLE_LINE_INFO="1")
 import torch
+torch.autograd.set_multithreading_enabled(False)
 from compilecheck.worker.devices.profile import ProfileDevice
 from compilecheck.worker.patches import Patches
 toolchain = pathlib.Path("toolchain").absolute()
