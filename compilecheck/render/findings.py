@@ -96,7 +96,7 @@ def _in_own_terms(report: Report, rule: Rule) -> str:
 
 
 def _search(report: Report, search: Search, summary: bool) -> Iterator[Block]:
-    legend, name = phrases.Legend(report), search.param
+    legend, name = phrases.Legend(report, search.target), search.param
     own = (search.target, name)
     several = len({trial.signature for trial in report.own_trials if trial.signature}) > 1
     rules = [each for each in report.rules if (each.target, each.param) == own]

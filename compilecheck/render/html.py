@@ -41,7 +41,7 @@ class Chart:
 
 
 def _chart(report: Report, target: str, name: str, labels: dict[int, str]) -> Chart:
-    legend, low, high = phrases.Legend(report), min(labels), max(labels)
+    legend, low, high = phrases.Legend(report, target), min(labels), max(labels)
     seconds: dict[object, float] = {}
     timings: dict[object, Timing] = {}
     for trial in report.trials:

@@ -98,9 +98,13 @@ def runs(seen: dict[int, str]) -> list[tuple[str, str]]:
 class Legend:
     """A letter and a colour for each bug of a report, which either its identity or its signature may name."""
 
-    def __init__(self, report: Report) -> None:
+    def __init__(self, report: Report, target: str | None = None) -> None:
+        """A signature that several bugs share stands for the first of them, or for the first in the target."""
         bugs = dict.fromkeys(failure.bug for failure in report.failures)
         self._order = {bug: number for number, bug in enumerate(bugs)}
+        for trial in report.trials if target else ():
+            if trial.target == target and trial.signature and trial.identity in self._order:
+                self._order.setdefault(trial.signature, self._order[trial.identity])
         for failure in report.failures:
             self._order.setdefault(failure.id, self._order[failure.bug])
 

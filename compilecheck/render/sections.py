@@ -182,14 +182,14 @@ def _changes(report: Report, brief: bool) -> Iterator[Block]:
         )
     legend = phrases.Legend(report)
     ordered = sorted(report.changes, key=lambda change: (not change.worse, change.change == "known"))
-    rows = [
-        [Text(change.change, "failure0" if change.worse else ""), Text(change.subject)]
-        + [
-            legend.label(side) if side and not change.change.startswith(("more", "fewer")) else Text(side or "")
-            for side in (change.before, change.after)
-        ]
-        for change in ordered[: _BRIEF_ROWS if brief else None]
-    ]
+    rows = []
+    for change in ordered[: _BRIEF_ROWS if brief else None]:
+        failure = report.failure_after(change)
+        after = failure.bug if failure else change.after
+        before = after if change.change == "known" and change.before == change.after else change.before
+        is_count = change.change.startswith(("more", "fewer"))
+        sides = [legend.label(side) if side and not is_count else Text(side or "") for side in (before, after)]
+        rows.append([Text(change.change, "failure0" if change.worse else ""), Text(change.subject), *sides])
     if rows:
         yield Table(["change", "what", "before", "now"], rows)
     if len(rows) < len(ordered):

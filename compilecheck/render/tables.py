@@ -10,7 +10,7 @@ from compilecheck.exits import NO_VERDICT
 from compilecheck.render import phrases
 from compilecheck.render.document import inert, printable
 from compilecheck.render.sections import INCOMPLETE
-from compilecheck.report.model import Change, Report
+from compilecheck.report.model import Change, Failure, Report
 
 _MOST_ANNOTATIONS = 9  # GitHub keeps ten for a step, and adds one itself for the exit code
 
@@ -43,7 +43,7 @@ class _TestCase(NamedTuple):
     name: str
     outcome: str | None = None  # the name of JUnit's element; a pass has none
     message: str = ""
-    signature: str | None = None
+    failure: Failure | None = None
     seconds: float = 0
 
 
@@ -54,7 +54,7 @@ def _cases_of_changes(report: Report) -> Iterator[_TestCase]:
             yield _TestCase("changes", change.subject)
         else:
             outcome = "failure" if change.worse else "skipped"
-            yield _TestCase("changes", change.subject, outcome, change.change, change.after)
+            yield _TestCase("changes", change.subject, outcome, change.change, report.failure_after(change))
     changed = {change.subject for change in report.changes}
     for subject, result in (report.baseline or {}).get("results", {}).items():
         if result == "pass" and subject not in changed:
@@ -74,11 +74,11 @@ def _cases_of_trials(report: Report) -> Iterator[_TestCase]:
             "compile-only" if trial.compile_only else None,
         ]
         name = f"{' '.join(filter(None, parts)) or 'as given'} [{places.get(trial.environment, '')}]"
-        message = trial.reason or trial.status
-        yield _TestCase(trial.target, name, outcomes.get(trial.status), message, trial.signature, trial.seconds)
+        message, failure = trial.reason or trial.status, report.failure(trial.signature, trial.identity)
+        yield _TestCase(trial.target, name, outcomes.get(trial.status), message, failure, trial.seconds)
     if not report.trials:
         for failure in report.failures:
-            yield _TestCase("logs", failure.id, "failure", phrases.count(failure.count, "time"), failure.id)
+            yield _TestCase("logs", failure.id, "failure", phrases.count(failure.count, "time"), failure)
     if not report.complete:
         yield _TestCase("run", "everything that was planned ran", "error", " ".join([INCOMPLETE, *report.notes]))
 
@@ -90,14 +90,13 @@ def junit(report: Report) -> str:
     )
     seen: Counter[tuple[str, str]] = Counter()
     cases = _cases_of_changes(report) if report.action in ("nightly", "compare") else _cases_of_trials(report)
-    for group, name, outcome, message, signature, seconds in cases:
+    for group, name, outcome, message, failure, seconds in cases:
         group, name = printable(group), printable(name)
         seen[group, name] += 1
         if seen[group, name] > 1:  # GitLab shows only one case of a name, even if another one failed
             name = f"{name} ({seen[group, name]})"
         case = ElementTree.SubElement(suite, "testcase", classname=group, name=name, time=str(seconds))
         if outcome:
-            failure = report.failure(signature)
             message = f"{message}: {phrases.headline(failure)} ({phrases.where(failure)})" if failure else message
             ElementTree.SubElement(case, outcome, message=printable(message)).text = printable(
                 failure.traceback if failure else ""
@@ -122,11 +121,11 @@ def annotations(report: Report) -> list[str]:
     def value(text: str) -> str:
         return data(text).replace(":", "%3A").replace(",", "%2C")
 
-    worse = _distinct_first([change for change in report.changes if change.worse])
+    worse = _distinct_first(report)
     shown = worse if len(worse) <= _MOST_ANNOTATIONS else worse[: _MOST_ANNOTATIONS - 1]
     lines = []
     for change in shown:
-        failure = report.failure(change.after)
+        failure = report.failure_after(change)
         place = ""
         if failure and failure.user_line and not (file := os.path.relpath(failure.user_line.file)).startswith(".."):
             place = f"file={value(file)},line={failure.user_line.line},"
@@ -137,9 +136,12 @@ def annotations(report: Report) -> list[str]:
     return lines
 
 
-def _distinct_first(changes: list[Change]) -> list[Change]:
-    """One change for each failure comes before a second for any."""
+def _distinct_first(report: Report) -> list[Change]:
+    """What got worse. One change for each failure comes before a second for any."""
     firsts: dict[str | None, Change] = {}
-    for change in changes:
-        firsts.setdefault(change.after, change)
-    return [*firsts.values(), *(change for change in changes if change is not firsts[change.after])]
+    others = []
+    for change in (each for each in report.changes if each.worse):
+        failure = report.failure_after(change)
+        if firsts.setdefault(failure.bug if failure else change.after, change) is not change:
+            others.append(change)
+    return [*firsts.values(), *others]

@@ -26,25 +26,33 @@ class Ledger:
         self.trials: list[Trial] = []
         self.failures: dict[str, Failure] = {}  # by signature; a further bug with one signature adds its identity
         self.environments: dict[str, Environment] = {}
+        self._first_located: dict[tuple[str, str | None], str] = {}  # the identity for each target and signature
 
     def add(self, entry: Entry) -> None:
         self.trials.append(entry.trial)
         self.environments.setdefault(entry.environment.id, entry.environment)
         if failure := entry.failure:
-            key, known = self._key(failure), self.same_as(failure)
+            if failure.identity:
+                self._first_located.setdefault((entry.trial.target, failure.id), failure.identity)
+            key, known = self._key(entry.trial, failure), self.same_as(entry)
             if known is None or (failure.location and not known.location) or (failure.cause and not known.cause):
                 self.failures[key] = failure.model_copy(update={"count": known.count if known else 0})
             self.failures[key].count += 1
 
-    def same_as(self, failure: Failure) -> Failure | None:
-        return self.failures.get(self._key(failure))
+    def same_as(self, entry: Entry) -> Failure | None:
+        return self.failures.get(self._key(entry.trial, entry.failure)) if entry.failure else None
 
     def failure_of(self, trial: Trial) -> Failure | None:
-        return self.failures.get(f"{trial.signature} {trial.identity}") or self.failures.get(trial.signature or "")
+        first = self.failures.get(trial.signature or "")
+        return self.failures.get(f"{trial.signature} {self._identity(trial)}", first)
 
-    def _key(self, failure: Failure) -> str:
-        first = self.failures.get(failure.id, failure)
-        return failure.id if may_be_one(first.identity, failure.identity) else f"{failure.id} {failure.identity}"
+    def _identity(self, trial: Trial) -> str | None:
+        """A search does not locate the failure at each of its points. Those count for the one that it did locate."""
+        return trial.identity or self._first_located.get((trial.target, trial.signature))
+
+    def _key(self, trial: Trial, failure: Failure) -> str:
+        first, identity = self.failures.get(failure.id, failure), failure.identity or self._identity(trial)
+        return failure.id if may_be_one(first.identity, identity) else f"{failure.id} {identity}"
 
     def put_last(self, trials: Iterable[Trial]) -> None:
         """These trials, in this order and not as they finished."""

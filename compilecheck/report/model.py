@@ -374,8 +374,13 @@ class Report(Record):
         """Those of the target as it was given, without the variations that a diagnosis made."""
         return [trial for trial in self.trials if trial.variation is None]
 
-    def failure(self, signature: str | None) -> Failure | None:
-        return next((failure for failure in self.failures if failure.id == signature), None)
+    def failure(self, signature: str | None, identity: str | None = None) -> Failure | None:
+        """The identity chooses among the bugs that share the signature."""
+        alike = [failure for failure in self.failures if failure.id == signature]
+        return next((failure for failure in alike if failure.identity == identity), alike[0] if alike else None)
+
+    def failure_after(self, change: Change) -> Failure | None:
+        return self.failure(change.after, (self.baseline or {}).get("identities", {}).get(change.subject))
 
     def to_frame(self) -> "pandas.DataFrame":
         """One row for each trial, with a column for each parameter."""

@@ -5,7 +5,7 @@ import itertools
 import json
 import os
 import threading
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
@@ -66,7 +66,7 @@ class Oracle:
         self._asked: dict[str, Future[Verdict]] = {}
         self._running: dict[str, tuple[Request, threading.Event]] = {}  # the event cancels the trial
         self._timeouts = Timeouts(lambda request: self._key(request, request.job()))
-        self._confirmed: set[str] = set()
+        self._confirmed: defaultdict[str, set[str]] = defaultdict(set)  # the signatures of each target
         self._unfinished: dict[Future[Verdict], str] = {}
         self._dropped: set[str] = set()  # trials that had a thread when they were dropped, and have not ended yet
         self._closing = threading.Event()
@@ -187,7 +187,7 @@ class Oracle:
                     if self._timeouts.smaller_than(other) is not None:
                         cancel.set()
             self._on_trial(entry.trial)
-        failure = entry.failure and (self.ledger.same_as(entry.failure) or entry.failure)
+        failure = entry.failure and (self.ledger.same_as(entry) or entry.failure)
         return Verdict(request, entry.trial, failure, attempt)
 
     def _run(self, request: Request, job: Job, key: str) -> Judgement:
@@ -197,6 +197,10 @@ class Oracle:
                 raise OutOfBudget
             remaining = self.budget.take_trial()
             self._running[key] = request, cancel
+            # Another target's bug may have the same signature, so each confirms and locates its own.
+            confirmed = self._confirmed[request.target.name]
+            if request.chased.stand_in:  # it only repeats the failure of the program that it was made from
+                confirmed.update(*self._confirmed.values())
         alarm = None if remaining is None else threading.Timer(remaining, cancel.set)
         if alarm:
             alarm.start()
@@ -208,7 +212,7 @@ class Oracle:
 
         try:
             culprits = self.culprits if request.variation is None else None
-            return Steps(run, request.purpose, self._confirmed, culprits).conclude(job)
+            return Steps(run, request.purpose, confirmed, culprits).conclude(job)
         except Cancelled:
             if (smaller := self._timeouts.smaller_than(request)) is None:
                 raise OutOfBudget from None

@@ -28,15 +28,19 @@ class Culprits:
     recordings: dict[str, Recorded] = field(default_factory=dict)  # for each identity
 
     def asking(self, job: Job, found: Signature, attempt: Attempt, is_new: bool) -> Job | None:
-        """The job with a search for the culprit in it, if this failure can have one. Errors are searched once."""
-        seconds = max(_LEAST_SECONDS, attempt.seconds)
+        """The job with a search for the culprit in it, if this failure can have one.
+
+        An error is searched once. Wrong values and crashes are searched each time, as many bugs share a signature.
+        """
+        seconds, wanted = max(_LEAST_SECONDS, attempt.seconds), None
         if isinstance(outcome := attempt.outcome, outcomes.Mismatch):
-            wanted = _for_mismatch(outcome.discrepancy, attempt.decisive, seconds, self.known.get(found.id, []))
-        else:
-            wanted = _for_error(found, attempt, seconds) if is_new and found.stage != "dynamo" else None
+            wanted = _for_mismatch(outcome.discrepancy, attempt.decisive, seconds)
+        elif (is_new or found.kind != "exception") and found.stage != "dynamo":
+            wanted = _for_error(found, attempt, seconds)
         if wanted is None:
             return None
-        probes = (*job.probes, replace(wanted, record_in=self.record_in))
+        known = [] if found.kind == "exception" else list(self.known.get(found.id, []))
+        probes = (*job.probes, replace(wanted, known=known, record_in=self.record_in))
         early = wanted.expect == "compile error" and found.stage in stages.BEFORE_TRITON
         return replace(job, probes=probes, timeout=job.timeout + seconds, cubins="never" if early else job.cubins)
 
@@ -56,12 +60,12 @@ class Culprits:
         return located
 
 
-def _for_mismatch(seen: outcomes.Discrepancy, process: Process, seconds: float, known: list[Culprit]) -> Locate | None:
+def _for_mismatch(seen: outcomes.Discrepancy, process: Process, seconds: float) -> Locate | None:
     trait = seen.nature if seen.nature in _TRAITS and seen.part != "gradient" else None
     if not (trait or seen.nature in _OF_OPERATORS) or not (wrong := process.last(WrongCall)):
         return None
     may_move = wrong.direction == "forward"
-    return Locate("mismatch", wrong.number, wrong.number, seconds, list(known), may_move, trait=trait)
+    return Locate("mismatch", wrong.number, wrong.number, seconds, may_move=may_move, trait=trait)
 
 
 def _for_error(found: Signature, attempt: Attempt, seconds: float) -> Locate | None:

@@ -133,6 +133,26 @@ def test_a_crash_is_located_beside_parameters_that_need_gradients(verdict):
 
 @pinned
 @pytest.mark.long
+def test_two_crashes_with_one_signal_get_two_identities(verdict):
+    script = """
+        which = 0
+        n = 1
+        def quotient(a, b):
+            return a // b
+        def rest(a, b):
+            return torch.fmod(a, b)
+        torch.compile([quotient, rest][which])(*torch.tensor([[-(2**31)] * n, [-1] * n], dtype=torch.int32))
+    """
+    points = [{"which": 0}, {"which": 1}, {"which": 1, "n": 2}]
+    first, second, again = (verdict(script, params=each) for each in points)
+    assert first.failure.location.source == "return a // b"
+    assert second.failure.location.source == "return torch.fmod(a, b)"
+    assert first.failure.id == second.failure.id
+    assert first.trial.identity != second.trial.identity == again.trial.identity
+
+
+@pinned
+@pytest.mark.long
 def test_a_group_that_is_wrong_only_together_names_no_operator(verdict):
     found = verdict(CASES / "cpu" / "softmax_indexed_mask_keyerror.py").failure.location
     assert found.operator is None and "aten.amax.default" in found.operators, found

@@ -4,15 +4,17 @@ import io
 import re
 from dataclasses import replace
 from pathlib import Path
+from xml.etree import ElementTree
 
-from made_up import COMPARED, attempt
+from made_up import COMPARED, PASSES, attempt
 from rich.console import Console
 
 from compilecheck import Report
 from compilecheck.protocol.calls import WrongCall
 from compilecheck.protocol.locating import Culprit, Drift, Locate, Located, Locating, Origin
 from compilecheck.protocol.outcomes import Discrepancy, Mismatch, UserLine
-from compilecheck.render import html, issue, terminal
+from compilecheck.render import html, issue, tables, terminal
+from compilecheck.render.phrases import Legend
 from compilecheck.render.sections import sections
 from compilecheck.render.sightings import sightings
 from compilecheck.report.model import Failure, Location, Sighting, Trial
@@ -77,6 +79,44 @@ def test_nightly_calls_a_second_bug_in_one_function_new(cli, workers):
     baseline = Path("reports/baseline.json")
     baseline.write_text(baseline.read_text().replace('"identities"', '"as the first release had none"'))
     assert tonight() == (0, ["known"])
+
+
+def two_programs(workers, suite):
+    """Both have a wrong gradient with one signature from n=3 on, but from different operators."""
+    for name in "ab":
+        Path(f"{name}.py").write_text(f"{SCRIPT}# {name}\n")
+    Path("compilecheck.toml").write_text("".join(f'[[targets]]\ntarget = "{name}.py"\n{suite}\n' for name in "ab"))
+
+    def events(job):
+        text = job.program.source.text
+        if int(re.search(r"n = (\d+)", text)[1]) < 3:
+            return PASSES
+        return blaming("aten.amin.default" if "# b" in text else POOL)(job)
+
+    workers(events)
+
+
+def test_the_search_in_a_second_program_locates_its_own_bug(cli, workers):
+    two_programs(workers, 'params = {n = 1}\nboundaries = ["n=1:8"]')
+    run = cli("nightly", "--json", "r.json")
+    report = Report.load("r.json")
+    assert [each.location.operator for each in report.failures] == [POOL, "aten.amin.default"], run.out
+    failed = [sum(each.failed for each in report.trials if each.target == name) for name in ("a.py", "b.py")]
+    assert [each.count for each in report.failures] == failed
+    assert [Legend(report, name).letter(report.failures[0].id) for name in ("a.py", "b.py")] == ["A", "B"]
+
+
+def test_each_output_gives_a_program_its_own_bug_among_those_of_one_signature(cli, workers):
+    two_programs(workers, "")
+    run = cli("nightly", "--json", "r.json")
+    assert re.search(r"a\.py.* FAIL A", run.out) and re.search(r"b\.py.* FAIL B", run.out), run.out
+    report = Report.load("r.json")
+    report.failures[1].user_line.line = 22
+    report.failures[1].exception = "the second"
+    assert [re.search(r"line=(\d+)", each)[1] for each in tables.annotations(report)] == ["11", "22"]
+    for action in ("nightly", "sweep"):
+        failures = ElementTree.fromstring(tables.junit(report.model_copy(update={"action": action}))).iter("failure")
+        assert ["the second" in each.get("message") for each in failures][:2] == [False, True]
 
 
 def test_a_search_that_crashes_or_hangs_leaves_the_verdict_alone():

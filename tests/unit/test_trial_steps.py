@@ -8,7 +8,16 @@ from made_up import COMPARED, JOB, PASSES, attempt, crashes, traceback
 from compilecheck.protocol.calls import WrongCall
 from compilecheck.protocol.coverage import CodeCompared, CodeRan
 from compilecheck.protocol.events import Activity, Inexact
-from compilecheck.protocol.outcomes import CommandFailed, CompiledError, Discrepancy, Finished, Mismatch, ScriptError
+from compilecheck.protocol.locating import Locate
+from compilecheck.protocol.outcomes import (
+    CommandFailed,
+    CompiledError,
+    Discrepancy,
+    Finished,
+    Mismatch,
+    Overflow,
+    ScriptError,
+)
 from compilecheck.trial.purpose import Purpose
 from compilecheck.trial.steps import Steps
 from compilecheck.verdicts.culprits import Culprits
@@ -132,3 +141,12 @@ def test_a_kernel_too_large_for_the_card_is_a_failure():
 def test_an_error_that_only_the_search_for_the_culprit_meets_is_no_symptom():
     judgement = decided(CRASH, attempt(CompiledError(traceback("StopIteration"))), CRASH, culprits=Culprits())[0]
     assert counts(judgement) == ("fail", 2, 2) and not judgement.warnings
+
+
+def test_a_crash_is_searched_at_every_point_and_an_error_only_once():
+    overflow = attempt(Overflow("8 bytes past the end", "forward"))
+    at_run_time = attempt(CompiledError(traceback("IndexError: 9", "/tmp/torchinductor_u/ab/cabc.py")))
+    for failing, reruns, searches in ((SEGFAULT, 1, 2), (overflow, 2, 2), (at_run_time, 1, 1)):
+        run = {"confirmed": set(), "culprits": Culprits()}
+        jobs = [job for _ in range(2) for job in concluded(failing, *[failing] * reruns, **run)[1]]
+        assert sum(isinstance(probe, Locate) for job in jobs for probe in job.probes) == searches

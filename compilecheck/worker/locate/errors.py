@@ -36,7 +36,8 @@ def narrow(run: GraphRun, symptom: Symptom, deadline: float) -> Group | None:
     for nodes in filter(None, {tuple(group): group for group in (*groups, everything)}.values()):
         for each in tester.in_both_shapes():
             if found := each.fails(nodes):
-                return Group(each, each.smallest(nodes), found, run.launch.kernel if run.launch else None)
+                kernel = run.launch.kernel if run.launch else None
+                return Group(each, each.smallest(nodes), found, kernel, launched=launched(run))
     return _quoted_kernel(tester)
 
 

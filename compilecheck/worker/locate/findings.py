@@ -1,11 +1,13 @@
 """A group of nodes that was seen to fail, and how it is described."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from compilecheck.protocol.locating import Culprit, Drift
 from compilecheck.worker.locate import origins, pieces
 from compilecheck.worker.locate.alone import PieceTester
+from compilecheck.worker.locate.runs import GraphRun
 
 
 @dataclass
@@ -20,6 +22,7 @@ class Group:
     in_place: bool = False  # it was tried by itself, and did not
     named: list[Any] | None = None  # the nodes that go wrong, if the others only make that plain to the rules
     is_promised: bool = True  # torch promises what they get wrong, as it does not for strides
+    launched: list[Any] = field(default_factory=list)  # the nodes of the kernel that was running when it failed
 
     def culprit(self) -> Culprit:
         nodes = self.named or self.nodes
@@ -38,7 +41,7 @@ class Group:
             self.symptom,
             self.proved and len(self.nodes) == 1,
             next((str(each.dtype) for each in inputs if hasattr(each, "dtype")), ""),
-            sorted(map(pieces.operator_of, self.suspects)),
+            sorted(map(pieces.operator_of, self.suspects or self.launched)),
             self.kernel,
             self.stage,
             self.in_place,
@@ -50,6 +53,12 @@ class Group:
     def is_narrowed(self) -> bool:
         """Or else it is all that one kernel computes, of which most may be innocent."""
         return self.proved or self.named is not None
+
+
+def recognised(known: Sequence[Culprit], run: GraphRun, suspects: list[Any]) -> Culprit | None:
+    """The culprit that was found before among the same operators, and on one of their lines."""
+    among, places = sorted(map(pieces.operator_of, suspects)), set(map(run.scope.origin, suspects))
+    return next((each for each in known if list(each.among) == among and each.origin in places), None)
 
 
 @dataclass

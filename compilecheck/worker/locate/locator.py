@@ -28,7 +28,7 @@ from compilecheck.worker.locate import (
     wrong_values,
 )
 from compilecheck.worker.locate.alone import PieceTester, Symptom
-from compilecheck.worker.locate.findings import FoundSoFar, Group
+from compilecheck.worker.locate.findings import FoundSoFar, Group, recognised
 from compilecheck.worker.locate.runs import GraphRun, Runs
 from compilecheck.worker.patches import Patches
 
@@ -127,8 +127,11 @@ class _Locator:
         progress.call = first.scope.call
         works = self._device_works()
         if (in_a_kernel or not works) and first.launch and (nodes := errors.launched(first)):
-            tester = PieceTester(first, pieces.MadeUp(first.graph), symptom, deadline)
-            progress.group = Group(tester, nodes, "crash", first.launch.kernel, proved=False, in_place=works)
+            if known := recognised(self._wanted.known, first, nodes):
+                progress.known = known
+                return
+            tester, kernel = PieceTester(first, pieces.MadeUp(first.graph), symptom, deadline), first.launch.kernel
+            progress.group = Group(tester, nodes, "crash", kernel, proved=False, in_place=works, launched=nodes)
         if not works:  # nothing more can be run
             return
         groups = (errors.narrow(run, symptom, deadline) for run in runs)

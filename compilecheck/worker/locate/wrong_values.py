@@ -16,7 +16,7 @@ from compilecheck.worker.compare.rules import Tolerance
 from compilecheck.worker.compare.surroundings import CannotReplay
 from compilecheck.worker.locate import alone, buffers, parting, pieces, ranks
 from compilecheck.worker.locate.alone import PieceTester
-from compilecheck.worker.locate.findings import FoundSoFar, Group
+from compilecheck.worker.locate.findings import FoundSoFar, Group, recognised
 from compilecheck.worker.locate.runs import GraphRun
 
 _REGIONS = 4
@@ -115,14 +115,8 @@ class ValueSearch:
         return True
 
     def _recognise(self, tester: PieceTester, region: buffers.Stretch) -> bool:
-        """Whether the error arises on a line, and among operators, that were proved wrong before."""
-        among = sorted(map(pieces.operator_of, region.nodes))
-        places = {tester.run.scope.origin(node) for node in region.nodes}
-        for culprit in self._known:
-            if list(culprit.among) == among and culprit.origin in places:
-                self._progress.known = culprit
-                return True
-        return False
+        self._progress.known = recognised(self._known, tester.run, region.nodes)
+        return self._progress.known is not None
 
     def _narrow(
         self, tester: PieceTester, nodes: list[Any], kernel: str | None = None, stage: str | None = None
