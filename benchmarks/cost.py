@@ -117,7 +117,9 @@ def card(_folder: Path) -> None:
 
 
 def own_script(words: list[str]) -> None:
-    ours = run(["-m", "compilecheck", "check", "--", sys.executable, *words], here=True)
+    check = ["-m", "compilecheck", "check", "--", sys.executable, *words]
+    run(check, here=True)  # writes the bytecode, for which the side that goes first would otherwise pay alone
+    ours = run(check, here=True)
     plain = run(words, here=True)
     print(
         f"{ours.seconds / plain.seconds:.2f}x  plain {plain.seconds:.1f} s, check {ours.seconds:.1f} s. {ours.coverage}"
