@@ -57,6 +57,10 @@ import torch
 def leave_uncompiled(parent, name, module):
     if type(module).__name__ == {name!r}:
         type(module).forward = torch.compiler.disable(type(module).forward)"""
+_UNTRACED = """\
+import importlib, torch
+library = importlib.import_module({module!r})
+library.{name} = torch.compiler.disable(library.{name})"""
 
 
 @dataclass(frozen=True)
@@ -78,6 +82,10 @@ def in_aten(operators: Sequence[str]) -> Cure:
 
 def uncompiled(module_class: str) -> Cure:
     return Cure(f"leave {module_class} uncompiled", _UNCOMPILED.format(name=module_class), needs_program=True)
+
+
+def untraced(module: str, name: str) -> Cure:
+    return Cure(f"leave {name} uncompiled", _UNTRACED.format(module=module, name=name), needs_program=True)
 
 
 def option(name: str, value: object) -> Cure:

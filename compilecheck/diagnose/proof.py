@@ -11,6 +11,7 @@ from compilecheck.diagnose.cures import Cure
 from compilecheck.diagnose.finding import Finding
 from compilecheck.diagnose.session import Session
 from compilecheck.protocol.events import RanBackward
+from compilecheck.protocol.outcomes import Raised
 from compilecheck.protocol.probes import CacheIn
 from compilecheck.protocol.timing import TimeCalls, Timed
 from compilecheck.report.searches import Cost
@@ -49,6 +50,11 @@ class Proof:
         verdict = self._session.oracle.ask(self._program.varied("filling a cache", cache).unlisted())
         holds_graph = any(Path(cache.folder).glob("fxgraph/*/*/*"))
         return cache if holds_graph and answer_of(verdict.trial, failure) is Answer.SAME else None
+
+    def traceback(self) -> str:
+        """That of the program as it is, with the whole paths that a report leaves out."""
+        outcome = self._session.oracle.ask(replace(self._program, purpose=Purpose.PROBE)).attempt.outcome
+        return outcome.traceback if isinstance(outcome, Raised) else ""
 
     def run(self, cure: Cure) -> Verdict:
         request = cure.applied_to(self._program)

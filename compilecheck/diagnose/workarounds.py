@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from compilecheck.diagnose import cures, recorded, stage
+from compilecheck.diagnose import cures, recorded, stage, traced_functions
 from compilecheck.diagnose.cures import Cure
 from compilecheck.diagnose.finding import Finding
 from compilecheck.diagnose.proof import Proof
@@ -18,6 +18,7 @@ from compilecheck.verdicts.answers import answer_of
 
 _ENOUGH = 3
 _SINGLE_OPERATORS = 2
+_TRACED_FUNCTIONS = 4
 
 
 @dataclass
@@ -66,6 +67,9 @@ class _Search:
         if self._working:
             return
         # Giving up part of the compiler is offered only when nothing else works.
+        if self._failure.stage == "dynamo":
+            traced = traced_functions.in_packages(self._proof.traceback())
+            self._offer([cures.untraced(*each) for each in traced[:_TRACED_FUNCTIONS]], 1)
         earlier = stage.BACKENDS[: stage.BACKENDS.index(first_failing)]
         self._offer([cures.option("backend", name) for name in reversed(earlier)], 1)
         if are_unlikely:  # one might still help alone, but a trial for each must not use up the budget before any cure

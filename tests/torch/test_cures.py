@@ -89,3 +89,29 @@ def test_a_bug_that_needs_a_modules_own_weights_gets_a_place_a_reproducer_and_a_
     assert reduction.verified and reduction.lines <= 25 and "torch.nn.Parameter" in reduction.source
     first = workarounds.search(session, found, stage.ablate(session, found).answer).answer.workarounds[0]
     assert first.title == "treat_parameters_as_free_to_save=False" and first.on_bad_cache
+
+
+@pytest.mark.long
+def test_a_function_of_a_library_that_dynamo_fails_in_is_left_uncompiled(cli, tmp_path, monkeypatch):
+    (packages := tmp_path / "site-packages").mkdir()
+    (packages / "metrics.py").write_text(
+        "import torch\n\n"
+        "class Logs:\n"
+        "    def log(self, value):\n"
+        "        self.last = value.view(7) if torch.compiler.is_dynamo_compiling() else value\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(packages))
+    script = """
+        import metrics
+
+        class Model(metrics.Logs):
+            def step(self, x):
+                self.log(loss := x.cos().sum())
+                return loss
+
+        print(torch.compile(Model().step, backend="eager")(torch.zeros(3)))
+    """
+    Path("train.py").write_text(script := "import torch\n" + textwrap.dedent(script))
+    (cure,) = cli("bisect", "train.py", "--workarounds", "--json", "-").report["workarounds"]
+    assert cure["title"] == "leave Logs.log uncompiled" and cure["on_program"]
+    assert run_plain(script).returncode and run_plain(f"{cure['code']}\n{script}").stdout == "tensor(3.)\n"
