@@ -8,6 +8,7 @@ import torch
 
 
 def never_compile(function: Callable[..., Any], what_it_calls: bool = True) -> None:
-    frames, code = torch._dynamo.eval_frame, cast(types.FunctionType, function).__code__
-    skip, default = frames.FrameAction.SKIP, frames.FrameAction.DEFAULT
-    frames.set_code_exec_strategy(code, frames.FrameExecStrategy(skip, skip if what_it_calls else default))
+    # Dynamo's native part is there before Dynamo is imported, which takes seconds.
+    frames, code = torch._C._dynamo.eval_frame, cast(types.FunctionType, function).__code__
+    skip, default = frames._FrameAction.SKIP, frames._FrameAction.DEFAULT
+    frames.set_code_exec_strategy(code, frames._FrameExecStrategy(skip, skip if what_it_calls else default))

@@ -1,8 +1,7 @@
 """Has torch's CPU kernels compute what its CUDA kernels would, and stands in where the CPU has none."""
 
-import contextlib
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -11,6 +10,7 @@ from torch.utils import _pytree as pytree
 from compilecheck.worker.devices.card import attention, cuda_only, packed_attention, recurrent, stand_ins
 from compilecheck.worker.devices.card.backend import STAND_IN_KEY
 from compilecheck.worker.devices.card.limits import lacks
+from compilecheck.worker.hooks.skipped_code import never_compile
 from compilecheck.worker.patches import Patches
 
 _has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
@@ -35,9 +35,12 @@ def install(patches: Patches, native: Any) -> None:
     _take_over(native, torch._C._dispatch_get_all_op_names())
     attention.register(aten)
     packed_attention.register(aten)
-    every.fallback(functools.partial(_stand_in, native), STAND_IN_KEY)
+    # Torch calls these from the parts of a compiled function that run in eager mode, where Dynamo would trace them.
+    for function in (_undisturbed, recurrent.layer, attention.run):
+        never_compile(function)
+    every.fallback(functools.partial(_undisturbed, _stand_in, native), STAND_IN_KEY)
     for name, kernel in (stand_ins.BY_NAME | recurrent.CELLS | cuda_only.OPERATORS).items():
-        aten.impl(name, _undisturbed()(kernel), STAND_IN_KEY)
+        aten.impl(name, functools.partial(_undisturbed, kernel), STAND_IN_KEY)
     for name in recurrent.LAYERS:
         for key in ("AutogradCUDA", "CUDA"):
             aten.impl(name, functools.partial(recurrent.layer, name), key)
@@ -74,13 +77,11 @@ def _follow_extensions(patches: Patches, native: Any) -> None:
     patches.set(type(torch.ops), "load_library", load_library)
 
 
-@contextlib.contextmanager
-def _undisturbed() -> Iterator[None]:
+def _undisturbed(kernel: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     with torch._C._DisableAutocast(), torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-        yield
+        return kernel(*args, **kwargs)
 
 
-@_undisturbed()
 def _stand_in(native: Any, operator: Any, /, *args: Any, **kwargs: Any) -> Any:
     """For a call that the CPU has refused as not implemented."""
     from torch._decomp import decomposition_table
