@@ -8,13 +8,14 @@ from compilecheck.protocol import events, outcomes
 from compilecheck.protocol.attempt import Attempt
 from compilecheck.protocol.jobs import Job
 from compilecheck.verdicts import own_kernels, signature
-from compilecheck.verdicts.judgement import Judgement, inconclusive
+from compilecheck.verdicts.judgement import Judgement, inconclusive, summary
 from compilecheck.verdicts.signature import Signature
 
 _ABOUT_VALUES = re.compile(r"(?i)^(Assertion|Value|Overflow|Zero|SystemExit)|index|nan")
 _ABOUT_DEVICES = re.compile(r"(?i)^(?!.*on the same device).*(cpu|cuda|gpu|torch\._C|not ?implemented)")
 _ABOUT_SPEED = re.compile(r"(?i)speed|slow|fast|memory")
 _NO_CARD = re.compile(r"CUDA (driver|GPUs|error)|NVIDIA driver|compiled with CUDA")
+_TWO_DEVICES = re.compile(r"two (different )?devices|same device|device mismatch|not on the expected device")
 _STAND_INS = re.compile(r"/compilecheck/worker/devices/card/(?!timing|triton_driver)")
 
 
@@ -109,6 +110,10 @@ def doubt(judgement: Judgement, attempt: Attempt, job: Job) -> Judgement:
         return inconclusive(f"something asked for the card itself, which the simulated GPU cannot give ({what})")
     if isinstance(outcome, outcomes.ScriptError):
         return _script_error(judgement, attempt, job, outcome, what)
+    if isinstance(outcome, outcomes.Raised) and found and found.stage == "dynamo" and _TWO_DEVICES.search(what):
+        # Eager mode got past it, but the simulated GPU refuses a CPU tensor in only the commonest operators.
+        advice = "a real GPU may refuse this in eager mode too, so move the CPU tensor to the GPU"
+        return inconclusive(f"{summary(outcome.traceback)}; {advice}")
     measured = outcomes.Mismatch | outcomes.BadKernel | outcomes.WrongInEager
     if not found or found.stage in stages.COMPILE_STAGES or isinstance(outcome, measured):
         return judgement

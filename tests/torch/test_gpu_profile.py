@@ -213,6 +213,37 @@ def test_a_call_on_both_devices_is_compiled_for_each(simulate):
     assert simulate(script, ("tl_math.sin", "tl_math.cos")).trial.kind == "mismatch"
 
 
+@pytest.mark.parametrize(
+    ("call", "status"),
+    [
+        ("x * left", "invalid"),
+        ("x[:0] * left[:0]", "inconclusive"),
+        ("torch.maximum(x, left)", "inconclusive"),
+        ("torch.linalg.solve(x, left)", "inconclusive"),
+        ("x[left[0].long()] * left[0, 0]", "pass"),
+    ],
+)
+def test_a_tensor_that_was_left_on_the_cpu_is_not_blamed_on_the_compiler(simulate, call, status):
+    trial = simulate(f"torch.compile(lambda x, left: {call})(torch.eye(4, device='cuda'), torch.eye(4))").trial
+    assert trial.status == status, trial
+    assert ("move the CPU tensor to the GPU" in (trial.reason or "")) == (status == "inconclusive")
+
+
+def test_dynamo_does_not_trace_the_cards_own_kernels(simulate):
+    script = """
+        layer, norm = torch.nn.GRU(4, 4).cuda(), torch.nn.LayerNorm(4).cuda().half()
+
+        def in_eager(x):
+            for _ in range(2):
+                torch._dynamo.graph_break()  # in a loop, so that this frame is skipped and its callees are not
+            return torch.layer_norm(layer(x)[0].half(), [4], norm.weight, norm.bias)
+
+        torch.compile(lambda x: in_eager(x.sin()).cos())(torch.rand(3, 2, 4, device="cuda")).sum().backward()
+    """
+    trial = simulate(script).trial
+    assert (trial.status, trial.coverage.graphs) == ("pass", 2), trial
+
+
 @pytest.mark.parametrize("args, on_gpu", [((), True), (("--on", "cuda"), True), (("--on", "cpu"), False)])
 def test_the_device_is_the_one_that_the_program_asks_for(session, request_for, args, on_gpu):
     script = """
