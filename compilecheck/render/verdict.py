@@ -11,7 +11,7 @@ from compilecheck.render.performance import counts
 from compilecheck.report.model import Environment, Failure, Report, Trial
 
 _VALUES = re.compile(
-    r"(?P<part>.*?)(?:(?P<share>\d+ of \d+ elements) differ; worst at [^:]*: )?"
+    r"(?P<part>.*?)(?:(?P<share>(?:at least )?\d+ of \d+ elements) differ; worst at [^:]*: )?"
     r"compiled (?P<compiled>[-+\w.]+), eager (?P<eager>[-+\w.]+)(?:, float64 \S+)?(?: \(off by \S+\))?"
 )
 _LONGEST_MESSAGE = 300

@@ -49,6 +49,10 @@ def test_any_verdict_comes_first_and_once(cli, workers, events, start):
             "x: 8 of 56 elements differ; worst at [0, 2]: compiled 0.333333343, eager 0.5, float64 0.5 (off by 0.167)",
             "x: compiled 0.333, eager 0.5 (8 of 56 elements)",
         ),
+        (
+            "at least 2 of 99999 elements differ; worst at [3]: compiled 1.5, eager 2.5",
+            "compiled 1.5, eager 2.5 (at least 2 of 99999 elements)",
+        ),
         ("compiled 1.00012, eager 1.00034", "compiled 1.00012, eager 1.00034"),
         ("compiled 100005, eager -inf", "compiled 100005, eager -inf"),
         ("torch.int64, but torch.int8 in eager", "torch.int64, but torch.int8 in eager"),
