@@ -315,6 +315,23 @@ def test_jumps_in_the_gradient_of_relu_excuse_no_common_factor(first_verdict, fa
     assert trial.status == status, trial
 
 
+@pytest.mark.parametrize(("width", "status"), [(128, "fail"), (129, "pass")])
+def test_jumps_in_the_gradient_of_relu_hide_no_wrong_kernel_in_half_precision(first_verdict, width, status):
+    """Inductor's gradient is a third too small in the pool's last window, unless that is full."""
+    script = f"""
+        torch.manual_seed(0)
+        first, second = torch.nn.Linear(784, {width}), torch.nn.Linear(43, 10)
+        def loss(x, labels):
+            hidden = torch.avg_pool1d(first(x).relu()[:, None].float(), 3, 3, ceil_mode=True)[:, 0]
+            return torch.nn.functional.cross_entropy(second(hidden).relu(), labels)
+        with torch.autocast("cpu"):
+            result = torch.compile(loss)(torch.rand(32, 784), torch.randint(10, (32,)))
+        result.backward()
+    """
+    trial = first_verdict(script).trial
+    assert trial.status == status, trial
+
+
 @pytest.mark.parametrize(
     ("loss", "backend", "status"), [("square().mean()", "'inductor'", "pass"), ("sum()", "without_gradient", "fail")]
 )

@@ -226,7 +226,7 @@ class Comparison:
             self._forget_copies()
         if was_judged and not finding:
             self.context.tallies.compared(self.backward_code, self.level)
-            # Where only a jump in ReLU's gradient excused a difference, the kernels were judged more sharply.
+            # Where a jump in ReLU's gradient may have excused a difference, the kernels were judged more sharply.
             self.held = [each for each in self.held if not is_sharp and each.direction == "backward"]
         self.backward_code = []
         self._pass_on(finding, "backward", above)
@@ -241,7 +241,9 @@ class Comparison:
                 raise
             return EagerBackwardError(channel.describe(error)), True
         findings = tensor_traits.of_gradients(got, evidence, self.flow.watched_in_vain())
-        return self._judge(got, evidence, findings), not evidence.allowed_for_jumps
+        finding = self._judge(got, evidence, findings)
+        with self.context.turns.running("eager", "compare"):
+            return finding, not (self.held and evidence.allowed_much and evidence.jumps)
 
     def _judge(self, got: Results, evidence: CallEvidence, findings: Iterator[TraitDifference]) -> Outcome | str | None:
         context, call = self.context, evidence.call

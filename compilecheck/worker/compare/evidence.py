@@ -33,7 +33,7 @@ class Evidence(abc.ABC):
         self.is_random = False  # another seed gives other results, and the compiled code may have had another
         self.drew_otherwise = False  # it is known to have had
         self.may_have_drawn_otherwise = False  # a difference is of the size that other numbers would make
-        self.allowed_for_jumps = False
+        self.allowed_much = False  # a difference was accepted that is larger than plain rounding
         self.doubt: str | None = None  # about a difference that may or may not be a fault
         self._wobbles = [Wobble(seed) for seed in range(_WOBBLES)]
 

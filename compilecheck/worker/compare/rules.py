@@ -162,7 +162,12 @@ def _difference(path: str, value: Any, evidence: Evidence, tolerance: Tolerance)
     precision = eager.dtype if isinstance(expected, torch.Tensor) else torch.float32
     values = _Values(path, got, eager, evidence)
     wrong = values.wrong_floats(precision, tolerance) if eager.is_floating_point() else values.wrong_integers()
-    return values.explain(wrong) if wrong.any() else None
+    if wrong.any():
+        return values.explain(wrong)
+    if evidence.of_gradients and eager.is_floating_point():
+        plain = most_rounding(evidence.dtypes, precision) * measures.largest(values.eager)
+        evidence.allowed_much |= measures.largest(values.got - values.eager) > plain
+    return None
 
 
 def _have_equal_parts(got: torch.Tensor, eager: torch.Tensor) -> bool:
@@ -310,7 +315,7 @@ class _Values:
         if wrong.any() and self.evidence.jumps:
             # Eight runs can all miss a jump that the compiled run met. Coarser ones meet it, and it is no larger there.
             wrong &= beyond(self.eager, measures.noise(self.eager, self._bold_variants()) * _BOLD_WORSE / WORSE)
-            self.evidence.allowed_for_jumps = True
+            self.evidence.allowed_much = True
         if wrong.any() and (own := self._own_formula()):
             wrong &= beyond(self.eager, measures.noise(self.eager, own))
         elif not wrong.any() and swings and is_output(self.path):

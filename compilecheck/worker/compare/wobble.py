@@ -18,6 +18,7 @@ from compilecheck.worker.compare.eager_variants import (
     run_wide,
     selection_of,
 )
+from compilecheck.worker.compare.lending import address, written_arguments
 from compilecheck.worker.compare.tensor_copies import is_plain
 
 # Their gradients jump at some value, so the least rounding there changes a gradient by a whole term.
@@ -39,11 +40,20 @@ class Wobble(TorchDispatchMode):
         self.met_a_kink = self.met_a_tie = False
         self._sources: dict[torch.device, torch.Generator] = {}  # the program's own streams must not move
         self._products = WeakIdKeyDictionary()  # for what may be a product, which of its elements were rounded
+        self._computed: set[Any] = {None}  # the addresses of this run's results; a tensor without one may be a result
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
         name = op.overloadpacket.__name__
-        self.met_a_kink |= bool(_KINKED.match(name))
+        if _KINKED.match(name):
+            # A value that was given, such as one saved for backward, lies on the same side of the jump in every run.
+            deciding = args[1:] if "backward" in name else args
+            self.met_a_kink |= not self._computed.isdisjoint(_addresses(deciding))
+        result = self._run(op, name, args, kwargs or {})
+        if not (op.is_view or self.met_a_kink):
+            self._computed.update(_addresses((result, written_arguments(op, args, kwargs or {}))))
+        return result
+
+    def _run(self, op: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         if precision.may_use_tf32(name, args):
             args = pytree.tree_map_only(torch.Tensor, self._to_tf32, args)
         if name.startswith("max_unpool"):
@@ -174,6 +184,10 @@ class Wobble(TorchDispatchMode):
         indices = result[-1] if isinstance(result, tuple) else result
         indices.copy_(order[indices])
         return result
+
+
+def _addresses(values: Any) -> list[Any]:
+    return [address(each) for each in pytree.tree_leaves(values) if isinstance(each, torch.Tensor)]
 
 
 def _named(op: Any, args: Any) -> dict[str, Any]:
