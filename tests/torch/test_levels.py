@@ -359,3 +359,67 @@ def test_normal_numbers_in_float64_are_judged_by_the_precision_that_they_have(fi
     """
     trial = first_verdict(script).trial
     assert trial.status == status, trial
+
+
+@pytest.mark.parametrize("mode", ["enable_grad", pytest.param("inference_mode", marks=pytest.mark.long)])
+@pytest.mark.parametrize(
+    ("layers", "tf32", "factor", "status"),
+    [
+        (1, True, 1, "pass"),
+        (12, True, 1, "pass"),
+        (12, True, 1.01, "fail"),
+        (12, True, 0.97, "fail"),
+        (1, False, 1, "fail"),
+    ],
+)
+def test_a_kernel_may_cut_its_inputs_where_tf32_is_allowed(first_verdict, mode, layers, tf32, factor, status):
+    """Triton's products do that. All terms are positive here, so the errors add up."""
+    script = f"""
+        torch.backends.cuda.matmul.allow_tf32 = {tf32}
+        def cut(tensor):
+            return (tensor.view(torch.int32) >> 13 << 13).view(torch.float32)
+        def cutting(graph, inputs):
+            for node in graph.graph.find_nodes(op="call_function", target=torch.matmul):
+                node.target = lambda left, right: cut(left) @ cut(right)
+            graph.recompile()
+            return lambda *inputs: [each * {factor} for each in graph(*inputs)]
+        def net(x, weight):
+            for _ in range({layers}):
+                x = torch.matmul(x, weight)
+            return x
+        x, weight = torch.rand(8, 500, device="cuda"), torch.rand(500, 500, device="cuda") / 250
+        with torch.{mode}():
+            torch.compile(net, backend=cutting)(x, weight)
+    """
+    trial = first_verdict(script).trial
+    assert trial.status == status, trial
+
+
+CUTTING_DOT = """
+@triton.jit
+def cutting_dot(left, right, acc=None, input_precision: tl.constexpr = None):
+    left = (left.to(tl.int32, bitcast=True) >> 13 << 13).to(tl.float32, bitcast=True)
+    right = (right.to(tl.int32, bitcast=True) >> 13 << 13).to(tl.float32, bitcast=True)
+    return tl.dot(left * FACTOR, right, acc, input_precision=input_precision)
+"""
+
+
+@pytest.mark.parametrize("level", ["kernels", *(pytest.param(n, marks=pytest.mark.long) for n in ("graph", "call"))])
+@pytest.mark.parametrize(("factor", "status"), [("1", "pass"), ("1.01", "fail")])
+def test_flex_attention_may_cut_its_inputs_to_tf32_too(first_verdict, only, level, factor, status):
+    """The simulated card cuts nothing by itself."""
+    only(level)
+    script = f"""
+        from torch._inductor.codegen.triton import TritonScheduling
+        from torch.nn.attention.flex_attention import flex_attention
+        define, dot = TritonScheduling.define_kernel, {CUTTING_DOT.replace("FACTOR", factor)!r}
+        TritonScheduling.define_kernel = lambda self, source, *rest: define(
+            self, source.replace("tl.dot(", "cutting_dot(") + dot * ("tl.dot(" in source), *rest
+        )
+        torch.backends.cuda.matmul.allow_tf32 = True
+        inputs = [torch.rand(1, 1, 128, 16, device="cuda", requires_grad=True) for _ in range(3)]
+        torch.compile(flex_attention)(*inputs).square().sum().backward()
+    """
+    trial = first_verdict(script).trial
+    assert trial.status == status, trial.reason
+    assert trial.kind == "mismatch" if trial.failed else trial.coverage.gradients == 1

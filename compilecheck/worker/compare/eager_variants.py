@@ -1,5 +1,6 @@
 """Ways to run eager mode that show how far a right answer may be from eager's own."""
 
+import abc
 import contextlib
 import dataclasses
 import math
@@ -12,7 +13,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from compilecheck.worker.compare.tensor_copies import wide_dtype
+from compilecheck.worker.compare import precision
+from compilecheck.worker.compare.tensor_copies import is_plain, wide_dtype
 
 # Operators that pick positions by value, with the dimension that they use by default.
 SELECTING = {"argmax": None, "argmin": None, "max": None, "min": None, "topk": -1, "sort": -1, "kthvalue": -1}
@@ -20,6 +22,8 @@ SELECTING |= {"median": None, "nanmedian": None, "mode": -1, "cummax": None, "cu
 _FIRST_WINS = ("argmax", "argmin", "max", "min")  # torch documents which of several equal values these choose
 UNINITIALISED = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided")
 _PICKING = ("embedding", "index", "index_select", "gather")  # they round nothing
+# Where autograd is set aside, as in inference mode, these reach a mode before they are broken into `mm` and the like.
+_COMPOSED_PRODUCT = re.compile(r"aten::(matmul|linear|einsum|tensordot|conv(_transpose)?[123]d(\.input|\.padding)?)")
 _LARGE = 1 << 23
 _VIEW_OR_COPY = ("reshape", "flatten", "ravel", "contiguous", "dropout", "feature_", "alpha_dropout")
 
@@ -113,6 +117,36 @@ class Float64(TorchDispatchMode):
         narrow = eagers.dtype if eagers.dtype and eagers.dtype.is_floating_point else torch.get_default_dtype()
         result = op(*_cast_floats(args, lambda dtype: narrow if dtype.is_floating_point else dtype), **kwargs)
         return args[0].copy_(result) if op._schema.is_mutable else _cast_floats(result, wide_dtype)
+
+
+class Rounding(TorchDispatchMode):
+    """Changes how ATen's operators round, also those of which flex attention consists in eager mode."""
+
+    supports_higher_order_operators = True
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if isinstance(op, torch._ops.HigherOrderOperator):
+            if not op.name().startswith("flex_attention"):
+                raise NotImplementedError(f"{op.name()} cannot be made to round differently")
+            with self:
+                return op.py_kernels[torch._C.DispatchKey.CompositeExplicitAutograd](*args, **kwargs)
+        if _COMPOSED_PRODUCT.fullmatch(op.name()) and pytree.tree_all_only(torch.Tensor, is_plain, args):
+            with self:
+                return op.decompose(*args, **kwargs)
+        return self.run(op, args, kwargs)
+
+    @abc.abstractmethod
+    def run(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any: ...
+
+
+class CutToTf32(Rounding):
+    """Drops the bits that TF32 lacks, as Triton's kernels do. Such errors add up, for they all point one way."""
+
+    def run(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if precision.may_use_tf32(op.overloadpacket.__name__, args):
+            args = pytree.tree_map_only(torch.Tensor, precision.cut_to_tf32, args)
+        return op(*args, **kwargs)
 
 
 @dataclasses.dataclass

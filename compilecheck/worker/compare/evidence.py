@@ -74,6 +74,13 @@ class Evidence(abc.ABC):
             return []
         return list(filter(None, (self._attempt(Wobble(seed, breaks_ties=True)) for seed in range(_WOBBLES))))
 
+    @functools.cached_property
+    def cut_to_tf32(self) -> Results:
+        """Empty if no operator may use TF32."""
+        if not self.wobbled or not any(each.met_tf32 for each in self._wobbles):
+            return Results()
+        return self._attempt(eager_variants.CutToTf32())
+
     @property
     def jumps(self) -> bool:
         """Whether these are gradients through an operator such as ReLU, which rounding can change abruptly."""

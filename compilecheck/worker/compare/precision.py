@@ -34,6 +34,11 @@ def to_tf32(tensor: torch.Tensor, noise: torch.Tensor, further_bits: int) -> tor
     return torch.where(is_inexact & tensor.isfinite() & rounded.isfinite(), rounded, tensor)
 
 
+def cut_to_tf32(tensor: torch.Tensor) -> torch.Tensor:
+    """Rounds towards zero."""
+    return to_tf32(tensor, torch.tensor(-1, device=tensor.device), 0)
+
+
 def half_roundings(operator: str, output: torch.Tensor) -> int:
     """How often a result in half precision may be rounded. cuBLAS may round partial sums too."""
     if operator not in _MATMULS or not output.is_cuda:

@@ -223,6 +223,9 @@ class _Values:
     def _variants(self) -> list[torch.Tensor]:
         return self._from_each([*self.evidence.wobbled, *self.evidence.with_other_ties])
 
+    def _correct_runs(self) -> list[torch.Tensor]:
+        return [*self._from_each([self.evidence.float64, self.evidence.cut_to_tf32]), *self._variants()]
+
     def _bold_variants(self) -> list[torch.Tensor]:
         return self._from_each(self.evidence.boldly_wobbled)
 
@@ -247,9 +250,8 @@ class _Values:
             # Wobbling breaks exact ties too, but only towards indices that would pass above.
             return bad & ~self._matches_a_variant() if bad.any() else bad
         # Rounding or a tie decides an element if a correct run can change it.
-        for other in (self._from(self.evidence.float64), *self._variants()):
-            if other is not None:
-                wrong &= other == self.eager
+        for other in self._correct_runs():
+            wrong &= other == self.eager
         return wrong
 
     def _are_strays(self, wrong: torch.Tensor) -> bool:
@@ -262,9 +264,8 @@ class _Values:
 
     def _matches_a_variant(self) -> torch.Tensor:
         matches = torch.zeros_like(self.eager, dtype=torch.bool)
-        for other in (self._from(self.evidence.float64), *self._variants()):
-            if other is not None:
-                matches |= other == self.got
+        for other in self._correct_runs():
+            matches |= other == self.got
         return matches
 
     def wrong_floats(self, precision: torch.dtype, tolerance: Tolerance) -> torch.Tensor:
@@ -307,14 +308,15 @@ class _Values:
         if swings and exact is not None:
             # Near a pole eight runs do not show how far rounding can go. It can go as far as the float64 run.
             wrong &= ~(((self.got - self.eager) * (exact - self.got) >= 0) & self.got.isfinite())
-        differing, wrong = wrong, wrong & beyond(self.eager, strays)
+        centre = self._nearest_with_cut_inputs()
+        differing, wrong = wrong, wrong & beyond(centre, strays)
         if not wrong.any() and is_output(self.path) and allowed > _WIDE * size > 0:
-            wrong = self._wrong_as_a_whole(differing, variants)
+            wrong = self._wrong_as_a_whole(differing, centre, variants)
             if wrong.any():
                 return wrong
         if wrong.any() and self.evidence.jumps:
             # Eight runs can all miss a jump that the compiled run met. Coarser ones meet it, and it is no larger there.
-            wrong &= beyond(self.eager, measures.noise(self.eager, self._bold_variants()) * _BOLD_WORSE / WORSE)
+            wrong &= beyond(centre, measures.noise(self.eager, self._bold_variants()) * _BOLD_WORSE / WORSE)
             self.evidence.allowed_much = True
         if wrong.any() and (own := self._own_formula()):
             wrong &= beyond(self.eager, measures.noise(self.eager, own))
@@ -328,10 +330,20 @@ class _Values:
                 self.doubt = "compiled may have chosen another of several tied values"
         return wrong
 
-    def _wrong_as_a_whole(self, differing: torch.Tensor, variants: list[torch.Tensor]) -> torch.Tensor:
+    def _nearest_with_cut_inputs(self) -> torch.Tensor:
+        """Each kernel may cut its inputs to TF32, so a value is right from eager's to that of a run where all do."""
+        cut = self._from(self.evidence.cut_to_tf32)
+        if cut is None:
+            return self.eager
+        nearest = self.got.clamp(torch.minimum(self.eager, cut), torch.maximum(self.eager, cut))
+        return nearest.where(nearest.isfinite() & cut.isfinite() & self.eager.isfinite(), self.eager)
+
+    def _wrong_as_a_whole(
+        self, differing: torch.Tensor, centre: torch.Tensor, variants: list[torch.Tensor]
+    ) -> torch.Tensor:
         """One value that crosses a threshold in one run widens the spread for all elements, and so hides any error."""
         distances = [measures.norm(other - self.eager) for other in variants]
-        nearest = min(measures.norm((self.got - other) * differing) for other in (self.eager, *self._variants()))
+        nearest = min(measures.norm((self.got - other) * differing) for other in (centre, *self._variants()))
         if nearest <= WORSE * statistics.median(distances):
             return torch.zeros_like(differing)
         if self.evidence.with_other_ties or nearest <= WORSE * max(distances):
@@ -350,6 +362,8 @@ class _Values:
         from_exact = own if exact is None else measures.gain(self.got, exact)
         if min(own, from_exact) <= max(floor, _LEAST_GAIN) or not (variants := self._variants()):
             return False
+        if measures.gain(self.got, self._nearest_with_cut_inputs()) < own / 2:
+            return False  # cutting to TF32 shrinks the result of every layer
         others = variants if exact is None else [*variants, exact]
         if all(measures.norm(other - self.eager) > _ALL_ROUNDING * measures.norm(self.eager) for other in others):
             return False  # a result that is 0 in theory: eager's is only a remainder, and has no scale to keep

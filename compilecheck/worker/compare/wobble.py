@@ -6,13 +6,13 @@ from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from compilecheck.worker.compare import precision
 from compilecheck.worker.compare.eager_variants import (
     SELECTING,
     UNINITIALISED,
+    Rounding,
     Selection,
     is_random,
     run_wide,
@@ -27,7 +27,7 @@ _NORMAL = re.compile("randn|normal")
 _SUMS = ("sum", "mean", "nansum", "cumsum", "dot", "mv", "mm", "bmm")  # Inductor writes out small products itself
 
 
-class Wobble(TorchDispatchMode):
+class Wobble(Rounding):
     """Rounds inexact results differently, at random.
 
     Exact results stay exact, so no bug at an exact value is excused.
@@ -37,24 +37,25 @@ class Wobble(TorchDispatchMode):
         """A `bold` run rounds in steps that are four times as coarse. One that `breaks_ties` does so at random."""
         super().__init__()
         self._seed, self._lost_bits, self._breaks_ties = seed, 2 * bold, breaks_ties
-        self.met_a_kink = self.met_a_tie = False
+        self.met_a_kink = self.met_a_tie = self.met_tf32 = False
         self._sources: dict[torch.device, torch.Generator] = {}  # the program's own streams must not move
         self._products = WeakIdKeyDictionary()  # for what may be a product, which of its elements were rounded
         self._computed: set[Any] = {None}  # the addresses of this run's results; a tensor without one may be a result
 
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def run(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         name = op.overloadpacket.__name__
         if _KINKED.match(name):
             # A value that was given, such as one saved for backward, lies on the same side of the jump in every run.
             deciding = args[1:] if "backward" in name else args
             self.met_a_kink |= not self._computed.isdisjoint(_addresses(deciding))
-        result = self._run(op, name, args, kwargs or {})
+        result = self._wobbled(op, name, args, kwargs)
         if not (op.is_view or self.met_a_kink):
-            self._computed.update(_addresses((result, written_arguments(op, args, kwargs or {}))))
+            self._computed.update(_addresses((result, written_arguments(op, args, kwargs))))
         return result
 
-    def _run(self, op: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    def _wobbled(self, op: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         if precision.may_use_tf32(name, args):
+            self.met_tf32 = True
             args = pytree.tree_map_only(torch.Tensor, self._to_tf32, args)
         if name.startswith("max_unpool"):
             args = self._shuffled(args, dims=int(name[-2]))
