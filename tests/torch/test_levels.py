@@ -395,6 +395,34 @@ def test_a_kernel_may_cut_its_inputs_where_tf32_is_allowed(first_verdict, mode, 
     assert trial.status == status, trial
 
 
+@pytest.mark.parametrize(("factor", "status"), [(1, "pass"), (1.01, "fail")])
+@pytest.mark.parametrize(
+    "flow",
+    [
+        "torch.cond(x.sum() > 0, step, lambda x: x.sin(), (x,))",
+        "torch.cond(x.sum() > 0, lambda x: -x, lambda x: x.sin(), (step(x),))",
+        "torch.while_loop(lambda n, x: n < 3, lambda n, x: (n + 1, step(x)), (torch.tensor(0), x))[1]",
+    ],
+)
+def test_a_kernel_may_cut_its_inputs_in_a_graph_with_control_flow(first_verdict, flow, factor, status):
+    script = f"""
+        torch.backends.cuda.matmul.allow_tf32 = True
+        def cut(tensor):
+            return (tensor.view(torch.int32) >> 13 << 13).view(torch.float32)
+        def cutting(graph, inputs):
+            for part in graph.modules():
+                for node in part.graph.find_nodes(op="call_function", target=torch.matmul):
+                    node.target = lambda left, right: cut(left) @ cut(right) * {factor}
+                part.recompile()
+            return graph
+        x, weight = torch.rand(8, 500, device="cuda"), torch.rand(500, 500, device="cuda") / 250
+        step = lambda x: torch.matmul(x, weight)
+        torch.compile(lambda x: {flow}, backend=cutting)(x)
+    """
+    trial = first_verdict(script).trial
+    assert (trial.status, trial.kind) == (status, "mismatch" if trial.failed else None), trial.reason
+
+
 CUTTING_DOT = """
 @triton.jit
 def cutting_dot(left, right, acc=None, input_precision: tl.constexpr = None):

@@ -3,6 +3,7 @@
 import abc
 import contextlib
 import dataclasses
+import functools
 import math
 import re
 from collections.abc import Iterator
@@ -24,6 +25,7 @@ UNINITIALISED = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_
 _PICKING = ("embedding", "index", "index_select", "gather")  # they round nothing
 # Where autograd is set aside, as in inference mode, these reach a mode before they are broken into `mm` and the like.
 _COMPOSED_PRODUCT = re.compile(r"aten::(matmul|linear|einsum|tensordot|conv(_transpose)?[123]d(\.input|\.padding)?)")
+_CONTROL_FLOW = ("cond", "while_loop", "while_loop_stack_output", "scan", "associative_scan", "map_impl")
 _LARGE = 1 << 23
 _VIEW_OR_COPY = ("reshape", "flatten", "ravel", "contiguous", "dropout", "feature_", "alpha_dropout")
 
@@ -120,21 +122,31 @@ class Float64(TorchDispatchMode):
 
 
 class Rounding(TorchDispatchMode):
-    """Changes how ATen's operators round, also those of which flex attention consists in eager mode."""
+    """Changes how ATen's operators round, also those inside flex attention, branches and loops."""
 
     supports_higher_order_operators = True
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if isinstance(op, torch._ops.HigherOrderOperator):
-            if not op.name().startswith("flex_attention"):
-                raise NotImplementedError(f"{op.name()} cannot be made to round differently")
-            with self:
-                return op.py_kernels[torch._C.DispatchKey.CompositeExplicitAutograd](*args, **kwargs)
+            return self._enter(op, args, kwargs)
         if _COMPOSED_PRODUCT.fullmatch(op.name()) and pytree.tree_all_only(torch.Tensor, is_plain, args):
             with self:
                 return op.decompose(*args, **kwargs)
         return self.run(op, args, kwargs)
+
+    def _enter(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        def within(function: Any, *args: Any, **kwargs: Any) -> Any:
+            with self:
+                return function(*args, **kwargs)
+
+        kernel = op.py_kernels[torch._C.DispatchKey.CompositeExplicitAutograd]
+        if op.name().startswith("flex_attention"):
+            return within(kernel, *args, **kwargs)
+        if op.name() not in _CONTROL_FLOW:
+            raise NotImplementedError(f"{op.name()} cannot be made to round differently")
+        # These refuse to run under a mode, and compute only in the functions that they are given.
+        return kernel(*(functools.partial(within, each) if callable(each) else each for each in args), **kwargs)
 
     @abc.abstractmethod
     def run(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any: ...
