@@ -14,6 +14,7 @@ from compilecheck import Report
 from compilecheck.diagnose.session import Session
 from compilecheck.report.build import Run
 from compilecheck.running.oracle import Oracle
+from compilecheck.running.request import Request
 from compilecheck.settings import Settings
 from compilecheck.targets import reading
 
@@ -117,3 +118,12 @@ def index(tmp_path, monkeypatch):
     monkeypatch.setenv("GITHUB_API_URL", served.url)
     yield served
     served.close()
+
+
+@pytest.fixture
+def only(monkeypatch):
+    def allow(*levels):
+        job = Request.job
+        monkeypatch.setattr(Request, "job", lambda request: replace(job(request), levels=levels))
+
+    return allow
