@@ -31,7 +31,7 @@ def findings(report: Report, brief: bool = False) -> Iterator[Block]:
         idle = [f"{each.param} ({', '.join(map(str, each.failing))})" for each in report.scope if each.matters is False]
         unknown = [each.param for each in report.scope if each.matters is None]
         matter = [(each.param, each.text) for each in report.scope if each.matters and (each.passing or not summary)]
-        yield facts(*matter, ("no effect", ", ".join(idle)), ("can't tell", ", ".join(unknown)))
+        yield facts(*matter, ("still fails", ", ".join(idle)), ("can't tell", ", ".join(unknown)))
     yield from _ablation(report, summary)
     if not summary:
         yield from _workarounds(report.workarounds, summary)

@@ -11,7 +11,7 @@ from support import FORMAT_1
 from compilecheck import Report
 from compilecheck.protocol.outcomes import Finished
 from compilecheck.render import markdown, performance, verdict
-from compilecheck.render.document import Code, Text
+from compilecheck.render.document import Code, Table, Text
 from compilecheck.render.sections import sections
 from compilecheck.report.model import Environment, Failure, Trial
 from compilecheck.report.performance import Recompile
@@ -115,3 +115,10 @@ def test_a_triage_states_its_rule_once_whatever_else_matters(matters):
         scope=[Scope(param="m", matters=matters, text="", failing=[1])],
     )
     assert sum("n >= 4" in each.text for each in sections(report, brief=True) if isinstance(each, Text)) == 1
+
+
+def test_a_parameter_that_never_mended_the_failure_is_only_said_to_still_fail():
+    """It was varied from the failing side alone, so it may well break a point that passes."""
+    report = Report(action="bisect", scope=[Scope(param="m", matters=False, text="", failing=[2, 3])])
+    rows = [row for each in sections(report) if isinstance(each, Table) for row in each.rows]
+    assert ["still fails", "m (2, 3)"] in [[cell.text for cell in row] for row in rows]
