@@ -49,6 +49,7 @@ lines: $(INSTALLED)
 	$(BIN)/python benchmarks/lines.py $(DEVICE) $(OPTIONS)
 
 planted: $(INSTALLED)
+	$(INSTALL) --editable '.[models]'
 	$(BIN)/python benchmarks/planted.py $(DEVICE)
 
 # On a GPU: make models OPTIONS='--device cuda'
