@@ -23,7 +23,19 @@ def proper_command(target: Target, reason: str) -> tuple[str, list[str]] | None:
     if re.search(r"\b(RANK|WORLD_SIZE|MASTER_ADDR)\b|LOCAL_RANK", reason):
         command = ["torchrun", "--nproc-per-node", "2", relative, *target.args]
         return "expects several ranks, so it needs torchrun", command
-    functions = (node.name for node in ast.walk(ast.parse(target.text)) if isinstance(node, ast.FunctionDef))
-    if "nothing was compiled" in reason and any(name.startswith("test") for name in functions):
+    if "nothing was compiled" in reason and _holds_tests(ast.parse(target.text)):
         return "holds tests, so it needs pytest", ["pytest", relative, *target.args]
     return None
+
+
+def _holds_tests(tree: ast.Module) -> bool:
+    """A `test` that the script calls itself is none, and neither is a model's `test_step`."""
+    nodes = list(ast.walk(tree))
+    not_tests = {node.id for node in nodes if isinstance(node, ast.Name)}
+    for node in nodes:
+        if isinstance(node, ast.ClassDef):
+            is_suite = node.name.startswith("Test") or any("Test" in ast.unparse(base) for base in node.bases)
+            if not is_suite:
+                not_tests.update(each.name for each in node.body if isinstance(each, ast.FunctionDef))
+    functions = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
+    return any(name.startswith("test") for name in functions - not_tests)
